@@ -61,6 +61,9 @@ async def turn(request: Request) -> Response:
     bridge = bridge_of(request)
     scope = identify(bridge.config, headers_of(request.scope)).scope
     if found := await read_turn(bridge.store, scope.id, request.path_params["id"]):
+        for call in found.calls:
+            if call.outcome == "unknown_tool":
+                call.decision = ""  # It would tell a hidden tool from one that does not exist.
         return json_response(found)
     raise RequestError(404, "You have no turn with that id. A request that passed untouched leaves none.")
 

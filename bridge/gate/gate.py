@@ -129,8 +129,7 @@ class Gate:
             call.status = status
         finally:
             seconds = self._close(call)
-        # A hidden tool must look like an unknown one.
-        effect = call.decision.effect if call.tool and call.decision else ""
+        effect = call.decision.effect if call.decision else ""
         return Outcome(result, call.tool, status, seconds, call.approval or effect)
 
     def check_adopted(

@@ -47,7 +47,7 @@ class CallLog(msgspec.Struct):
     # Estimates: the whole result, and the part of it that entered the model's context.
     result_tokens: int
     context_tokens: int
-    # What the gate decided, as in `Outcome`.
+    # What the gate decided, as in `Outcome`. With `unknown_tool`, only the operator may see it.
     decision: str = ""
 
 

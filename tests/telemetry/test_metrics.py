@@ -13,7 +13,7 @@ from bridge.report.ledger import CallLog, Pass, RoundLog, TurnLog
 from bridge.telemetry.metrics import MAX_CLIENT_TOOLS, MAX_MODELS, MAX_TOOLS
 from bridge.testing import BUDGET_TASK, Call, Say, StandIn, TaskModel, steps
 from tests.support.outside import ROOT
-from tests.support.proxy import MODEL, hr, kitchen, proxy_for
+from tests.support.proxy import KEY, MODEL, hr, kitchen, proxy_for
 
 AWKWARD = 'a "quoted"\\ name\nwith two lines, é'
 
@@ -91,11 +91,24 @@ async def test_errors_and_decisions_are_told_apart():
             metric = await scrape(proxy)
     assert metric("bridge_tool_calls_total", tool="kitchen__fail", outcome="error") == 1
     assert metric("bridge_tool_calls_total", outcome="refused") == 2
-    # A hidden tool is counted like one that does not exist.
+    # A hidden tool goes by the name of one that does not exist, but policy has decided on it.
     assert metric("bridge_tool_calls_total", tool="unknown") == 2
     assert "made_up" not in metric.text
-    assert [metric("bridge_decisions_total", decision=d) for d in ("allow", "deny", "expired")] == [1, 1, 1]
+    assert [metric("bridge_decisions_total", decision=d) for d in ("allow", "deny", "expired")] == [1, 2, 1]
     assert metric("bridge_server_state", server="gone", state="failed") == 1
+
+
+async def test_the_caller_cannot_tell_a_hidden_tool_by_its_decision():
+    with StandIn(steps([Call("kitchen__write", {}), Call("kitchen__made_up", {})], [Say("Done.")])) as api:
+        async with proxy_for(api, servers={"kitchen": kitchen()}, engine="direct", search="off") as proxy:
+            await (chat := proxy.chat()).say("Go.")
+            url = f"{proxy.url}/turns/{chat.headers['x-bridge-turn']}"
+            async with aiohttp.request("GET", url, headers={"x-api-key": KEY}) as response:
+                calls = (await response.json())["calls"]
+            assert (await scrape(proxy))("bridge_decisions_total", decision="deny") == 1
+    assert [(call["server"], call["outcome"], call["decision"]) for call in calls] == [
+        ("bridge", "unknown_tool", "")
+    ] * 2
 
 
 async def test_a_failed_turn_is_counted_with_the_status():
@@ -141,14 +154,16 @@ async def test_promtool_finds_nothing_wrong_before_or_after_traffic():
         assert (check.returncode, check.stderr) == (0, b"")
 
 
-async def test_with_agents_it_takes_a_token():
+async def test_with_agents_it_takes_the_operators_token():
     token = "agent-token-0123456789"
     with StandIn(steps()) as api:
         async with proxy_for(api, agents={"finance": {"token": token}}) as proxy:
             operator = operator_token(proxy.bridge.config)
             assert (await get(proxy))[0] == 401
-            for offered, status in [("wrong", 401), (token, 200), (operator, 200)]:
+            for offered, status in [("wrong", 401), (token, 401), (operator, 200)]:
                 assert (await get(proxy, authorization=f"Bearer {offered}"))[0] == status
+            for header in ("x-api-key", "x-bridge-token"):
+                assert (await get(proxy, **{header: token}))[0] == 401
 
 
 async def test_it_answers_while_the_store_is_down(monkeypatch):
