@@ -10,6 +10,8 @@ from .prompt import REMINDER
 from .view import Call, Outcome, Say, Script, Step, View
 
 STUB = re.compile(r"async def (\w+)\(args: dict\) -> str(.*?)(?=async def |\Z)", re.DOTALL)
+# How a runner names the ordinary tools that it can call too.
+FAMILY = re.compile(r"(\w+__)\*")
 RETURNS = re.compile(r"\bReturns\b.*", re.DOTALL)
 
 # Yields each round of calls, is sent the texts of their results, and returns what the script would print.
@@ -89,8 +91,12 @@ def _next_steps(task: Task, view: View) -> Sequence[Step]:
 
 def _stubs(view: View, runner: str) -> dict[str, str]:
     searches = (o.text for o in [*view.earlier, *view.results] if _match("search_tools", [o.name]))
-    texts = [view.tools[runner].get("description", ""), *searches]
-    return {name: docstring for text in texts for name, docstring in STUB.findall(text)}
+    description = view.tools[runner].get("description", "")
+    families = tuple(FAMILY.findall(description))
+    loaded = {
+        name: tool.get("description", "") for name, tool in view.tools.items() if name.startswith(families)
+    }
+    return loaded | dict(stub for text in (description, *searches) for stub in STUB.findall(text))
 
 
 def _search(task: Task, view: View, missing: list[str]) -> list[Call]:
@@ -107,7 +113,7 @@ def _search(task: Task, view: View, missing: list[str]) -> list[Call]:
     ]
     if "ToolSearch" in view.tools:
         # Claude Code lists its deferred tools by name, and loads those that are selected.
-        listed = sorted(set(re.findall(r"mcp__[\w-]+", view.text)) - view.tools.keys())
+        listed = sorted(set(re.findall(r"\b[\w-]+__[\w-]+", view.text)) - view.tools.keys())
         wanted = ",".join(filter(None, (_match(t, listed) for t in [*missing, "search_tools", "run_python"])))
         rounds.append([Call("ToolSearch", {"query": f"select:{wanted}" if wanted else task.query})])
     tried = [Call(outcome.name, outcome.input) for outcome in view.results]
