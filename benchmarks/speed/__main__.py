@@ -68,8 +68,8 @@ def beside_peers(rows, svg, semantic):
 
 
 @click.command()
-@click.option("--axis", "axes", multiple=True, type=click.Choice(list(AXES)), help="[default: all]")
-@click.option("--setup", "setups", multiple=True, type=click.Choice(list(SETUPS)), help="[default: all]")
+@click.option("--axis", "axes", multiple=True, type=click.Choice(AXES), help="[default: all]")
+@click.option("--setup", "setups", multiple=True, type=click.Choice(SETUPS), help="[default: all]")
 @semantic_option
 def wide(axes, setups, semantic):
     """Measure how time, memory and stalls grow with the size of the job."""

@@ -50,6 +50,19 @@ def servers(catalog, folder):
     return entries
 
 
+def definitions(catalog):
+    """As an agent sends them when it runs the servers itself."""
+    return [
+        {
+            "name": f"{server}__{tool['name']}",
+            "description": tool.get("description", ""),
+            "input_schema": tool["inputSchema"],
+        }
+        for server, tools in catalog.items()
+        for tool in tools
+    ]
+
+
 def _generated(number):
     chance = random.Random(number)
 

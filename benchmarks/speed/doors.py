@@ -3,16 +3,21 @@
 from collections.abc import Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from string import Template
 from time import perf_counter
 
 import anyio
 import psutil
 from mcp import Client, StdioServerParameters, stdio_client
+from msgspec import json
 
+from . import catalogs
 from .clients import HEADERS, Chat, call, check
 from .lab import BRIDGE, READY
+from .peers import MODEL
 from .processes import Failed, Meter, environment
+from .programs import tools
 from .programs.serving import TICK_SECONDS
 from .tasks import Job
 
@@ -34,8 +39,8 @@ class Gaps:
 
 @dataclass
 class Door:
-    # One more turn of one conversation. It returns its seconds, less the stand-in's.
-    ask: Callable[[Job], Awaitable[float]]
+    # Begins a conversation. What it returns takes one more turn, and gives its seconds less the stand-in's.
+    converse: Callable[[], Callable[[Job], Awaitable[float]]]
     meter: Meter
     gaps: Gaps
 
@@ -72,13 +77,49 @@ def _by_messages(lab, url):
     return ask
 
 
+def _result(use):
+    text = tools.answer(use["name"].removeprefix("work__"), **use["input"])
+    return {"type": "tool_result", "tool_use_id": use["id"], "content": text}
+
+
+def _as_agent(lab, url, definitions):
+    """The classic loop, which sends its own tools and runs them."""
+    messages = []
+    request = {"model": MODEL, "max_tokens": 4000, "tools": definitions, "messages": messages}
+
+    async def ask(job):
+        content, seconds, busy = job.question(next(lab.numbers)), 0, await lab.standin_seconds()
+        while content:
+            messages.append({"role": "user", "content": content})
+            body, started = json.encode(request), perf_counter()
+            async with lab.http.post(f"{url}/v1/messages", data=body, headers=HEADERS) as response:
+                raw = await response.read()
+            seconds += perf_counter() - started
+            if response.status != 200:
+                raise Failed(f"Status {response.status}: {raw[:1000].decode(errors='replace')}")
+            blocks = json.decode(raw)["content"]
+            messages.append({"role": "assistant", "content": blocks})
+            content = [_result(block) for block in blocks if block["type"] == "tool_use"]
+        check("".join(block.get("text", "") for block in blocks), job.answer)
+        return seconds - (await lab.standin_seconds() - busy)
+
+    return ask
+
+
+def _script(job):
+    return Template(job.task.script).substitute({tool: f"work__{tool}" for tool in job.task.tools})
+
+
+def _check_found(stubs, job):
+    if missing := [tool for tool in job.task.tools if f"def work__{tool}(" not in stubs]:
+        raise Failed(f"The search did not find {missing}: {stubs[:1000]}")
+
+
 def _by_mcp(client):
     async def ask(job):
-        [tool], started = job.task.tools, perf_counter()
-        if f"def work__{tool}(" not in await call(client, "search_tools", query=job.task.prompt):
-            raise Failed(f"The search did not find {tool}.")
-        script = Template(job.task.script).substitute({tool: f"work__{tool}"})
-        check(await call(client, "run_python", code=script), job.answer)
+        started = perf_counter()
+        _check_found(await call(client, "search_tools", query=job.task.prompt), job)
+        check(await call(client, "run_python", code=_script(job)), job.answer)
         return perf_counter() - started
 
     return ask
@@ -97,13 +138,26 @@ async def _served(lab, launching):
 
 
 @asynccontextmanager
-async def proxy(lab, servers, *flags):
-    async with _served(lab, lab.new_bridge((await lab.pacer()).url, servers, *flags)) as (url, meter, gaps):
-        yield Door(_by_messages(lab, url), meter, gaps)
+async def _serve_command(lab, servers, *flags):
+    async with _served(lab, lab.new_bridge((await lab.pacer()).url, servers, *flags)) as served:
+        yield served
 
 
 @asynccontextmanager
-async def proxy_on_redis(lab, servers):
+async def proxy(lab, catalog, *flags):
+    async with _serve_command(lab, lab.servers_for(catalog), *flags) as (url, meter, gaps):
+        yield Door(partial(_by_messages, lab, url), meter, gaps)
+
+
+@asynccontextmanager
+async def adopting(lab, catalog):
+    definitions = catalogs.definitions(catalog | {"work": tools.listing(tools.LOCAL)})
+    async with _serve_command(lab, {}) as (url, meter, gaps):
+        yield Door(partial(_as_agent, lab, url, definitions), meter, gaps)
+
+
+@asynccontextmanager
+async def proxy_on_redis(lab, catalog):
     def command(port):
         return ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
 
@@ -111,32 +165,33 @@ async def proxy_on_redis(lab, servers):
         with anyio.fail_after(10):
             while "Ready to accept" not in redis.log.read_text():
                 await anyio.sleep(0.02)
-        async with proxy(lab, servers, "--store", redis.url.replace("http", "redis")) as door:
+        async with proxy(lab, catalog, "--store", redis.url.replace("http", "redis")) as door:
             yield door
 
 
 @asynccontextmanager
-async def in_process(lab, servers):
-    """The second stream is the application's own. Servers connect during the first turn."""
-    upstream, config = (await lab.pacer()).url, lab.servers_file(servers)
+async def in_process(lab, catalog):
+    """The second stream is the application's own."""
+    upstream, config = (await lab.pacer()).url, lab.servers_file(lab.servers_for(catalog))
     async with _served(lab, lab.program("application", upstream, config, **lab.bridge_settings())) as served:
         url, meter, gaps = served
-        yield Door(_by_messages(lab, url), meter, gaps)
+        yield Door(partial(_by_messages, lab, url), meter, gaps)
 
 
 @asynccontextmanager
-async def mcp_http(lab, servers):
+async def mcp_http(lab, catalog):
     async with (
-        _served(lab, lab.new_bridge((await lab.pacer()).url, servers)) as (url, meter, gaps),
+        _serve_command(lab, lab.servers_for(catalog)) as (url, meter, gaps),
         Client(f"{url}/mcp") as client,
     ):
-        yield Door(_by_mcp(client), meter, gaps)
+        yield Door(partial(_by_mcp, client), meter, gaps)
 
 
 @asynccontextmanager
-async def mcp_stdio(lab, servers):
-    """It has no second stream, so pings take that part. Servers connect during the first turn."""
-    flags, env = lab.bridge_flags(servers), environment(lab.folder, **lab.bridge_settings())
+async def mcp_stdio(lab, catalog):
+    """It has no second stream, so pings take that part."""
+    flags = lab.bridge_flags(lab.servers_for(catalog))
+    env = environment(lab.folder, **lab.bridge_settings())
     command = StdioServerParameters(command=str(BRIDGE), args=["mcp", *flags], env=env)
     others = psutil.Process().children()
     with lab.path("mcp.log").open("w") as log:
@@ -145,4 +200,28 @@ async def mcp_stdio(lab, servers):
             watching(_listen_to_pings, client) as gaps,
         ):
             [process] = set(psutil.Process().children()) - set(others)
-            yield Door(_by_mcp(client), Meter(process.pid), gaps)
+            yield Door(partial(_by_mcp, client), Meter(process.pid), gaps)
+
+
+async def _command(lab, catalog, *words):
+    """Its output, its seconds, and its peak memory as last seen."""
+    command, peak = [BRIDGE, *words, *lab.bridge_flags(lab.servers_for(catalog))], 0
+    with lab.launch(words[0], lambda _: command, **lab.bridge_settings()) as program:
+        while program.process.poll() is None:
+            peak = max([peak, *Meter(program.process.pid, helpers=False).memory("VmHWM")])
+            await anyio.sleep(TICK_SECONDS)
+        return program.log.read_text(), perf_counter() - program.started, peak
+
+
+async def search_command(lab, catalog, job):
+    output, seconds, peak = await _command(lab, catalog, "search", job.task.prompt)
+    _check_found(output, job)
+    return seconds, peak
+
+
+async def exec_command(lab, catalog, job):
+    (script := lab.path("script.py")).write_text(_script(job))
+    output, seconds, peak = await _command(lab, catalog, "exec", script)
+    # The output begins with any warnings about the catalog.
+    check(output.rstrip().rpartition("\n")[2], job.answer)
+    return seconds, peak

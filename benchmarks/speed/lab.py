@@ -36,7 +36,7 @@ class Lab:
         self.stack, self.http, self.folder, self.semantic = stack, http, folder, semantic
         self.started = {}
         self.numbers = count(1)
-        self.stdio_servers = catalogs.servers(catalogs.standard(), self.path("catalog")) | {"work": LOCAL}
+        self.stdio_servers = self.servers_for(catalogs.standard())
         # The sandbox and the search model take long to make, so only those come from the user's cache.
         (folder / "cache").mkdir()
         for name in ("sandbox", "models"):
@@ -66,6 +66,9 @@ class Lab:
             "BRIDGE_CACHE_DIR": str(self.folder / "cache"),
             **({} if self.semantic else {"BRIDGE_SEMANTIC_MODEL": "off"}),
         }
+
+    def servers_for(self, catalog):
+        return catalogs.servers(catalog, self.path("catalog")) | {"work": LOCAL}
 
     def servers_file(self, servers):
         return str(self.json_file("mcp.json", {"mcpServers": servers}))

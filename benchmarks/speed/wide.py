@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections import defaultdict
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from statistics import median
@@ -10,115 +11,155 @@ from time import perf_counter
 import anyio
 
 from . import catalogs, doors, tasks
-from .lab import LOCAL
 from .race import SETTLE_SECONDS
 from .report import amount, markdown
 
-SETUPS = {
-    "default": (doors.proxy,),
+DOORS = {
+    "container": (doors.proxy,),
     "local": (doors.proxy, "--engine", "local"),
     "direct": (doors.proxy, "--engine", "direct"),
     "memory": (doors.proxy, "--store", "memory://"),
     "redis": (doors.proxy_on_redis,),
+    "adopted": (doors.adopting,),
+    "sdk": (doors.in_process,),
     "mcp-http": (doors.mcp_http,),
     "mcp-stdio": (doors.mcp_stdio,),
-    "sdk": (doors.in_process,),
 }
+COMMANDS = {"exec": doors.exec_command, "search": doors.search_command}
+SETUPS = [*DOORS, *COMMANDS]
 TOOL_COUNTS = (10, 100, 1_000, 10_000)
 TURN_NUMBERS = (1, 5, 50, 500)
-HEADER = ["Setup", "Case", "Size", "Time", "CPU", "Peak memory", "Helper", "Gap", "Floor"]
-LEGEND = f"""The default is the proxy, the container engine and SQLite. A turn searches and calls a tool.
-Time leaves out the stand-in's. CPU includes helper processes, and Helper is the largest one's peak memory.
-A figure in brackets is the ratio to the case of a tenth of the size.
-Gap is the longest silence on a second stream that ticks every {amount(doors.TICK_SECONDS)}, and Floor is the
-same for a stream that goes round the bridge."""
+FIRST, LATER = "Start to first answer, by tools", "Later turn, by tools"
+NUMBER, RESULT = "Turn, by its number", "Turn, by result bytes"
+LEGEND = f"""\
+`container` is the proxy with its defaults, on SQLite. Each other setup changes one thing. A turn searches
+and calls a tool. Times leave out the stand-in's. `exec` and `search` are whole runs of those commands.
+In `adopted` the client sends the tools and runs them; 10 are too few to adopt, and pass through.
+CPU and memory are for the largest size. CPU includes helper processes such as sandboxes, and Helper is the
+largest one's peak. Gap is the longest silence, at any size, on another conversation's stream, which ticks
+every {amount(doors.TICK_SECONDS)}. Floor is the same for a stream that goes round the bridge."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    case: str
-    size: int
+    """What a command cannot show is None."""
+
     seconds: float
-    cpu: float
     peak: int
-    helper: int
-    gap: float
-    floor: float
+    cpu: float | None = None
+    helper: int | None = None
+    gap: float | None = None
+    floor: float | None = None
 
 
-class Bench:
-    """Takes the samples of one setup."""
+class DoorBench:
+    """Each axis gives its samples, as a case, a size and a `Sample`."""
 
     def __init__(self, lab, setup, floor):
         self.lab, self.setup, self.floor = lab, setup, floor
-        self.samples = []
+
+    async def tools(self):
+        samples = []
+        for count in TOOL_COUNTS:
+            catalog = catalogs.sized(count)
+            self.floor.take()
+            started, busy = perf_counter(), await self.lab.standin_seconds()
+            async with self._open(catalog):
+                ask = self.door.converse()
+                await ask(tasks.ONE_CALL)
+                seconds = perf_counter() - started - (await self.lab.standin_seconds() - busy)
+                samples.append((FIRST, count, self._sample(seconds, self.door.meter.cpu_since({}))))
+                samples.append((LATER, count, await self._time([ask] * 5, tasks.ONE_CALL)))
+        return samples
+
+    async def turns(self):
+        """The last tenth of the turns up to each number is timed. Gaps count from the number before."""
+        samples, done = [], 0
+        async with self._open(catalogs.standard()):
+            await self._warm_conversations(1)
+            ask = self.door.converse()
+            for number in TURN_NUMBERS:
+                timed = max(1, number // 10)
+                for _ in range(number - timed - done):
+                    await ask(tasks.ONE_CALL)
+                samples.append((NUMBER, number, await self._time([ask] * timed, tasks.ONE_CALL)))
+                done = number
+        return samples
+
+    async def results(self):
+        """Each result has a conversation of its own, so that none pays for sending the others again."""
+        async with self._open(catalogs.standard()):
+            return [
+                (RESULT, size, await self._time(await self._warm_conversations(3), job))
+                for size, job in tasks.RESULTS.items()
+            ]
 
     @asynccontextmanager
-    async def open(self, catalog):
-        servers = catalogs.servers(catalog, self.lab.path("catalog")) | {"work": LOCAL}
-        door, *flags = SETUPS[self.setup]
-        self.floor.take()
-        self.opened = perf_counter()
-        async with door(self.lab, servers, *flags) as self.door:
+    async def _open(self, catalog):
+        door, *flags = DOORS[self.setup]
+        async with door(self.lab, catalog, *flags) as self.door:
             yield
 
-    def note(self, case, size, seconds, cpu):
-        peak, *helpers = self.door.meter.memory("VmHWM")
-        gaps = self.door.gaps.take(), self.floor.take()
-        self.samples.append(Sample(case, size, seconds, cpu, peak, max(helpers, default=0), *gaps))
-
-    async def turns(self, case, size, job, count):
-        """The median time and the mean CPU time of `count` turns."""
-        before = self.door.meter.cpu()
-        seconds = median([await self.door.ask(job) for _ in range(count)])
+    async def _warm_conversations(self, count):
+        asks = [self.door.converse() for _ in range(count)]
+        for ask in asks:
+            await ask(tasks.ONE_CALL)
         await anyio.sleep(SETTLE_SECONDS)
-        self.note(case, size, seconds, self.door.meter.cpu_since(before) / count)
-
-    async def warm_up(self):
-        await self.door.ask(tasks.PAUSE)
         self.door.gaps.take()
         self.floor.take()
+        return asks
+
+    async def _time(self, asks, job):
+        """The median time and the mean CPU time of these turns."""
+        before = self.door.meter.cpu()
+        seconds = median([await ask(job) for ask in asks])
+        await anyio.sleep(SETTLE_SECONDS)
+        return self._sample(seconds, self.door.meter.cpu_since(before) / len(asks))
+
+    def _sample(self, seconds, cpu):
+        gaps = self.door.gaps.take(), self.floor.take()
+        peak, *helpers = self.door.meter.memory("VmHWM")
+        return Sample(seconds, peak, cpu, max(helpers, default=None), *gaps)
 
 
-async def tools(bench):
-    for count in TOOL_COUNTS:
-        async with bench.open(catalogs.sized(count)):
-            bench.note("tools: start", count, perf_counter() - bench.opened, bench.door.meter.cpu_since({}))
-            await bench.turns("tools: first turn", count, tasks.ONE_CALL, 1)
-            await bench.turns("tools: later turn", count, tasks.ONE_CALL, 10)
+class CommandBench:
+    """A command has no conversation, so every run starts anew."""
+
+    def __init__(self, lab, setup):
+        self.lab, self.setup = lab, setup
+
+    async def tools(self):
+        return [(FIRST, n, await self._run(catalogs.sized(n), tasks.ONE_CALL)) for n in TOOL_COUNTS]
+
+    async def turns(self):
+        return []
+
+    async def results(self):
+        jobs = tasks.RESULTS if self.setup == "exec" else {}
+        return [(RESULT, size, await self._run(catalogs.standard(), job)) for size, job in jobs.items()]
+
+    async def _run(self, catalog, job):
+        return Sample(*await COMMANDS[self.setup](self.lab, catalog, job))
 
 
-async def turns(bench):
-    """The last tenth of the turns up to each number is measured. Gaps count from the row before."""
-    async with bench.open(catalogs.standard()):
-        await bench.warm_up()
-        done = 0
-        for number in TURN_NUMBERS:
-            measured = max(1, number // 10)
-            for _ in range(number - measured - done):
-                await bench.door.ask(tasks.ONE_CALL)
-            await bench.turns("turn number", number, tasks.ONE_CALL, measured)
-            done = number
+AXES = ("tools", "turns", "results")
 
 
-async def results(bench):
-    async with bench.open(catalogs.standard()):
-        await bench.warm_up()
-        for size, job in tasks.RESULTS.items():
-            await bench.turns("result bytes", size, job, 3)
+def table(case, by_setup):
+    """`by_setup` has each setup's samples by size, the largest last."""
 
+    def cell(value, unit="s"):
+        return "" if value is None else amount(value, unit)
 
-AXES = {"tools": tools, "turns": turns, "results": results}
-
-
-def _row(setup, sample, tenth):
-    def cell(field, unit="s"):
-        value = getattr(sample, field)
-        return amount(value, unit) + (f" ({value / getattr(tenth, field):.1f})" if tenth else "")
-
-    helper = amount(sample.helper, "B") if sample.helper else ""
-    costs = [cell("seconds"), cell("cpu"), cell("peak", "B"), helper]
-    return [setup, sample.case, f"{sample.size:,}", *costs, amount(sample.gap), amount(sample.floor)]
+    rows = []
+    for setup, by_size in by_setup.items():
+        samples = list(by_size.values())
+        last, stalled = samples[-1], max(samples, key=lambda sample: sample.gap or 0)
+        costs = [cell(last.cpu), cell(last.peak, "B"), cell(last.helper, "B")]
+        times = [cell(sample.seconds) for sample in samples]
+        rows.append([setup, *times, *costs, cell(stalled.gap), cell(stalled.floor)])
+    sizes = [f"{size:,}" for size in next(iter(by_setup.values()))]
+    return markdown([case, *sizes, "CPU", "Peak memory", "Helper", "Gap", "Floor"], rows)
 
 
 async def go_wide(lab, axes, setups):
@@ -128,13 +169,13 @@ async def go_wide(lab, axes, setups):
         setups = [setup for setup in setups if setup != "redis"]
     async with doors.watching(doors.listen_to_stream, lab, (await lab.pacer()).url) as floor:
         for axis in axes:
-            rows = []
+            cases = defaultdict(lambda: defaultdict(dict))
             try:
                 for setup in setups:
                     print(f"Measuring {axis}: {setup}", file=sys.stderr)
-                    await AXES[axis](bench := Bench(lab, setup, floor))
-                    samples = {(sample.case, sample.size): sample for sample in bench.samples}
-                    for case, size in sorted(samples):
-                        rows.append(_row(setup, samples[case, size], samples.get((case, size / 10))))
+                    bench = DoorBench(lab, setup, floor) if setup in DOORS else CommandBench(lab, setup)
+                    for case, size, sample in await getattr(bench, axis)():
+                        cases[case][setup][size] = sample
             finally:
-                print(f"\n{markdown(HEADER, rows)}", flush=True)
+                for case, by_setup in cases.items():
+                    print(f"\n{table(case, by_setup)}", flush=True)

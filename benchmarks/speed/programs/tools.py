@@ -7,6 +7,7 @@ python tools.py PORT    over Streamable HTTP
 import json
 import sys
 import threading
+from functools import cache
 
 LOCAL = {
     "square": "Square the number `n`.",
@@ -19,8 +20,18 @@ SLOW_SECONDS = 0.1
 ROW = '{"id": %d, "label": "part %d", "bin": "aisle seven", "in_stock": true, "cents": 1250}'
 
 
+@cache
 def inventory(size):
     return "[" + ", ".join(ROW % (n, n) for n in range(1_000_000, 1_000_000 + size // 100)) + "]"
+
+
+def listing(tools):
+    common = {"inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
+    return [{"name": name, "description": text, **common} for name, text in tools.items()]
+
+
+def answer(name, n):
+    return inventory(n) if name == "inventory" else str(n ** (3 if name == "cube" else 2))
 
 
 def reply(request, tools):
@@ -30,12 +41,9 @@ def reply(request, tools):
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "tools", "version": "1"}}
             result = {"protocolVersion": params["protocolVersion"], **about}
         case "tools/list":
-            common = {"inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
-            result = {"tools": [{"name": n, "description": text, **common} for n, text in tools.items()]}
+            result = {"tools": listing(tools)}
         case "tools/call":
-            name, n = params["name"], params["arguments"]["n"]
-            text = inventory(n) if name == "inventory" else str(n ** (3 if name == "cube" else 2))
-            result = {"content": [{"type": "text", "text": text}]}
+            result = {"content": [{"type": "text", "text": answer(params["name"], **params["arguments"])}]}
         case _:
             return message | {"error": {"code": -32601, "message": "Method not found"}}
     return message | {"result": result}
@@ -44,16 +52,16 @@ def reply(request, tools):
 def serve_stdio():
     lock = threading.Lock()
 
-    def answer(request):
+    def send_reply(request):
         line = json.dumps(reply(request, LOCAL))
         with lock:
             print(line, flush=True)
 
     for request in map(json.loads, sys.stdin.buffer):
         if (request.get("params") or {}).get("name") == "slow_square":
-            threading.Timer(SLOW_SECONDS, answer, [request]).start()
+            threading.Timer(SLOW_SECONDS, send_reply, [request]).start()
         elif "id" in request and "method" in request:
-            answer(request)
+            send_reply(request)
 
 
 def serve_http(port):
