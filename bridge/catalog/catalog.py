@@ -14,13 +14,13 @@ import structlog
 from ..jsonio import Json
 from ..listing import Listing
 from .index import Index
-from .keys import mapping
 from .names import Origin, assign, identifier
 from .overview import overview
 from .prefetch import affordable, choose, companions
 from .prose import tidy
 from .semantic import Embedder
 from .tool import Tool
+from .walk import mapping
 from .words import with_kinds
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 CLIENT = "client"
 NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*")
 # What sets a name apart from a word.
-IDENTIFIER = re.compile(r"[_./-]|[a-z][A-Z]")
+IDENTIFIER = re.compile(r"[_-]|[./][\w-]|[a-z][A-Z]")
 SEPARATORS = re.compile(r"[_./-]+")
 MAX_QUERY_CHARS = 4000
 # A hit that scores below this share of the best one is dropped. Asking for more than five lowers the bar.
@@ -88,8 +88,10 @@ class Catalog:
         names = assign({origin: tool.full_name for origin, tool in tools.items()}, taken)
         named = {}
         for name, origin in sorted(zip(names.values(), names, strict=True)):
-            tool = replace(tools[origin], name=name)
-            if override := self._overrides.get(name) or self._overrides.get(tools[origin].full_name):
+            tool = tools[origin]
+            if name != tool.name:
+                tool = replace(tool, name=name)
+            if override := self._overrides.get(name) or self._overrides.get(tool.full_name):
                 tool = replace(tool, direct=override.direct, returns=override.returns)
             named[name] = tool
         return named
@@ -209,6 +211,8 @@ class Catalog:
 
     def _named_in(self, text: str) -> tuple[list[Tool], bool]:
         """The tools whose identifiers are in a text, and whether it holds nothing else."""
+        if not IDENTIFIER.search(text):
+            return [], False
         parts = NAME.findall(text.removeprefix("select:"))
         named = [tools for part in parts if IDENTIFIER.search(part) and (tools := self._called(part))]
         # Every name gets one tool before any gets a second.
@@ -233,7 +237,7 @@ def _text(entry: Json, key: str) -> str:
 
 
 def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
-    """The servers' tools, still unnamed. A malformed entry spoils only itself."""
+    """The servers' tools, under their full names for now. A malformed entry spoils only itself."""
     tools: dict[Origin, Tool] = {}
     for listing in listings:
         for entry in listing.tools:
@@ -242,7 +246,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
                 continue
             hints = mapping(entry, "annotations")
             tool = Tool(
-                name="",
+                name=f"{listing.server}__{name}",
                 server=listing.server,
                 tool=name,
                 description=_text(entry, "description"),
@@ -258,7 +262,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
 def _adopted(client_tools: Sequence[Json]) -> dict[Origin, Tool]:
     return {
         (name,): Tool(
-            "", CLIENT, name, _text(entry, "description"), mapping(entry, "input_schema"), adopted=True
+            name, CLIENT, name, _text(entry, "description"), mapping(entry, "input_schema"), adopted=True
         )
         for entry in client_tools
         if (name := _text(entry, "name"))

@@ -4,11 +4,11 @@ import re
 from typing import Any
 
 from ..jsonio import Json, dumps
-from .keys import mapping, sequence
 from .prose import tidy
 from .schema import simplify, types_of
 from .shape import field_label
 from .tool import Tool
+from .walk import mapping, sequence
 
 MAX_DESCRIPTION = 8000
 MAX_RETURNS = 2000

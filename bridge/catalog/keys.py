@@ -1,72 +1,15 @@
 """Property keys that the API refuses: their aliases, and the way back."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 from ..jsonio import Json, digest
+from .walk import COMBINATORS, References, mapping, objects_in, sequence
 
 VALID_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-COMBINATORS = ("allOf", "anyOf", "oneOf")
 # Comparisons are spelled out, or `after>` and `after<` could not be told apart.
 SIGNS = {">=": "_gte", "<=": "_lte", "!=": "_ne", ">": "_gt", "<": "_lt"}
-
-
-def objects_in(document: object) -> Iterator[Json]:
-    """Every object in a JSON document, however deep."""
-    stack = [document]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, dict):
-            yield node
-            stack.extend(node.values())
-        elif isinstance(node, list):
-            stack.extend(node)
-
-
-def mapping(node: Json, keyword: str) -> Json:
-    """A keyword's value if it is an object. Servers send all sorts."""
-    value = node.get(keyword)
-    return value if isinstance(value, dict) else {}
-
-
-def sequence(node: Json, keyword: str) -> list[Any]:
-    value = node.get(keyword)
-    return value if isinstance(value, list) else []
-
-
-class References:
-    """Follows `$ref` inside one document. Nothing is ever fetched."""
-
-    def __init__(self, root: Json) -> None:
-        self._root = root
-        self._named: dict[str, Json] | None = None
-
-    def target(self, node: Json) -> Any:
-        """What the node refers to, or None."""
-        reference = node.get("$ref") or node.get("$dynamicRef") or node.get("$recursiveRef")
-        if not isinstance(reference, str):
-            return None
-        address, _, fragment = reference.partition("#")
-        if fragment and not fragment.startswith("/"):
-            return self._by_name(f"#{fragment}")
-        found: Any = self._by_name(address) if address else self._root
-        for step in unquote(fragment).split("/")[1:]:
-            if isinstance(found, list):
-                found = {str(index): item for index, item in enumerate(found)}
-            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
-        return found
-
-    def _by_name(self, name: str) -> Json | None:
-        if self._named is None:
-            self._named = {
-                prefix + node[keyword]: node
-                for node in objects_in(self._root)
-                for keyword, prefix in (("$id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#"))
-                if isinstance(node.get(keyword), str)
-            }
-        return self._named.get(name)
 
 
 def aliases(schema: Json) -> dict[str, str]:

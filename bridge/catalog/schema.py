@@ -11,8 +11,9 @@ from itertools import islice
 from typing import Any
 
 from ..jsonio import Json, canonical, dumps
-from .keys import COMBINATORS, VALID_KEY, References, mapping, sequence
+from .keys import VALID_KEY
 from .prose import tidy
+from .walk import COMBINATORS, References, mapping, sequence
 
 MAX_BYTES = 48_000
 # A schema that is too large is tried again with less depth and shorter descriptions.

@@ -4,17 +4,16 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterable
-from itertools import chain
 
 import Stemmer  # type: ignore[import-not-found]
 
 # Scripts without spaces between words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # `\w` leaves out the vowel signs of Indic scripts.
-RUN = re.compile(f"[{UNSPACED}]+|(?:[^\\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+")
+RUN = re.compile(f"[{UNSPACED}]+|(?:[^\\W_{UNSPACED}]+|[\u0900-\u0963\u0966-\u0dff])+")
 ASCII_GAPS = bytes(byte if chr(byte).isalnum() else ord(" ") for byte in range(256))
 UNSPACED_START = re.compile(f"[{UNSPACED}]")
-HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+HUMP = re.compile(r"(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.[a-z]{2}))")
 MAX_WORD = 48
 MAX_REMEMBERED = 50_000
 _PATH = r"(?<![\w:/<.])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]"
@@ -42,7 +41,7 @@ _stemmer_lock = threading.Lock()
 
 def words(text: str) -> list[str]:
     """The lower-case words of a text or an identifier."""
-    return [part.casefold() for run in _runs(text) for part in ((run,) if run.islower() else HUMP.split(run))]
+    return [run.casefold() for run in _runs(HUMP.sub(" ", text))]
 
 
 def with_kinds(query: str) -> str:
@@ -53,7 +52,10 @@ def with_kinds(query: str) -> str:
 
 
 def terms(text: str) -> list[str]:
-    return list(chain.from_iterable(map(_known.__getitem__, _runs(unicodedata.normalize("NFKC", text)))))
+    found: list[str] = []
+    for run in _runs(unicodedata.normalize("NFKC", text)):
+        found += _known[run]
+    return found
 
 
 def stems(lower_case: Iterable[str]) -> list[str]:

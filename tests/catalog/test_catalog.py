@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.catalog import Catalog, index
+from bridge.catalog import Catalog, postings
 from bridge.config.models import ToolOverride
 from bridge.listing import Listing
 from tests.support.catalogs import entry, listings, live_listings, one_tool
@@ -104,8 +104,8 @@ def test_adopting_renames_none_of_ours_and_loses_none_of_theirs(pairs, others):
 def test_adopting_reads_only_the_clients_tools_and_leaves_ours_as_they_were(monkeypatch):
     ours = Catalog(listings(hr={"pay": "Pay a salary.", "list": "List salaries."}))
     before, read = ours.search("salary"), []
-    fields = index._fields
-    monkeypatch.setattr(index, "_fields", lambda tool: read.append(tool.name) or fields(tool))
+    fields = postings._fields
+    monkeypatch.setattr(postings, "_fields", lambda tool: read.append(tool.name) or fields(tool))
     both = ours.adopting([{"name": "hr__pay", "description": "Send a wage."}, {"name": "cut_salary"}])
     assert {tool.name for tool in both.search("salary", 20)} == {"cut_salary", "hr__list"}
     assert both.search("wage") == both.search("hr.pay") == [both.tools["hr__pay"]]
