@@ -10,7 +10,7 @@ from .config import Config
 from .gate import identify
 from .report.ledger import read_owned_turns
 from .scope import Scope
-from .store import open_store
+from .store import Store
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,16 @@ class Owner:
     erased: int = 0
 
 
-async def find_owners(config: Config, whose: Whose) -> list[Owner]:
+async def find_owners(store: Store, config: Config, whose: Whose) -> list[Owner]:
     """Those that match, some of which may own nothing."""
     # As a bridge without agents would take the key, whatever the config says today.
     caller = identify(Config(), {"x-api-key": whose.api_key}).scope.caller if whose.api_key else None
     owners: dict[str, Owner] = {}
     chosen = set()
-    # A new, empty store would pass for one that holds nothing of theirs.
-    async with open_store(config.store, config.limits, create=False) as store:
-        async for scope, turn in read_owned_turns(store):
-            owners.setdefault(scope, Owner(scope, turn.agent, turn.user)).turns += 1
-            if turn.id == whose.turn:
-                chosen.add(scope)
+    async for scope, turn in read_owned_turns(store):
+        owners.setdefault(scope, Owner(scope, turn.agent, turn.user)).turns += 1
+        if turn.id == whose.turn:
+            chosen.add(scope)
     if whose.turn:
         return [owners[scope] for scope in chosen]
 
@@ -62,6 +60,5 @@ async def find_owners(config: Config, whose: Whose) -> list[Owner]:
     return list(filter(matches, owners.values()))
 
 
-async def erase_owners(config: Config, owners: list[Owner]) -> list[Owner]:
-    async with open_store(config.store, config.limits) as store:
-        return [replace(owner, erased=await store.erase(owner.scope)) for owner in owners]
+async def erase_owners(store: Store, owners: list[Owner]) -> list[Owner]:
+    return [replace(owner, erased=await store.erase(owner.scope)) for owner in owners]

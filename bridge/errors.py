@@ -29,6 +29,10 @@ class StoreError(BridgeError):
     """The store cannot be reached or read."""
 
 
+class NoStoreError(StoreError):
+    """The store's file is not there, and was not to be made."""
+
+
 class SandboxError(BridgeError):
     """The sandbox cannot be built or started. A script's own failure is a result, not this."""
 
@@ -50,7 +54,8 @@ class RequestError(BridgeError):
         self.code = code
 
     def body(self) -> Json:
-        error: Json = {"type": ERROR_TYPES.get(self.status, "api_error"), "message": str(self)}
+        kind = ERROR_TYPES.get(self.status) or ERROR_TYPES[400 if self.status < 500 else 500]
+        error: Json = {"type": kind, "message": str(self)}
         if self.code:
             error["details"] = {"error_code": self.code}
         return {"type": "error", "error": error}

@@ -12,15 +12,15 @@ from ...config import Config
 from ...gate import Approvals, Request
 from ...gate.identity import known_operator_token
 from ...jsonio import BAD_JSON, Json, dumps
-from ...store import open_store
 from ...upstream import api
+from .stores import is_in_memory, store_so_far
 
 _SECONDS = 15
 
 
 class StoreDesk:
     def __init__(self, config: Config) -> None:
-        if (config.store or "").startswith("memory://"):
+        if is_in_memory(config):
             raise click.ClickException(
                 "A memory:// store is inside the running bridge. "
                 f"Reach it with --url, such as --url http://127.0.0.1:{config.port}"
@@ -37,7 +37,7 @@ class StoreDesk:
 
     @asynccontextmanager
     async def _approvals(self) -> AsyncIterator[Approvals]:
-        async with open_store(self._config.store, self._config.limits) as store:
+        async with store_so_far(self._config) as store:
             yield Approvals(self._config.approvals, store)
 
 

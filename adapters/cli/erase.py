@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .common import config_options, json_option, load, run
+
+if TYPE_CHECKING:
+    from ...config import Config
+    from ...erasure import Owner, Whose
 
 
 @click.command()
@@ -46,26 +50,48 @@ def erase(
             "Say whose data: --user, --agent or --key (--user with one of those two), --turn, or --anonymous."
         )
     config = load(flags, log_level="error")
-    from ...erasure import Whose, erase_owners, find_owners
-    from .terminal import console, count, is_interactive, plain, print_json, table, working
+    from ...erasure import Whose
+    from .stores import is_in_memory
+    from .terminal import count, is_interactive, print_json, working
 
-    if (config.store or "").startswith("memory://"):
+    if is_in_memory(config):
         raise click.ClickException("A memory:// store is inside the running bridge, and ends with it.")
     whose = Whose(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):
-        owners = run(lambda: find_owners(config, whose))
+        owners = run(lambda: _find(config, whose))
     if not dry_run:
         if is_interactive() and not yes:
             turns = count(sum(owner.turns for owner in owners), "turn")
             click.confirm(f"Erase {turns} and all that belongs to them, for good?", abort=True, err=True)
-        owners = run(lambda: erase_owners(config, owners))
+        owners = run(lambda: _erase(config, owners))
     owners = [owner for owner in owners if owner.turns or owner.erased]
     if as_json:
         print_json(owners)
-        return
-    if not owners:
+    elif owners:
+        _show(owners)
+    else:
         click.echo("No turn log matches." if dry_run else "Nothing matches, so nothing was erased.")
-        return
+
+
+async def _find(config: Config, whose: Whose) -> list[Owner]:
+    from ...erasure import find_owners
+    from .stores import existing_store
+
+    async with existing_store(config) as store:
+        return await find_owners(store, config, whose)
+
+
+async def _erase(config: Config, owners: list[Owner]) -> list[Owner]:
+    from ...erasure import erase_owners
+    from .stores import existing_store
+
+    async with existing_store(config) as store:
+        return await erase_owners(store, owners)
+
+
+def _show(owners: list[Owner]) -> None:
+    from .terminal import console, plain, table
+
     listing = table("Scope", "Agent", "User", "Turns", "Entries erased", right=("Turns", "Entries erased"))
     for owner in owners:
         cells = (owner.scope, owner.agent or "-", owner.user or "-", f"{owner.turns:,}", f"{owner.erased:,}")

@@ -60,10 +60,10 @@ async def _turns(config: Config, since: float) -> list[TurnLog]:
     from contextlib import aclosing
 
     from ...report.ledger import read_turns
-    from ...store import open_store
+    from .stores import store_so_far
 
     turns = []
-    async with open_store(config.store, config.limits) as store, aclosing(read_turns(store)) as stored:
+    async with store_so_far(config) as store, aclosing(read_turns(store)) as stored:
         async for turn in stored:
             if turn.started < since:
                 break

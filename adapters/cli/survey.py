@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import click
 
-from ...catalog import Catalog
+from ...catalog import Catalog, Shapes
 from ...config import Config
+from ...errors import StoreError
 from ...gate import Explanation
-from ...runtime import open_bridge
+from ...runtime import Bridge, open_bridge
 from ...scope import Scope
 from .common import start_logging
+from .stores import store_so_far
 from .terminal import note, working
-
-NO_SERVERS = "No MCP server is configured. Pass --config with an MCP client's JSON file or a bridge.toml."
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,10 @@ class Survey:
 async def survey(config: Config, agent: str | None, *, semantic: bool = False) -> Survey:
     """Says on standard error which servers are missing from it, and why."""
     scope = scope_of(config, agent)
-    async with open_bridge(config) as bridge:
+    async with open_bridge(config.model_copy(update={"store": "memory://"})) as bridge:
         with working("Connecting to the servers"):
             await bridge.ready()
-        statuses = bridge.gate.server_status()
-        for name, reason in config.skipped_servers.items():
-            note(f"Server {name!r} is left out: {reason}")
-        for status in statuses:
-            if status.state == "per-user":
-                note(f"Server {status.name!r} is per_user, so it lists its tools only to a user's request.")
-            elif status.error:
-                stale = "\nIts tools here are those that it listed before." if status.tools else ""
-                note(f"Server {status.name!r} failed: {status.error}{stale}")
-        if not statuses:
-            note(NO_SERVERS)
-        elif all(status.error and not status.tools for status in statuses):
-            raise click.ClickException("No server could be reached.")
+        _tell_of_missing_servers(bridge)
         if semantic:
             start_logging(config, "warning")
             with working("Loading the search model"):
@@ -54,9 +42,35 @@ async def survey(config: Config, agent: str | None, *, semantic: bool = False) -
             await bridge.gate.catalog(scope),
             whole,
             await bridge.gate.explain(scope),
-            await bridge.shapes.latest(whole.tools.values()),
+            await _learned_shapes(config, whole),
             await bridge.gate.warnings(),
         )
+
+
+def _tell_of_missing_servers(bridge: Bridge) -> None:
+    statuses = bridge.gate.server_status()
+    for name, reason in bridge.config.skipped_servers.items():
+        note(f"Server {name!r} is left out: {reason}")
+    for status in statuses:
+        if status.state == "per-user":
+            note(f"Server {status.name!r} is per_user, so it lists its tools only to a user's request.")
+        elif status.error:
+            stale = "\nIts tools here are those that it listed before." if status.tools else ""
+            note(f"Server {status.name!r} failed: {status.error}{stale}")
+    if not statuses:
+        note("No MCP server is configured. Pass --config with an MCP client's JSON file or a bridge.toml.")
+    elif all(status.error and not status.tools for status in statuses):
+        raise click.ClickException("No server could be reached.")
+
+
+async def _learned_shapes(config: Config, catalog: Catalog) -> dict[str, str]:
+    """A config's tools can be listed before its bridge has ever run, or while its store is down."""
+    try:
+        async with store_so_far(config) as store:
+            return await Shapes(store).latest(catalog.tools.values())
+    except StoreError as error:
+        note(f"Learned result shapes are left out. {error}")
+        return {}
 
 
 def scope_of(config: Config, agent: str | None) -> Scope:
@@ -65,7 +79,7 @@ def scope_of(config: Config, agent: str | None) -> Scope:
         known = f"The config has: {names}." if names else "The config has none."
         raise click.BadParameter(f"there is no agent {agent!r}. {known}", param_hint="--agent")
     if agent is None and len(config.agents) == 1:
-        return Scope(names)
+        return Scope(next(iter(config.agents)))
     if agent is None and config.agents:
         note(f"Only the rules for all agents apply here. For one agent's view, pass --agent ({names}).")
     return Scope(agent)

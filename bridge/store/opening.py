@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..config.models import Limits
 from ..config.paths import SCHEME, state_dir
-from ..errors import StoreError
+from ..errors import NoStoreError, StoreError
 from .base import Store
 from .memory import MemoryStore
 from .sqlite import open_sqlite
@@ -29,7 +29,7 @@ def _opener(url: str, limits: Limits, create: bool) -> AbstractAsyncContextManag
     if not (scheme := SCHEME.match(url)) or scheme[0] == "sqlite://":
         path = Path(url.removeprefix("sqlite://"))
         if not create and not os.path.exists(os.path.expanduser(path)):
-            raise StoreError(f"There is no store at {path}. Give the bridge's own --config or --store.")
+            raise NoStoreError(f"There is no store at {path}. Give the bridge's own --config or --store.")
         return open_sqlite(path, limits)
     if scheme[0] == "memory://":
         return nullcontext(MemoryStore(limits))

@@ -60,7 +60,8 @@ async def gone():
     ],
 )
 async def test_exactly_the_chosen_scopes_are_erased(config, whose, expected):
-    await erase_owners(config, await find_owners(config, whose))
+    async with open_store(None) as store:
+        await erase_owners(store, await find_owners(store, config, whose))
     assert await gone() == expected
 
 
@@ -73,12 +74,6 @@ async def test_nothing_is_erased_unless_it_is_meant(config):
         terminal.type("\n")
         terminal.expect("Aborted")
     assert await gone() == set()
-
-
-def test_a_store_that_is_not_there_is_an_error(tmp_path):
-    for flags in ([], ["--store", tmp_path / "mistyped.db"]):
-        assert "There is no store at" in cli("erase", "--user", "ann", *flags, status=1).stderr
-    assert list(tmp_path.iterdir()) == []
 
 
 async def test_a_key_erases_all_that_its_turns_left(tmp_path):

@@ -1,0 +1,36 @@
+"""A bridge's store, for the commands that only look into it or take from it."""
+
+import math
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from ...config import Config
+from ...config.models import Limits
+from ...errors import NoStoreError
+from ...store import Store, open_store
+
+# A store deletes what is past its limits. Given only --store, a command does not know the bridge's.
+_KEEP_ALL = Limits().model_copy(update={"retention_days": math.inf, "store_bytes": sys.maxsize})
+
+
+def is_in_memory(config: Config) -> bool:
+    return (config.store or "").startswith("memory://")
+
+
+def existing_store(config: Config) -> AbstractAsyncContextManager[Store]:
+    """A new, empty store would pass for the one that was meant."""
+    return open_store(config.store, _KEEP_ALL, create=False)
+
+
+@asynccontextmanager
+async def store_so_far(config: Config) -> AsyncIterator[Store]:
+    """The default store is empty until a bridge has run. One that is named must exist."""
+    async with AsyncExitStack() as stack:
+        try:
+            store = await stack.enter_async_context(existing_store(config))
+        except NoStoreError:
+            if config.store:
+                raise
+            store = await stack.enter_async_context(open_store("memory://"))
+        yield store
