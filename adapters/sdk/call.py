@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import anthropic
 import httpx2
-from anthropic import APIRequest, APIResponse, AsyncAPIResponse, omit
-from anthropic._constants import RAW_RESPONSE_HEADER
-from anthropic._utils._json import openapi_dumps
+from anthropic import APIRequest, APIResponse, AsyncAPIResponse, not_given, omit
 
 from ...errors import RequestError
 from ...gate import Caller, identify
@@ -16,6 +15,7 @@ from ...turn import respond
 from ...upstream.api import Request
 from ...upstream.capabilities import MODELS_API_SECONDS
 from .clients import client_behind, credential_name, platform_of
+from .internals import internal
 from .orders import Post, SdkCaller, SdkUpstream
 
 R = TypeVar("R", APIResponse[Any], AsyncAPIResponse[Any])
@@ -35,9 +35,10 @@ class Call:
         self._request = request
         self._client = client_behind(call_next)
         self._credential = credential_name(self._client)
-        self._body = openapi_dumps(request.json)
+        self._body: bytes = internal(anthropic, "_utils._json.openapi_dumps")(request.json)
+        self._raw_header: str = internal(anthropic, "_constants.RAW_RESPONSE_HEADER")
         given = {name.lower(): value for name, value in request.headers.items()}
-        given.pop(RAW_RESPONSE_HEADER.lower(), None)
+        given.pop(self._raw_header.lower(), None)
         given.setdefault("x-stainless-retry-count", str(request.retries_taken))
         self._headers = {name: value for name, value in given.items() if isinstance(value, str)}
         # The client would add its default headers again, unless it is told not to.
@@ -76,23 +77,22 @@ class Call:
         return replace(caller, headers=caller.headers | cookie)
 
     def outgoing(self, http: Request) -> APIRequest:
-        """`APIRequest.copy` cannot turn streaming on, and would copy the whole history each round."""
         body = loads(http.body) if http.body else None
-        changes = {
-            "method": http.method.lower(),
-            "url": http.target,
-            "headers": {**self._omitted, **http.headers, RAW_RESPONSE_HEADER: "stream"},
-            "json_data": body,
-        }
-        if body is None:
-            # The turn's own deadline cannot interrupt the application's thread.
-            changes["timeout"] = MODELS_API_SECONDS
-        return APIRequest(
-            options=self._request.options.model_copy(update=changes),
+        # `copy` alone cannot turn streaming on, and would copy the whole history each round.
+        blank = APIRequest(
+            options=self._request.options.model_copy(update={"json_data": None}),
             cast_to=self._request.cast_to,
             stream=bool(body and body.get("stream")),
             stream_cls=self._request.stream_cls,
             retries_taken=self._request.retries_taken,
+        )
+        return blank.copy(
+            method=http.method.lower(),
+            url=http.target,
+            headers={**self._omitted, **http.headers, self._raw_header: "stream"},
+            body=body,
+            # The turn's own deadline cannot interrupt the application's thread.
+            timeout=MODELS_API_SECONDS if body is None else not_given,
         )
 
     def unsent(self) -> httpx2.Request:

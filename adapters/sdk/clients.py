@@ -3,21 +3,26 @@
 import secrets
 import threading
 from types import FunctionType
-from typing import Any
 from weakref import WeakSet
 
 import anthropic
-from anthropic._base_client import BaseClient
 from cachetools import LRUCache
 
 from ...errors import BridgeError
 from ...jsonio import digest
+from .internals import internal
 
-Client = BaseClient[Any, Any]
+Bedrock = (
+    anthropic.AnthropicBedrock
+    | anthropic.AsyncAnthropicBedrock
+    | anthropic.AnthropicBedrockMantle
+    | anthropic.AsyncAnthropicBedrockMantle
+)
+Vertex = anthropic.AnthropicVertex | anthropic.AsyncAnthropicVertex
+# The other clouds' clients are kinds of the first two.
+Client = anthropic.Anthropic | anthropic.AsyncAnthropic | Bedrock | Vertex
 
-_PLATFORMS = {"bedrock": "Bedrock", "vertex": "Vertex"}
 _CREDENTIALS = ("api_key", "access_token", "aws_access_key", "aws_profile")
-_PROVIDERS = ("credentials", "_token_provider", "_azure_ad_token_provider")
 
 _lock = threading.Lock()
 # By id, since not every provider can be hashed. Each is held, so that its id is not used again.
@@ -30,18 +35,19 @@ def client_behind(call_next: object) -> Client:
     """The SDK's chain of closures ends at the client that is making this call, which may be a copy."""
     links = [call_next]
     for link in links:
-        if isinstance(link, BaseClient):
+        if isinstance(link, Client):
             return link
-        if isinstance(link, FunctionType) and link.__module__ == BaseClient.__module__:
+        if isinstance(link, FunctionType) and (link.__module__ or "").startswith("anthropic."):
             links += (cell.cell_contents for cell in link.__closure__ or ())
     raise BridgeError(
         f"The bridge cannot find the client behind this request (anthropic {anthropic.__version__}). "
-        "List it in the client's `middleware` itself, not inside another middleware."
+        "List it in the client's `middleware` itself, not inside another middleware. "
+        "If it is there, upgrade ptc-bridge or install an earlier anthropic."
     )
 
 
 def platform_of(client: Client) -> str | None:
-    return _PLATFORMS.get(client._otel_platform or "")
+    return "Bedrock" if isinstance(client, Bedrock) else "Vertex" if isinstance(client, Vertex) else None
 
 
 def credential_name(client: Client) -> str:
@@ -49,8 +55,16 @@ def credential_name(client: Client) -> str:
     return digest([getattr(client, name, None) for name in _CREDENTIALS], _provider_name(client))
 
 
+def _provider(client: Client) -> object:
+    if isinstance(client, anthropic.AnthropicGoogleCloud | anthropic.AsyncAnthropicGoogleCloud):
+        return internal(client, "_token_provider") or internal(client, "_creds_state.credentials")
+    if isinstance(client, anthropic.AnthropicFoundry | anthropic.AsyncAnthropicFoundry):
+        return internal(client, "_azure_ad_token_provider")
+    return None if isinstance(client, Bedrock) else client.credentials
+
+
 def _provider_name(client: Client) -> str | None:
-    provider = next(filter(None, (getattr(client, name, None) for name in _PROVIDERS)), None)
+    provider = _provider(client)
     with _lock:
         if provider is None:
             _began_without_provider.add(client)

@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import os
-import re
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -17,6 +16,7 @@ from ...config import Config
 from ...errors import BridgeError
 from ...runtime import Bridge, open_bridge
 from .logs import scrubbers
+from .wording import with_keywords
 
 log = structlog.get_logger()
 
@@ -135,6 +135,4 @@ class Host:
 
 async def _warn(bridge: Bridge) -> None:
     for warning in await bridge.gate.warnings():
-        log.warning(
-            re.sub(r"--allow GLOB, such as --allow ('.*')", r"an argument such as allow=[\1]", warning)
-        )
+        log.warning(with_keywords(warning))

@@ -10,12 +10,13 @@ import anyio
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
 
 from ...config import load_config
-from ...errors import ConfigError
+from ...errors import ConfigError, StoreError
 from .call import Call, is_turn, without_bridge_headers
 from .exchange import AsyncExchange, SyncExchange
 from .functions import register
 from .host import Host
 from .logs import divert_logs
+from .wording import with_keywords
 
 
 class SdkClient(Protocol):
@@ -53,7 +54,11 @@ class BridgeMiddleware(Middleware):
         if callable(tools) or callable(read_only_tools):
             raise ConfigError("`tools` and `read_only_tools` each take a list of functions.")
         divert_logs()
-        self._host = Host(load_config(config, allow=[allow] if isinstance(allow, str) else allow, **settings))
+        globs = [allow] if isinstance(allow, str) else allow
+        try:
+            self._host = Host(load_config(config, allow=globs, **settings))
+        except (ConfigError, StoreError) as error:
+            raise type(error)(with_keywords(str(error))) from None
         # The host's own exit handler comes later, after those of the application that may still use it.
         weakref.finalize(self, self._host.stop).atexit = False
         try:

@@ -14,12 +14,14 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 from google.oauth2.credentials import Credentials
 
+from bridge.adapters.sdk import BridgeError
 from bridge.testing import BUDGET_TASK, Say, StandIn, TaskModel, budget_answer
 from tests.support.in_process import EitherChat, bridge_for, finish
 from tests.support.proxy import KEY, hr, text_of
 
 BEDROCK = {"aws_access_key": "AKIAMADEUP", "aws_secret_key": "made-up", "aws_region": "us-east-1"}
 VERTEX = {"access_token": "made-up", "project_id": "project", "region": "us-east5"}
+LOCAL = {"engine": "local"}
 
 
 @pytest.fixture(autouse=True)
@@ -126,6 +128,45 @@ async def test_history_is_kept_apart_by_cloud_credentials(kind, options, path, o
                 chat.messages = list(first.messages)
                 await chat.say("More")
                 assert chat.headers["x-bridge-history"] == history
+
+
+@pytest.mark.parametrize(
+    ("kind", "keyword", "provider"),
+    [
+        (anthropic.AnthropicGoogleCloud, "credentials", Credentials),
+        (anthropic.AnthropicGoogleCloud, "token_provider", lambda token: lambda: token),
+        (anthropic.AnthropicFoundry, "azure_ad_token_provider", lambda token: lambda: token),
+    ],
+)
+async def test_history_is_kept_apart_by_a_provider_of_tokens(kind, keyword, provider):
+    with StandIn(lambda view: [Say("Hi.")]) as api, bridge_for(read_only_tools=[clock], **LOCAL) as bridge:
+        client = bridge.attach(kind(base_url=api.url, **{keyword: provider("one")}))
+        first = EitherChat(client)
+        await first.say("Hello")
+        for changes, history in (({keyword: provider("other")}, "rebuilt"), ({"timeout": 60}, "restored")):
+            chat = EitherChat(client.with_options(**changes))
+            chat.messages = list(first.messages)
+            await chat.say("More")
+            assert chat.headers["x-bridge-history"] == history
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "name"),
+    [
+        (anthropic.AnthropicGoogleCloud, {"token_provider": lambda: "one"}, "_token_provider"),
+        (anthropic.AnthropicGoogleCloud, {"credentials": Credentials("one")}, "_creds_state"),
+        (anthropic.AnthropicFoundry, {"azure_ad_token_provider": lambda: "one"}, "_azure_ad_token_provider"),
+        (anthropic.Anthropic, {"api_key": KEY}, "anthropic._constants.RAW_RESPONSE_HEADER"),
+        (anthropic.Anthropic, {"api_key": KEY}, "anthropic._utils._json.openapi_dumps"),
+    ],
+)
+async def test_an_sdk_without_a_private_name_is_refused(kind, options, name, monkeypatch):
+    with StandIn(lambda view: [Say("Hi.")]) as api, bridge_for(read_only_tools=[clock]) as bridge:
+        client = bridge.attach(kind(base_url=api.url, **options))
+        monkeypatch.delattr(*([name] if "." in name else [client, name]))
+        with pytest.raises(BridgeError, match=f"{name.rpartition('.')[2]}.*anthropic .* does not have"):
+            await EitherChat(client).say("Hello")
+    assert api.requests == []
 
 
 async def test_credentials_that_vertex_loads_during_the_first_request_do_not_change_the_scope(monkeypatch):

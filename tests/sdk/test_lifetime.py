@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import anthropic
@@ -57,7 +59,10 @@ def run_python(api, *arguments):
     ("settings", "cause"),
     [
         ({"config": "missing.json"}, "missing.json"),
-        ({"engin": "local"}, "engin"),
+        ({"engin": "local"}, '^the keyword engin: unknown key .did you mean "engine"'),
+        ({"engine": "x", "drain_seconds": 0}, "(?m)^the keyword drain_seconds: .*\n^the keyword engine: "),
+        ({"limits": {"round": 1}}, "^the keyword limits: round: unknown key"),
+        ({"allow": [1]}, "^the keyword allow: "),
         ({"rules": [{"effect": "allow", "tools": ["*"], "args": {"n": {"maximum": "x"}}}]}, "rule"),
         ({"tools": [echo]}, "app__echo"),
         ({"read_only_tools": echo}, "list of functions"),
@@ -66,9 +71,16 @@ def run_python(api, *arguments):
 )
 def test_a_bad_config_is_raised_by_the_line_that_attaches(settings, cause):
     before = bridge_threads()
-    with pytest.raises(ConfigError, match=cause):
-        attach(anthropic.Anthropic(api_key=KEY, base_url="http://127.0.0.1:9"), **settings)
+    with StandIn(steps()) as api, pytest.raises(ConfigError, match=cause):
+        attach(client_for(api), **settings)
     eventually(lambda: set(bridge_threads()) <= set(before))
+
+
+def test_advice_about_the_store_names_the_keyword(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "other.db")) as database:
+        database.execute("CREATE TABLE theirs (id)")
+    with pytest.raises(BridgeError, match="another store with the keyword store"):
+        bridge_for(store=str(path))
 
 
 @pytest.mark.parametrize("mistake", [anthropic.Anthropic, "mcp.json"])

@@ -6,6 +6,7 @@ import anthropic
 import pydantic
 import pytest
 
+from bridge.adapters.sdk import BridgeError
 from bridge.testing import (
     BUDGET_TASK,
     Call,
@@ -182,9 +183,9 @@ async def test_the_clients_own_credentials_go_upstream_and_an_agents_token_does_
     settings = {
         "read_only_tools": [clock],
         "agents": {"finance": {"token": token}},
-        "upstream": {"api_key": "the-proxys-key-0123456789", "url": "http://127.0.0.1:9"},
     }
-    with StandIn(steps(), api_key=KEY) as api:
+    with StandIn(steps(), api_key=KEY) as api, StandIn(steps()) as unused:
+        settings["upstream"] = {"api_key": "the-proxys-key-0123456789", "url": unused.url}
         async with in_process(api, kind, **settings) as door:
             with pytest.raises(anthropic.AuthenticationError, match="agent token"):
                 await door.chat().say("Hello")
@@ -192,6 +193,7 @@ async def test_the_clients_own_credentials_go_upstream_and_an_agents_token_does_
     sent = turns(api)[0].headers
     assert sent["cookie"] == "gateway=1"
     assert token not in str(sent)
+    assert unused.requests == []
 
 
 async def test_middleware_outside_sees_one_reply_and_middleware_inside_sees_each_round(kind):
@@ -212,3 +214,19 @@ async def test_middleware_outside_sees_one_reply_and_middleware_inside_sees_each
             assert text_of(await EitherChat(client).say("What time is it?")) == "noon"
             await finish(client.close)
     assert (outer.seen, inner.seen) == (1, 2)
+
+
+async def test_a_request_whose_client_cannot_be_found_is_refused(kind):
+    class Wrapper(anthropic.Middleware):
+        def handle(self, request, call_next):
+            return middleware.handle(request, lambda inner: call_next(inner))
+
+        async def handle_async(self, request, call_next):
+            return await middleware.handle_async(request, lambda inner: call_next(inner))
+
+    with StandIn(steps()) as api, bridge_for() as middleware:
+        client = client_for(api, kind, middleware=[Wrapper()])
+        with pytest.raises(BridgeError, match="cannot find the client"):
+            await finish(client.messages.create, **HELLO)
+        await finish(client.close)
+    assert api.requests == []
