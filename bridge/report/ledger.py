@@ -50,6 +50,10 @@ class CallLog(msgspec.Struct):
     # What the gate decided, as in `Outcome`. With `unknown_tool`, only the operator may see it.
     decision: str = ""
 
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("ok", "replayed")
+
 
 class ScriptLog(msgspec.Struct):
     id: str

@@ -18,13 +18,13 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from ..own_tools import PYTHON
 from ..report.ledger import CallLog, Pass, RoundLog, ScriptLog, TurnLog
+from ..report.prices import prompt_tokens
 
 Attributes = dict[str, str | int | list[str] | None]
 
 # Well within the queue of the SDK's exporter, which would otherwise drop the spans that join the rest.
 MAX_CALL_SPANS = 500
 _NAME_CHARS = 100
-_SUCCEEDED = ("ok", "replayed")
 
 
 class Spans:
@@ -112,13 +112,11 @@ def _of_turn(turn: TurnLog) -> Attributes:
 
 
 def _of_round(turn: TurnLog, exchange: RoundLog, passes: Sequence[Pass]) -> Attributes:
-    written = sum(each.cache_creation_input_tokens for each in passes)
-    read = sum(each.cache_read_input_tokens for each in passes)
     return _of_model(turn, "chat", exchange.outcome) | {
         # Unlike the API's count, the convention's includes cached tokens.
-        "gen_ai.usage.input_tokens": sum(each.input_tokens for each in passes) + written + read,
-        "gen_ai.usage.cache_write.input_tokens": written,
-        "gen_ai.usage.cache_read.input_tokens": read,
+        "gen_ai.usage.input_tokens": sum(map(prompt_tokens, passes)),
+        "gen_ai.usage.cache_write.input_tokens": sum(each.cache_creation_input_tokens for each in passes),
+        "gen_ai.usage.cache_read.input_tokens": sum(each.cache_read_input_tokens for each in passes),
         "gen_ai.usage.output_tokens": sum(each.output_tokens for each in passes),
     }
 
@@ -139,7 +137,7 @@ def _of_call(call: CallLog) -> Attributes:
         "gen_ai.operation.name": "execute_tool",
         # A name that the model made up could hold anything.
         "gen_ai.tool.name": "unknown" if call.outcome == "unknown_tool" else call.tool,
-        "error.type": None if call.outcome in _SUCCEEDED else error,
+        "error.type": error if call.failed else None,
         "bridge.server": call.server[:_NAME_CHARS],
         "bridge.decision": call.decision,
         "bridge.result_tokens": call.result_tokens,

@@ -166,6 +166,13 @@ async def test_with_agents_it_takes_the_operators_token():
                 assert (await get(proxy, **{header: token}))[0] == 401
 
 
+async def test_a_wrong_method_is_the_callers_mistake():
+    with StandIn(steps()) as api:
+        async with proxy_for(api) as proxy, aiohttp.request("POST", f"{proxy.url}/metrics") as response:
+            error = (await response.json())["error"]
+    assert (response.status, error["type"]) == (405, "invalid_request_error")
+
+
 async def test_it_answers_while_the_store_is_down(monkeypatch):
     async def fail(*_, **__):
         raise StoreError("down")

@@ -75,10 +75,8 @@ async def approvals(request: Request) -> Response:
 
 async def tools(request: Request) -> Response:
     bridge, query = operators_bridge(request), request.query_params
-    agent, offset = (
-        query.get("agent") or next(iter(bridge.config.agents), None),
-        whole_number(request, "offset", 0),
-    )
+    agent = query.get("agent") or next(iter(bridge.config.agents), None)
+    offset = whole_number(request, "offset", 0)
     if agent is not None and agent not in bridge.config.agents:
         raise RequestError(404, "There is no agent of that name.")
     catalog = await bridge.gate.explain(Scope(agent))
@@ -154,7 +152,7 @@ def _turn_row(entry: Entry) -> Json:
     return {
         **{name: getattr(log, name) for name in ("id", "started", "seconds", "agent", "engine", "outcome")},
         "calls": len(counted),
-        "failed_calls": sum(call.outcome not in ("ok", "replayed") for call in counted),
+        "failed_calls": sum(call.failed for call in counted),
         "tools": list(dict.fromkeys(called))[:3],
         "input_tokens": sum(map(prompt_tokens, log.passes)),
     }
