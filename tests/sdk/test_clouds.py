@@ -37,6 +37,16 @@ def clock() -> str:
     return "noon"
 
 
+async def assert_kept_apart(client, other):
+    first = EitherChat(client)
+    await first.say("Hello")
+    for changes, history in ((other, "rebuilt"), ({"timeout": 60}, "restored")):
+        chat = EitherChat(client.with_options(**changes))
+        chat.messages = list(first.messages)
+        await chat.say("More")
+        assert chat.headers["x-bridge-history"] == history
+
+
 def aws_event(data):
     fields = {b":event-type": b"chunk", b":content-type": b"application/json", b":message-type": b"event"}
     headers = b"".join(
@@ -121,13 +131,7 @@ async def test_history_is_kept_apart_by_cloud_credentials(kind, options, path, o
     with StandIn(lambda view: [Say("Hi.")]) as api:
         async with cloud(api) as (url, _), bridge_for(read_only_tools=[clock]) as bridge:
             client = bridge.attach(kind(base_url=url + path, **options))
-            first = EitherChat(client)
-            await first.say("Hello")
-            for changes, history in ((other, "rebuilt"), ({"timeout": 60}, "restored")):
-                chat = EitherChat(client.with_options(**changes))
-                chat.messages = list(first.messages)
-                await chat.say("More")
-                assert chat.headers["x-bridge-history"] == history
+            await assert_kept_apart(client, other)
 
 
 @pytest.mark.parametrize(
@@ -141,13 +145,7 @@ async def test_history_is_kept_apart_by_cloud_credentials(kind, options, path, o
 async def test_history_is_kept_apart_by_a_provider_of_tokens(kind, keyword, provider):
     with StandIn(lambda view: [Say("Hi.")]) as api, bridge_for(read_only_tools=[clock], **LOCAL) as bridge:
         client = bridge.attach(kind(base_url=api.url, **{keyword: provider("one")}))
-        first = EitherChat(client)
-        await first.say("Hello")
-        for changes, history in (({keyword: provider("other")}, "rebuilt"), ({"timeout": 60}, "restored")):
-            chat = EitherChat(client.with_options(**changes))
-            chat.messages = list(first.messages)
-            await chat.say("More")
-            assert chat.headers["x-bridge-history"] == history
+        await assert_kept_apart(client, {keyword: provider("other")})
 
 
 @pytest.mark.parametrize(
