@@ -4,7 +4,8 @@ import json
 import subprocess
 
 from bridge.testing import Call, Script
-from tests.support.claude_code import BRIDGE, environment
+from tests.support.claude_code import environment
+from tests.support.commands import COMMAND
 from tests.support.outside import ROOT
 from tests.support.proxy import catalog_server
 
@@ -21,7 +22,7 @@ def bulk(folder):
 def run(home, base_url, *arguments, **variables):
     """`ptc-bridge run`, to its end. A variable that is None is left out."""
     given = {k: v for k, v in (environment(home, base_url) | variables).items() if v is not None}
-    command = [*BRIDGE, "run", *map(str, arguments)]
+    command = [*COMMAND, "run", *map(str, arguments)]
     return subprocess.run(command, env=given, cwd=ROOT, capture_output=True, text=True, timeout=100)
 
 

@@ -13,7 +13,8 @@ from bridge.adapters.cli.child import environment_for
 from bridge.config import Config
 from bridge.testing import StandIn, steps
 from tests.clients.rig import log_path, run
-from tests.support.claude_code import BRIDGE, environment, write_servers
+from tests.support.claude_code import environment, write_servers
+from tests.support.commands import COMMAND
 from tests.support.proxy import KEY, MODEL, kitchen, turns
 
 ASK = f"""\
@@ -87,7 +88,7 @@ def test_a_proxy_does_not_catch_the_bridges_url(given, hosts):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_is_passed_on(tmp_path, api, number):
     with subprocess.Popen(
-        [*BRIDGE, "run", "sh", "-c", "echo ready; exec sleep 60"],
+        [*COMMAND, "run", "sh", "-c", "echo ready; exec sleep 60"],
         env=environment(tmp_path, api.url),
         stdout=subprocess.PIPE,
         start_new_session=True,
@@ -109,7 +110,7 @@ print("saw", len(seen), typed)
 """
     take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     keyboard, terminal = pty.openpty()
-    command = [sys.executable, "-c", take_terminal, *BRIDGE, "run", "python", "-c", code]
+    command = [sys.executable, "-c", take_terminal, *COMMAND, "run", "python", "-c", code]
     with (
         subprocess.Popen(command, env=environment(tmp_path, api.url), stdin=terminal) as process,
         open(keyboard, "rb") as screen,

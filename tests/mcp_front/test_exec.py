@@ -9,7 +9,8 @@ from click.testing import CliRunner
 from bridge.adapters.cli import exec as exec_module
 from bridge.adapters.cli import main
 from bridge.testing import BUDGET_TASK, budget_answer
-from tests.support.mcp_front import BRIDGE, write_config
+from tests.support.commands import COMMAND
+from tests.support.mcp_front import write_config
 from tests.support.proxy import hr, kitchen, logged_calls
 
 
@@ -66,7 +67,7 @@ def test_a_terminal_is_asked_for_approval_and_gets_no_escape_codes(tmp_path):
     script.write_text("print(await k__write({'count': 1}), '\\x1b]0;title')")
     config = write_config(tmp_path, servers={"k": kitchen()}, default="ask")
     ours, theirs = pty.openpty()
-    command = [*BRIDGE, "exec", script, "--config", config]
+    command = [*COMMAND, "exec", script, "--config", config]
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         shown = b""

@@ -6,7 +6,8 @@ import pytest
 
 from bridge.testing import BUDGET_TASK, StandIn, TaskModel, budget_answer
 from tests.support.claude_code import ClaudeCode, write_servers
-from tests.support.mcp_front import BRIDGE, http_bridge
+from tests.support.commands import COMMAND
+from tests.support.mcp_front import http_bridge
 from tests.support.outside import ROOT, program
 from tests.support.proxy import hr
 
@@ -57,7 +58,7 @@ async def test_claude_code_answers_the_task(transport, tmp_path):
     path = str(tmp_path / "mcp.json")
     async with http_bridge(servers={"hr": hr()} if transport == "http" else {}) as (_, url):
         entry = {
-            "stdio": {"command": BRIDGE[0], "args": [*BRIDGE[1:], "mcp", "--config", path]},
+            "stdio": {"command": COMMAND[0], "args": [*COMMAND[1:], "mcp", "--config", path]},
             "http": {"type": "http", "url": url},
         }[transport]
         write_servers(tmp_path / "mcp.json", {"hr": hr(), "bridge": entry})

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from tests.support.mcp_front import BRIDGE, run_python, stdio_client, text_of, variables, write_config
+from tests.support.commands import COMMAND
+from tests.support.mcp_front import run_python, stdio_client, text_of, variables, write_config
 from tests.support.proxy import kitchen
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -16,7 +17,7 @@ HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"na
 
 @contextmanager
 def started(folder, **settings):
-    command = [*BRIDGE, "mcp", "--config", write_config(folder, **settings)]
+    command = [*COMMAND, "mcp", "--config", write_config(folder, **settings)]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, env=os.environ | variables(folder), text=True, **pipes) as process:
         try:
@@ -73,7 +74,7 @@ def test_a_bad_config_is_reported_on_standard_error(tmp_path):
 
 
 async def test_a_config_that_lists_the_bridge_does_not_recurse(tmp_path):
-    log, again = tmp_path / "starts", [*BRIDGE, "mcp", "--config", str(tmp_path / "bridge.toml")]
+    log, again = tmp_path / "starts", [*COMMAND, "mcp", "--config", str(tmp_path / "bridge.toml")]
     cleared = shlex.join(["env", "-i", *(f"{k}={v}" for k, v in variables(tmp_path).items()), *again])
     servers = {
         "itself": {"command": again[0], "args": again[1:]},

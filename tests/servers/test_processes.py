@@ -10,7 +10,8 @@ import pytest
 from bridge.config.models import Limits, Server
 from bridge.errors import ServerError
 from bridge.servers import Servers
-from tests.support.mcp_kit import ANYONE, awkward, connected, eventually, is_running, received
+from tests.support.commands import is_running
+from tests.support.mcp_kit import ANYONE, awkward, connected, eventually, received
 from tests.support.outside import ROOT
 
 
@@ -168,6 +169,7 @@ async def test_closing_fails_a_call_that_is_under_way(tmp_path):
 async def test_nothing_outlives_a_killed_bridge(tmp_path):
     script = f"""
 import anyio, pathlib
+from tests.support.commands import is_running
 from tests.support.mcp_kit import awkward, connected
 
 async def main():

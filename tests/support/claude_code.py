@@ -7,10 +7,9 @@ import sys
 from pathlib import Path
 
 from bridge.config.paths import cache_dir
+from tests.support.commands import COMMAND
 from tests.support.outside import program
 from tests.support.proxy import KEY, MODEL
-
-BRIDGE = [sys.executable, "-m", "bridge.adapters.cli"]
 
 
 def environment(home, base_url):
@@ -41,7 +40,7 @@ class ClaudeCode:
         (self.home / ".claude").mkdir(parents=True)
         self.project.mkdir()
         self.env = environment(self.home, base_url) | variables
-        prefix = [] if run is None else [*BRIDGE, "run", *run, "--"]
+        prefix = [] if run is None else [*COMMAND, "run", *run, "--"]
         self._command = [*prefix, program("claude"), "--model", model, *flags]
         self.events, self.stderr = [], ""
 

@@ -41,6 +41,7 @@ def eventually(look):
 
 
 def is_running(pid):
+    """A zombie that nothing reaps has ended all the same."""
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
     return state.strip()[:1] not in ("", "Z")
 

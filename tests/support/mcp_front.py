@@ -1,7 +1,6 @@
 """A connected MCP client for each of the bridge's MCP doors."""
 
 import json
-import sys
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -12,8 +11,8 @@ from bridge.adapters.http.server import listen, serving, url_of
 from bridge.config import Config
 from bridge.config.paths import cache_dir
 from bridge.runtime import open_bridge
+from tests.support.commands import COMMAND
 
-BRIDGE = [sys.executable, "-m", "bridge.adapters.cli"]
 # "auto" settles on the stateless era, and "legacy" on the handshake.
 DOORS = [(transport, mode) for transport in ("stdio", "http") for mode in ("auto", "legacy")]
 
@@ -42,8 +41,8 @@ def variables(folder):
 
 def stdio_client(folder, settings, *flags, **options):
     """`ptc-bridge mcp` as a process. `options` are the SDK client's, such as `elicitation_callback`."""
-    args = [*BRIDGE[1:], "mcp", "--config", write_config(folder, **settings), *flags]
-    return Client(StdioServerParameters(command=BRIDGE[0], args=args, env=variables(folder)), **options)
+    args = [*COMMAND[1:], "mcp", "--config", write_config(folder, **settings), *flags]
+    return Client(StdioServerParameters(command=COMMAND[0], args=args, env=variables(folder)), **options)
 
 
 @asynccontextmanager

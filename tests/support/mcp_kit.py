@@ -74,12 +74,6 @@ async def eventually(condition):
             await anyio.sleep(0.02)
 
 
-def is_running(pid):
-    """A zombie that nothing reaps has ended all the same."""
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
