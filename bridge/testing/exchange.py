@@ -17,6 +17,9 @@ from .switches import Switches
 from .view import Call, Say, Script, Step, Stop
 from .wire import Reply
 
+# Server tool rounds in one response, before `pause_turn`.
+SERVER_ROUNDS = 10
+
 
 class Exchange:
     def __init__(
@@ -86,7 +89,7 @@ class Exchange:
                 if any(call["name"] == "code_execution" for call in self._waiting):
                     self._use_container()
             elif self._waiting:
-                if len(reply.passes) <= self._switches.server_loop_limit:
+                if len(reply.passes) <= SERVER_ROUNDS:
                     continue
                 reply.stop_reason = "pause_turn"
             return reply

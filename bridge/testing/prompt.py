@@ -124,7 +124,7 @@ class Prompt:
 
     def add(self, role: str, block: Json, path: str = "response", latest: bool = False) -> None:
         seen = plain(block)
-        if block["type"] == "tool_use" or block["type"] == "server_tool_use":
+        if block["type"] in ("tool_use", "server_tool_use"):
             self._calls[block["id"]] = block
         call = self._calls.get(block.get("tool_use_id", ""))
         if is_programmatic(call or block):

@@ -52,8 +52,6 @@ class Switches:
     # Seconds that a script waits for its results, and that it may run between two pauses.
     call_deadline: float = 240.0
     cell_limit: float = 90.0
-    # Server tool rounds in one response, before `pause_turn`.
-    server_loop_limit: int = 10
     # Add `usage.iterations`, as some betas do.
     report_iterations: bool = False
 
