@@ -21,11 +21,9 @@ UNPRONOUNCEABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|.{19}")
 class Look(Enum):
     # Made of common field words only.
     COMMON = 1
-    # Ends in one, as `gravatar_id` does.
-    LIKELY = 2
-    # A word that could be a field or a name.
-    UNKNOWN = 3
-    DATA = 4
+    # Has a word that could be a field's or someone's name.
+    UNKNOWN = 2
+    DATA = 3
 
 
 def _is_common(word: str) -> bool:
@@ -45,46 +43,45 @@ def _look_of(key: str) -> Look:
         return Look.COMMON
     random_case = not key.islower() and sum(len(word) < 3 for word in rare) > 1
     odd = any(re.search(r"\d", word) or UNPRONOUNCEABLE.search(word) for word in rare)
-    if odd or random_case or " " in key or re.search("[A-Z]{5}", key):
-        return Look.DATA
-    return Look.LIKELY if parts[-1] not in rare or parts[0] in ("is", "has", "can") else Look.UNKNOWN
+    return Look.DATA if odd or random_case or " " in key or re.search("[A-Z]{5}", key) else Look.UNKNOWN
 
 
-def field_names(
+def sort_keys(
     rows: Sequence[dict[Any, Any]], columns: Mapping[str, list[Any]], values: Collection[str]
-) -> set[str]:
-    """The keys that are fields, given the objects found at one place and what each key held in them.
+) -> tuple[set[str], set[str]]:
+    """The keys that are made of common field words, and those that are fields if another record has them too.
 
+    `rows` are the objects found at one place, and `columns` what each key held in them.
     `values` are the case-folded strings seen as values nearby or in the call's arguments.
     Doubt hides a key: that costs the model a look at the result, where a leak would last.
     """
     looks = {key: look_of(key) for key in columns}
     for key, look in looks.items():
-        if look is not Look.COMMON and (key.casefold() in values or _names_its_value(key, columns[key][0])):
+        if look is Look.UNKNOWN and (key.casefold() in values or _names_its_value(key, columns[key][0])):
             looks[key] = Look.DATA
-    forms = {key: _form(column) for key, column in columns.items()}
     common = {key for key, look in looks.items() if look is Look.COMMON}
-    data_forms = {forms[key] for key, look in looks.items() if look is Look.DATA}
-    doubtful = [key for key, look in looks.items() if look in (Look.LIKELY, Look.UNKNOWN)]
-    familiar = len(common) + sum(looks[key] is Look.LIKELY for key in doubtful)
-    alike = Counter(forms[key] for key in doubtful)
-    # A map's values are all alike. A record's seldom are, and its keys come again in the next row.
-    in_mixed_row = {key for row in rows if len(set(map(_kind, row.values())) - {"null"}) > 1 for key in row}
-    mostly_familiar = bool(common) and familiar * 2 > len(columns)
+    mostly_common = len(common) * 2 > len(columns)
+    # A map's values are all alike, and a record's seldom are.
+    if not (mostly_common or any(map(_is_mixed, rows))):
+        return common, set()
+    forms = {key: _form(column) for key, column in columns.items() if key not in common}
+    alike = Counter(forms.values())
+    data_forms = {form for key, form in forms.items() if looks[key] is Look.DATA}
 
-    def is_field(key: str) -> bool:
-        form, mixed = forms[key], key in in_mixed_row
-        if len(form) > 1 and (alike[form] > 1 or form in data_forms):
-            return mostly_familiar and looks[key] is Look.LIKELY and alike[form] < len(common)
-        if mostly_familiar and (mixed or looks[key] is Look.LIKELY or form[0] == "str"):
-            return True
-        if form in data_forms:
-            return False
-        if len(columns[key]) == len(rows) > 1:
-            return mixed or (form[0] == "str" and bool(common)) or looks[key] is Look.LIKELY
-        return mixed and (alike[form] == 1 or len(alike) > 1 or looks[key] is Look.LIKELY)
+    def is_map_entry(form: tuple[str, ...]) -> bool:
+        return alike[form] > 1 if form[0] == "dict" else form in data_forms and not mostly_common
 
-    return common | set(filter(is_field, doubtful))
+    return common, {
+        key
+        for key, form in forms.items()
+        if looks[key] is Look.UNKNOWN and len(columns[key]) == len(rows) and not is_map_entry(form)
+    }
+
+
+def _is_mixed(row: dict[Any, Any]) -> bool:
+    """A few odd values do not make a record of a map."""
+    kinds = Counter(_kind(value) for value in row.values() if value is not None)
+    return max(kinds.values(), default=0) < 0.85 * kinds.total()
 
 
 def _names_its_value(key: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Learns what each tool returns from its results, for each scope apart."""
 
+import re
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -8,10 +9,11 @@ from dataclasses import dataclass, field
 import structlog
 
 from ..errors import StoreError
-from ..jsonio import Json, dumps, loads
+from ..jsonio import Json, digest, dumps, loads
 from ..store.base import Store
-from .shape import WHOLE_CHARS, merge, observe, render
+from .shape import WHOLE_CHARS, Observer, merge, render
 from .tool import Tool
+from .words import words
 
 log = structlog.get_logger()
 
@@ -22,6 +24,15 @@ RECHECK = 32
 MAX_REMEMBERED = 4096
 MAX_SHAPE_BYTES = 64_000
 
+# Arguments that say what to read or run: by their name, in lower-case words, and by how their value starts.
+SOURCE_NAME = re.compile(
+    r"\b(?:path|file(?:name|path)?|url|uri|table|collection|sql|command|cmd|script|expression)s?\b"
+    r"|^(?:key|code)$"
+)
+SOURCE_VALUE = re.compile(
+    r"(?:~|\.{0,2}|[a-z]:)[/\\]|\w+://|(?:select|with)\s|query\b[\w ]*[{(]", re.IGNORECASE
+)
+
 
 @dataclass
 class _Progress:
@@ -29,6 +40,26 @@ class _Progress:
     unchanged: int = 0
     # How results have begun, and roughly how long they were. One unlike those is always read.
     outlines: set[tuple[bool, bool, int]] = field(default_factory=set)
+    # A digest of the arguments of the last result that was read, and its keys that may be fields.
+    asked: str = ""
+    candidates: set[str] = field(default_factory=set)
+
+    def observe(self, text: str, arguments: Json) -> Json:
+        asked = digest(arguments)
+        observer = Observer(arguments, self.candidates if asked != self.asked else ())
+        shape = observer.observe(text)
+        self.asked, self.candidates = asked, observer.candidates
+        return shape
+
+
+def _names_a_source(arguments: Json) -> bool:
+    """Whether the result has the form of a file, a page or a query, which says nothing of the next one."""
+    return any(
+        SOURCE_NAME.search(" ".join(words(name[:100])))
+        or (isinstance(value, str) and SOURCE_VALUE.match(value[:100].lstrip()))
+        for name, value in arguments.items()
+        if value and isinstance(value, str | list)
+    )
 
 
 class Shapes:
@@ -38,6 +69,8 @@ class Shapes:
 
     async def learn(self, scope_id: str, tool: Tool, text: str, arguments: Json) -> None:
         """Take in one successful result. A shape is only a help, so a failure here is only logged."""
+        if not text or _names_a_source(arguments):
+            return
         place = (scope_id, PREFIX + tool.full_name)
         progress = self._progress.setdefault(place, _Progress())
         self._progress.move_to_end(place)
@@ -45,13 +78,11 @@ class Shapes:
             self._progress.popitem(last=False)
         outline = (text.startswith("{"), text.startswith("["), len(text).bit_length())
         progress.unchanged += 1
-        if not text or (
-            outline in progress.outlines and progress.unchanged > STABLE and progress.unchanged % RECHECK
-        ):
+        if outline in progress.outlines and progress.unchanged > STABLE and progress.unchanged % RECHECK:
             return
         progress.outlines.add(outline)
         try:
-            seen = observe(text, arguments)
+            seen = progress.observe(text, arguments)
             merged = merge(progress.shape, seen)
             if merged != progress.shape and len(dumps(merged)) <= MAX_SHAPE_BYTES:
                 # Set before the write, so that the other calls of a fan-out find nothing new.

@@ -13,7 +13,7 @@ A shape is plain JSON, with one key for each kind of value seen at that place:
 import ast
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -21,7 +21,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..jsonio import BAD_JSON, Json, dumps, loads
-from .fields import field_names
+from .fields import sort_keys
 
 # Past this size only a result's head is read.
 WHOLE_CHARS = 1_000_000
@@ -30,6 +30,7 @@ LITERAL_CHARS = 4000
 MAX_DEPTH = 10
 MAX_KEYS = 150
 MAX_VALUES = 20_000
+MAX_CANDIDATES = 200
 SAMPLE = 40
 BUDGET = 900
 # Marks an object whose end was not read.
@@ -50,18 +51,7 @@ NESTED |= {kind: f"string with {WHOLE_TEXT[kind]}" for kind in ("lines", "docume
 
 def describe(text: str) -> str:
     """The shape of one result, in a few words."""
-    return render(observe(text))
-
-
-def observe(text: str, arguments: Json | None = None) -> Json:
-    observer = _Observer(arguments or {}, cut=len(text) > WHOLE_CHARS)
-    text = text[:HEAD_CHARS] if observer.cut else text
-    if parsed := observer.parse(text):
-        return {parsed[0]: observer.shape(parsed[1], MAX_DEPTH)}
-    if len(text) < 40:
-        with suppress(*BAD_JSON):
-            return {"json": observer.shape([loads(text)], 1)}
-    return {"multiline" if "\n" in text.strip() else "str": {}}
+    return render(Observer({}).observe(text))
 
 
 def merge(first: Json, second: Json) -> Json:
@@ -98,13 +88,30 @@ def _strings(value: Any, depth: int) -> Iterable[str]:
             yield from _strings(item, depth - 1)
 
 
-class _Observer:
-    def __init__(self, arguments: Json, *, cut: bool) -> None:
-        self.cut = cut
+class Observer:
+    """Reads one result."""
+
+    def __init__(self, arguments: Json, earlier: Collection[str] = ()) -> None:
+        """`earlier` are the `candidates` of a result that the tool gave for other arguments."""
+        # The uncommon keys that may be fields. They may also be data, so they are never stored.
+        self.candidates: set[str] = set()
+        self._earlier = earlier
+        self._asked = {value for value in arguments.values() if isinstance(value, str)}
         self._values = set(islice(_strings(arguments, 4), MAX_VALUES))
         self._left = MAX_VALUES
+        self._cut = False
 
-    def parse(self, text: str) -> tuple[str, list[Any]] | None:
+    def observe(self, text: str) -> Json:
+        if len(text) > WHOLE_CHARS:
+            text, self._cut = text[:HEAD_CHARS], True
+        if parsed := self._parse(text):
+            return {parsed[0]: self._shape(parsed[1], MAX_DEPTH)}
+        if len(text) < 40:
+            with suppress(*BAD_JSON):
+                return {"json": self._shape([loads(text)], 1)}
+        return {"multiline" if "\n" in text.strip() else "str": {}}
+
+    def _parse(self, text: str) -> tuple[str, list[Any]] | None:
         """The notation of a text that holds lists or objects, and those values."""
         if not re.match(r"\s*[\[{]", text):
             return None
@@ -116,7 +123,7 @@ class _Observer:
         documents, one_per_line = self._documents(text)
         if len(documents) > 1:
             return "lines" if one_per_line else "documents", documents
-        if self.cut:
+        if self._cut:
             with suppress(ValueError, TypeError):
                 if head := from_json(text, allow_partial="trailing-strings"):
                     return "json", [_mark_cut(head)]
@@ -142,7 +149,7 @@ class _Observer:
             rest = rest[end:].lstrip()
         return documents, one_per_line
 
-    def shape(self, values: list[Any], depth: int) -> Json:
+    def _shape(self, values: list[Any], depth: int) -> Json:
         """The shape of all the values found at one place."""
         self._left -= len(values)
         shape: Json = {}
@@ -153,13 +160,13 @@ class _Observer:
                 objects.append(value)
             elif isinstance(value, list | tuple):
                 inner.setdefault("list", []).extend(_sample(list(value)))
-            elif isinstance(value, str) and (parsed := self.parse(value)):
+            elif isinstance(value, str) and (parsed := self._parse(value)):
                 inner.setdefault(parsed[0], []).extend(parsed[1])
             else:
                 shape[SCALARS.get(type(value), "any")] = {}
         deeper = depth > 0 and self._left > 0
         for kind, items in inner.items():
-            shape[kind] = self.shape(items, depth - 1) if deeper else {}
+            shape[kind] = self._shape(items, depth - 1) if deeper else {}
         if objects:
             shape["object"] = self._object(objects if deeper else [], depth - 1)
         return shape
@@ -173,14 +180,24 @@ class _Observer:
                 if isinstance(value, str) and len(value) < 50:
                     self._values.add(value.casefold())
         was_cut = columns.pop(CUT, None)
-        names = field_names(rows, columns, self._values)
+        names = self._field_names(rows, columns)
         kept = list(islice((key for key in columns if key in names), MAX_KEYS))
         rest = [value for key, column in columns.items() if key not in names for value in column]
         return {
-            "fields": {key: self.shape(columns[key], depth) for key in kept},
+            "fields": {key: self._shape(columns[key], depth) for key in kept},
             "optional": sorted(key for key in kept if len(columns[key]) < len(rows)),
-            "rest": self.shape(rest, depth) or ({"any": {}} if was_cut else {}),
+            "rest": self._shape(rest, depth) or ({"any": {}} if was_cut else {}),
         }
+
+    def _field_names(self, rows: list[dict[Any, Any]], columns: dict[str, list[Any]]) -> set[str]:
+        # As in {"admin": {…}} for the user of that name.
+        if len(columns) == 1 and columns.keys() <= self._asked:
+            return set()
+        common, candidates = sort_keys(rows, columns, self._values)
+        if len(self.candidates) < MAX_CANDIDATES:
+            self.candidates |= candidates
+        # In one object, nothing tells a rare field from a name.
+        return common | (candidates if len(rows) > 1 else candidates.intersection(self._earlier))
 
 
 def _mark_cut(head: Any) -> Any:

@@ -23,7 +23,17 @@ TOOL = one_tool()
             "[{id: float, note: str|null, tags?: [str]}]",
         ),
         ({"result": '{"items": [], "ok": true}'}, "{result: JSON string of {items: list, ok: bool}}"),
-        ([{"species": "cat", "wingspan": 3}], "[{species: str, wingspan: int}]"),
+        ([{"species": "cat", "wingspan": 3}] * 2, "[{species: str, wingspan: int}]"),
+        (
+            [dict.fromkeys(["ann", "bob", "cyd", "dan", "eve", "fay"], "x") | {"gus": 1}] * 2,
+            "[{[key]: str|int}]",
+        ),
+        ({"alice": {"age": 3}}, "{[key]: {age: int}}"),
+        ({"ok": True, "alice": {"age": 3}}, "{ok: bool, [key]: {age: int}}"),
+        ({"status": "up", "count": 1, "apollo_team": 3}, "{status: str, count: int, [key]: int}"),
+        ([{"id": 1, "alice": "owner"}, {"id": 2, "bob": "owner"}], "[{id: int, [key]: str}]"),
+        ([{"id": 1, "alice": {"age": 1}, "bob": {"age": 2}}] * 2, "[{id: int, [key]: {age: int}}]"),
+        ([{"date": "x", "alice": 1, "Jane Doe": 2}] * 2, "[{date: str, [key]: int}]"),
         ({"a@b.example": {"age": 3}}, "{[key]: {age: int}}"),
         ({"alice": 1, "bob": 2, "total": 3}, "{total: int, [key]: int}"),
         ({"ok": True, "alice": {"age": 1}, "bob": {"age": 2}}, "{ok: bool, [key]: {age: int}}"),
@@ -171,6 +181,54 @@ async def test_a_key_that_was_an_argument_is_data(store):
     shapes = Shapes(store)
     await shapes.learn("a", TOOL, '{"ok": true, "count": 1, "alice": [1]}', {"who": ["Alice"]})
     assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {ok: bool, count: int, [key]: [int]}"}
+
+
+async def test_a_common_word_is_data_where_it_is_the_only_key_and_was_asked_for(store):
+    shapes = Shapes(store)
+    await shapes.learn("a", TOOL, '{"admin": {"id": 1, "name": "x"}}', {"user": "admin", "sort": "name"})
+    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {[key]: {id: int, name: str}}"}
+
+
+async def test_a_rare_key_is_a_field_once_it_comes_again_for_other_arguments(store):
+    shapes = Shapes(store)
+    for _ in range(2):
+        await shapes.learn("a", TOOL, '{"id": 1, "species": "cat", "alice": [1]}', {"id": 1})
+    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, [key]: [int]|str}"}
+    await shapes.learn("a", TOOL, '{"id": 2, "species": "dog", "bob": [1]}', {"id": 2})
+    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, species?: str, [key]: [int]|str}"}
+
+
+@given(
+    st.dictionaries(st.sampled_from(["id", "name", "ok", "total", "items"]), results),
+    st.sampled_from(["alice", "Alice", "alice_account", "is_alice", "teamAlice"]),
+    results,
+)
+def test_a_key_that_was_seen_once_is_never_shown(fields, key, value):
+    record = fields | {key: value}
+    for result in (record, [record], [record, fields], {"data": record}):
+        assert "alice" not in describe(json.dumps(result)).lower()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_learned"),
+    [
+        ({"path": "package.json"}, False),
+        ({"filePaths": ["a.json"]}, False),
+        ({"table_name": "orders"}, False),
+        ({"key": "settings"}, False),
+        ({"source": "~/a.json"}, False),
+        ({"target": "https://example.com/a"}, False),
+        ({"query": "\n SELECT id FROM orders"}, False),
+        ({"query": "query Orders { id }"}, False),
+        ({"query": "open orders"}, True),
+        ({"issue_key": "A-1", "country_code": "NL", "profile": "x"}, True),
+        ({"path": "", "include_files": True}, True),
+    ],
+)
+async def test_a_call_that_says_what_to_read_or_run_teaches_nothing(store, arguments, is_learned):
+    shapes = Shapes(store)
+    await shapes.learn("a", TOOL, json.dumps({"content": '{"name": "x", "version": 1}'}), arguments)
+    assert bool(await shapes.get("a", [TOOL])) is is_learned
 
 
 async def test_a_whole_result_replaces_what_a_head_taught(store):
