@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..jsonio import Json
-from .entries import URL_KEYS, ClientEntry, Unusable
+from .entries import COMMENT_MARKS, URL_KEYS, ClientEntry, Unusable
 from .files import names, once, parse_json, table
 from .models import Server
 from .problems import Keys, Place, plain, suggestion
@@ -78,8 +78,7 @@ def _entries(part: Json, place: Place) -> dict[str, tuple[Any, Place]]:
     entries: dict[str, tuple[Any, Place]] = {}
     for root in ROOTS:
         for name, value in table(_dig(part, root, place), place.at(*root)).items():
-            # JSON has no comments, so people write them as entries.
-            if value is None or (isinstance(value, str) and name.startswith(("/", "_", "$", "#", "comment"))):
+            if value is None or (isinstance(value, str) and name.startswith((*COMMENT_MARKS, "comment"))):
                 continue
             if entries.setdefault(name, (value, place.at(*root, name)))[0] != value:
                 raise place.at(*root, name).error(f"another server has this name, at {entries[name][1]}")

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -26,6 +27,10 @@ TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehtt
 TRANSPORTS |= {"remote": "auto", "auto": "auto"}
 # Settings that only we have, which an entry may use as well.
 OWN_FIELDS = ("protocol", "per_user", "trust_hints", "connect_timeout", "max_concurrent_calls")
+# Keys that may be left out, so that nothing else would show one to be misspelt.
+OPTIONAL_KEYS = ("args", "env", "envFile", "cwd", "headers", "oauth", "auth", "type", "transport", "timeout")
+# JSON has no comments, so people write them as keys, and put a mark before a key to turn it off.
+COMMENT_MARKS = ("/", "_", "$", "#")
 
 # Cline's and Roo's lists of tools that need no prompt. They grant nothing here.
 APPROVAL_KEYS = ("alwaysallow", "autoapprove")
@@ -36,11 +41,35 @@ class Unusable(Exception):
     """The entry is not wrong, but needs something that the bridge does not have."""
 
 
+def _given(data: Json) -> Json:
+    return {
+        key: value for key, value in data.items() if value is not None and not key.startswith(COMMENT_MARKS)
+    }
+
+
+def _refuse_slips(keys: Iterable[str], known: Iterable[str], place: Place) -> None:
+    """Clients have many keys of their own, such as `tags` and `author`, so only the closest are mistakes."""
+    spellings = {plain(name): name for name in known}
+    for key in keys:
+        if plain(key) not in spellings:
+            for spelling, name in spellings.items():
+                if _is_one_slip(plain(key), spelling):
+                    raise place.at(key).error(f'unknown key (did you mean "{name}"?)')
+
+
+def _is_one_slip(typed: str, meant: str) -> bool:
+    """One letter is missing, added or wrong, or two are swapped."""
+    while meant and typed[:1] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    swapped = typed[:2][::-1] + typed[2:]
+    return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
+
+
 class ClientEntry:
     def __init__(self, data: Any, place: Place, variables: Variables) -> None:
         self._place = place
         self._variables = variables
-        self._data = {key: value for key, value in table(data, place).items() if value is not None}
+        self._data = _given(table(data, place))
         self._spellings: dict[str, str] = {}
         for key in self._data:
             if self._spellings.setdefault(plain(key), key) != key:
@@ -56,6 +85,7 @@ class ClientEntry:
         self._refuse_unknown_limits()
         transport = self._transport()
         fields = self._local(cwd) if transport == "stdio" else self._remote(transport)
+        _refuse_slips(self._data, (*OPTIONAL_KEYS, *OWN_FIELDS), self._place)
         fields |= {field: self._take(field, plain(field)) for field in OWN_FIELDS}
         fields |= {
             "timeout": self._timeout(),
@@ -122,9 +152,10 @@ class ClientEntry:
         settings = self._take("oauth", "oauth", "auth")
         if not isinstance(settings, dict):
             return {} if settings in (True, "oauth") else None
-        given = {plain(key): value for key, value in settings.items() if value is not None}
+        given = {plain(key): value for key, value in _given(settings).items()}
         if given.get("enabled") is False:
             return None
+        _refuse_slips(_given(settings), (*OAuth.model_fields, "scope"), self._locate(("oauth",)))
         scopes = given.get("scopes", given.get("scope", []))
         given["scopes"] = scopes.split() if isinstance(scopes, str) else scopes
         return {field: given[plain(field)] for field in OAuth.model_fields if plain(field) in given}
@@ -158,7 +189,7 @@ class ClientEntry:
 
     def _refuse_unknown_limits(self) -> None:
         for key, spelling in self._spellings.items():
-            if key in (*LIMITING_KEYS, *APPROVAL_KEYS) or key.startswith(("/", "$")) or spelling[:1] == "_":
+            if key in (*LIMITING_KEYS, *APPROVAL_KEYS):
                 continue
             close = get_close_matches(key, LIMITING_KEYS, n=1, cutoff=0.8)
             if close or (SOUNDS_LIMITING.search(key) and self._data[spelling] is not False):

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from ..jsonio import Json
 from . import overrides
 from .checks import check_config
@@ -16,8 +14,6 @@ from .models import Config
 from .paths import SCHEME, config_dir
 from .problems import Keys, Place, report, validate
 from .variables import Variables
-
-log = structlog.get_logger()
 
 
 def config_path(path: Path | str | None = None) -> Path | None:
@@ -57,7 +53,6 @@ def load_config(path: Path | str | None = None, *, allow: Sequence[str] = (), **
     for name, reason in imported.skipped.items():
         if name not in config.servers:
             config.skipped_servers[name] = reason
-            log.warning("server left out", server=name, reason=reason)
     return config
 
 

@@ -6,13 +6,17 @@ from contextlib import suppress
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from structlog.testing import capture_logs
 
 from bridge.config import Config, OAuth, Server, load_config
 from bridge.config.files import parse_json
 from bridge.errors import ConfigError
+from bridge.runtime import open_bridge
 
 URL = "https://example.com/mcp"
 RUN = {"command": "run"}
+CLIENTS_OWN_KEYS = ["name", "id", "icon", "tags", "author", "path", "dev", "gallery", "version", "source"]
+CLIENTS_OWN_KEYS += ["watchPaths", "stderr", "env_vars", "initTimeout", "timeoutMs", "connectionTimeout"]
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +59,8 @@ def environment(monkeypatch, tmp_path):
         ({**RUN, "excludeTools": ["a"], "disabledTools": ["b"]}, {**RUN, "exclude_tools": ["a", "b"]}),
         ({**RUN, "trust_hints": False}, {**RUN, "trust_hints": False}),
         ({**RUN, "alwaysAllow": ["a"], "trust": True, "description": "${UNSET}", "disabled": False}, RUN),
+        ({**RUN, **dict.fromkeys(CLIENTS_OWN_KEYS, "x")}, RUN),
+        ({**RUN, "_command": "old", "_args": ["old"], "#args": ["old"], "_disabled": True}, RUN),
         (
             {**RUN, "args": ["Authorization:${AUTH}"], "env": {"AUTH": "a"}},
             {**RUN, "args": ["Authorization:${AUTH}"], "env": {"AUTH": "a"}},
@@ -153,6 +159,14 @@ def test_an_entry_that_cannot_be_used_is_left_out_with_the_reason(write, entry, 
     assert reason in config.skipped_servers["odd"]
 
 
+async def test_an_entry_that_is_left_out_is_logged_once(write):
+    with capture_logs() as logs:
+        async with open_bridge(
+            load_config(write({"mcpServers": {"odd": {"url": "wss://a"}}}), store="memory://")
+        ):
+            assert [line["server"] for line in logs] == ["odd"]
+
+
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
@@ -165,6 +179,12 @@ def test_an_entry_that_cannot_be_used_is_left_out_with_the_reason(write, entry, 
         ({**RUN, "env": {"A": "${command:hunter2}"}}, "a.env.A: has a ${…} that is not a known kind"),
         ({**RUN, "envFile": "/none/.env"}, "a.envFile: cannot read /none/.env"),
         ({"comand": "run"}, 'a.comand: unknown key (did you mean "command"?)'),
+        ({**RUN, "arg": ["hunter2"]}, 'a.arg: unknown key (did you mean "args"?)'),
+        ({**RUN, "agrs": []}, 'a.agrs: unknown key (did you mean "args"?)'),
+        ({**RUN, "argv": []}, 'a.argv: unknown key (did you mean "args"?)'),
+        ({**RUN, "envs": {}}, 'a.envs: unknown key (did you mean "env"?)'),
+        ({"url": URL, "Header": {}}, 'a.Header: unknown key (did you mean "headers"?)'),
+        ({"url": URL, "auth": {"clientSecert": "hunter2"}}, "a.auth.clientSecert: unknown key (did you"),
         ({"type": "http", **RUN}, "a: needs a url, given its type"),
         ({"url": URL, **RUN}, "not both"),
         ({"serverUrl": "hunter2"}, "a.serverUrl: should be an http"),
