@@ -16,6 +16,7 @@ from ..sandbox import Finished
 from ..scope import Scope
 from ..store import open_store
 from ..store.base import SHARED
+from ..turn.calls import PAUSE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         operator_token(config)
     except BridgeError as error:
         yield Check("token", "problem", str(error), "Set BRIDGE_OPERATOR_TOKEN to a long random text.")
+    may_use_container = config.engine in ("auto", "container") and not config.zero_data_retention
+    if may_use_container and config.approvals.timeout > PAUSE_SECONDS:
+        detail = (
+            f"approvals.timeout is {config.approvals.timeout:g} s, "
+            f"but a call from a script in the container is cancelled after {PAUSE_SECONDS:g} s"
+        )
+        fix = f"Set approvals.timeout below {PAUSE_SECONDS:g}, or use --engine local."
+        yield Check("approvals", "warning", detail, fix)
     for name, reason in config.skipped_servers.items():
         yield Check(f"server {name}", "warning", f"left out: {reason}", "Mend that entry, or remove it.")
     try:

@@ -6,7 +6,8 @@ import anthropic
 import anyio
 
 from ..jsonio import Json
-from .talk import CODE_EXECUTION, Api, Reply, Talk, Unclear, from_code, refusal, results
+from ..turn.blocks import script_of
+from .talk import CODE_EXECUTION, Api, Reply, Talk, Unclear, refusal, results
 
 Answer = tuple[str, str, str]
 Answers = AsyncIterator[Answer]
@@ -48,7 +49,7 @@ def _accepted(name: str, reply: Reply) -> Answer:
 def _result(call: Json) -> Json:
     if call["name"] == "search_tools":
         return _FOUND
-    match call["input"].get("ask") if from_code(call) else None:
+    match call["input"].get("ask") if script_of(call) else None:
         case "parts":
             return {"content": [{"type": "text", "text": text} for text in "ab"]}
         case "error":
@@ -84,12 +85,12 @@ def _form(name: str, tools: list[Json], *, yes_if_refused: bool = False, **param
 async def _script(api: Api) -> Answers:
     talk = Talk(api, [_PROBE], _MANY_CALLS, stream=True)
     first = await talk.send()
-    if not any(map(from_code, first.calls)):
+    if not any(map(script_of, first.calls)):
         yield _says("programmatic", False, first.error or _printed(first)[-200:])
         return
     yield _says("programmatic", True)
     starts = [event["content_block"] for event in first.events if "content_block" in event]
-    yield _says("whole_input", all(block["input"] for block in starts if from_code(block)))
+    yield _says("whole_input", all(block["input"] for block in starts if script_of(block)))
     yield _says("iterations", any(event.get("usage", {}).get("iterations") for event in first.events))
     last = await talk.finish(_result)
     output = _printed(last)
@@ -111,7 +112,7 @@ async def _script(api: Api) -> Answers:
         raise Unclear(f"the unchanged history was refused: {error}")
     edited = await talk.attempt([_HELLO, *later[1:]], max_tokens=1)
     yield _says("thinking_prefix", edited.error, edited.error)
-    spoken = [b for reply in talk.replies for b in reply.message["content"] if not from_code(b)]
+    spoken = [b for reply in talk.replies for b in reply.message["content"] if not script_of(b)]
     shortened = [later[0], {"role": "assistant", "content": spoken}, _HELLO]
     yield _accepted("dropped_pairs", await talk.attempt(shortened, max_tokens=1))
 
@@ -126,8 +127,8 @@ async def _found_tool(api: Api) -> Answers:
         raise Unclear(first.error or "the model did not search first")
     last = await talk.finish(_result)
     calls = [call for reply in talk.replies for call in reply.calls if call["name"] == "probe"]
-    direct = "the model called it directly" if calls and not all(map(from_code, calls)) else ""
-    yield _says("found_in_code", any(map(from_code, calls)), last.error or direct or _printed(last)[-200:])
+    direct = "the model called it directly" if calls and not all(map(script_of, calls)) else ""
+    yield _says("found_in_code", any(map(script_of, calls)), last.error or direct or _printed(last)[-200:])
 
 
 async def _loop_thinking(api: Api) -> Answers:
@@ -173,9 +174,9 @@ async def _odd_names(api: Api) -> Answers:
 async def _mixed_calls(api: Api) -> Answers:
     both = "Do two things at once, in one response: call ping directly, and the following. "
     reply = await Talk(api, [_PROBE, _tool("ping")], _ONE_CALL, both).send()
-    if all(map(from_code, reply.calls)) or not reply.blocks("server_tool_use"):
+    if all(map(script_of, reply.calls)) or not reply.blocks("server_tool_use"):
         raise Unclear(reply.error or "the model did not do both at once")
-    yield _says("mixed_calls", any(map(from_code, reply.calls)))
+    yield _says("mixed_calls", any(map(script_of, reply.calls)))
 
 
 async def _unknown_container(api: Api) -> Answers:

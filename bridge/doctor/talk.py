@@ -8,8 +8,10 @@ import anthropic
 
 from ..errors import BridgeError
 from ..jsonio import Json
+from ..turn.blocks import script_of
+from ..turn.offer import CODE_VERSION
 
-CODE_EXECUTION = {"type": "code_execution_20260120", "name": "code_execution"}
+CODE_EXECUTION = {"type": CODE_VERSION, "name": "code_execution"}
 _MAX_TOKENS = 1500
 _MAX_REQUESTS = 8
 _WIRE_EVENTS = ("message_start", "content_block_start", "content_block_delta", "message_delta")
@@ -41,10 +43,6 @@ class Reply:
             result = block["content"]
             return str(result.get("error_code") or result.get("stdout", "") + result.get("stderr", ""))
         return None
-
-
-def from_code(call: Json) -> bool:
-    return "tool_id" in (call.get("caller") or {})
 
 
 class Api:
@@ -128,7 +126,7 @@ class Talk:
     async def pause(self) -> Reply:
         """The first reply, which must be a script's pause."""
         reply = await self.send()
-        if not (reply.calls and all(map(from_code, reply.calls))):
+        if not (reply.calls and all(map(script_of, reply.calls))):
             raise Unclear(reply.error or "no script called the tool")
         return reply
 

@@ -1,6 +1,8 @@
 import json
 import sys
 
+import pytest
+
 from bridge.testing import StandIn, steps
 from tests.support.commands import cli, served, write_config
 from tests.support.proxy import kitchen
@@ -41,6 +43,17 @@ def test_each_problem_is_found_whatever_the_others(tmp_path, taken_port, unused_
     assert "bad token [redacted]" in found["server dies"]["detail"]
     assert "ptc-bridge login remote" in found["server remote"]["fix"]
     assert "left out" in found["server socket"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("timeout", "engine", "is_warned"),
+    [(600, "auto", True), (210, "container", False), (600, "local", False)],
+)
+def test_an_approval_that_outlasts_a_pause_is_a_warning(tmp_path, timeout, engine, is_warned):
+    config = write_config(tmp_path, {}, f"[approvals]\ntimeout = {timeout}")
+    found = checks("--config", config, "--engine", engine, "--port", 0, status=0)
+    assert ("approvals" in found) is is_warned
+    assert not is_warned or "cancelled after 210 s" in found["approvals"]["detail"]
 
 
 def test_a_bad_config_is_a_problem_with_its_place(tmp_path):
