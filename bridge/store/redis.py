@@ -1,9 +1,10 @@
 """A store in Redis, which replicas share. The operations themselves are in `redis.lua`."""
 
+import asyncio
 import math
 import re
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +24,8 @@ from .terms import ENTRY_OVERHEAD, FORMAT, WAIT_SECONDS, Terms, key_range, wrong
 
 CONNECTIONS = 32
 CONNECT_SECONDS = 2
+# After a timeout, and until Redis answers again, an operation waits only this long for that answer.
+SILENT_WAIT_SECONDS = 0.1
 # A ttl past this, some 300 years, would reach Redis in exponent form.
 MAX_MILLISECONDS = 10**13
 
@@ -34,7 +37,8 @@ class RedisStore:
         self._terms = terms
         # First come, first served. The client's own blocking pool starves some callers under load.
         self._connections = anyio.Semaphore(client.connection_pool.max_connections, fast_acquire=True)
-        self._timeouts = 0
+        # Runs from a timeout until Redis answers again.
+        self._probe: asyncio.Task[None] | None = None
         self._script_terms = (
             FORMAT,
             terms.max_bytes,
@@ -79,6 +83,14 @@ class RedisStore:
     async def erase(self, owner: str) -> int:
         return int(await self._run("erase", owner, []))
 
+    async def stop_probing(self) -> None:
+        if self._probe:
+            self._probe.cancel()
+            await asyncio.wait([self._probe])
+
+    def _request(self, operation: str, owner: str | None, keys: Iterable[str], option: object) -> bytes:
+        return jsonio.dumps((self._script_terms, operation, owner, [*map(_escape, keys)], option))
+
     async def _run(
         self,
         operation: str,
@@ -88,7 +100,7 @@ class RedisStore:
         values: Iterable[bytes] = (),
     ) -> Any:
         try:
-            request = jsonio.dumps((self._script_terms, operation, owner, [*map(_escape, keys)], option))
+            request = self._request(operation, owner, keys, option)
             # Shielded, so that a cancelled caller still gives its connection back to the pool.
             with anyio.CancelScope(shield=True):
                 return await self._send([request, *values])
@@ -98,16 +110,28 @@ class RedisStore:
             raise StoreError(f"Cannot use the store at {self._place}: {error}") from error
 
     async def _send(self, args: list[bytes]) -> Any:
-        timeouts = self._timeouts
+        if self._probe:
+            await asyncio.wait([self._probe], timeout=SILENT_WAIT_SECONDS)
         async with self._connections:
-            if self._timeouts != timeouts:
-                # Or each caller in the queue for a silent Redis would wait for all before it.
-                raise RedisTimeout("Timeout while waiting for a connection")
+            if self._probe:
+                raise RedisTimeout("Timeout earlier, and no answer since")
             try:
                 return await self._script(args=args)
             except RedisTimeout:
-                self._timeouts += 1
+                self._probe = self._probe or asyncio.create_task(self._ask_until_answered())
                 raise
+
+    async def _ask_until_answered(self) -> None:
+        # Any other error comes quickly, so operations can find it for themselves.
+        try:
+            with suppress(RedisError, OSError):
+                while True:
+                    with suppress(RedisTimeout):
+                        async with self._connections:
+                            await self._script(args=[self._request("get", "", [], None)])
+                        return
+        finally:
+            self._probe = None
 
 
 def _escape(key: str) -> str:
@@ -162,11 +186,12 @@ def _pool(url: str) -> tuple[ConnectionPool, str]:
 async def open_redis(url: str, limits: Limits) -> AsyncIterator[RedisStore]:
     pool, place = _pool(url)
     client = Redis.from_pool(pool)
+    store = RedisStore(client, place, Terms(limits))
     try:
-        store = RedisStore(client, place, Terms(limits))
         # A wrong address, password or format should show now and not at the first request.
         await store.get("", [])
         yield store
     finally:
         with anyio.CancelScope(shield=True):
+            await store.stop_probing()
             await client.aclose()

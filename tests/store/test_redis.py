@@ -1,3 +1,4 @@
+import asyncio
 import signal
 from contextlib import suppress
 
@@ -21,6 +22,13 @@ async def refusal(url):
         async with open_store(url):
             pass
     return str(caught.value)
+
+
+async def once_back(store, key):
+    with anyio.fail_after(10):
+        while True:
+            with suppress(StoreError):
+                return await store.get("a", [key])
 
 
 async def test_replicas_share_it_over_tcp_and_a_socket(server):
@@ -65,9 +73,40 @@ async def test_a_redis_that_hangs_is_an_error_and_its_late_answer_is_not_misread
         async with anyio.create_task_group() as tasks:
             for _ in range(redis.CONNECTIONS + 100):
                 tasks.start_soon(ask)
-        assert sum("waiting for a connection" in error for error in errors) == 100
+        assert sum("no answer since" in error for error in errors) == 100
         server.process.send_signal(signal.SIGCONT)
-        assert await store.get("a", ["k:2"]) == [b"2"]
+        assert await once_back(store, "k:2") == [b"2"]
+
+
+async def test_after_one_timeout_nothing_more_is_sent_until_redis_answers(server, monkeypatch):
+    monkeypatch.setattr(redis, "WAIT_SECONDS", 0.2)
+    async with open_store(server.url) as store:
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(StoreError, match="Timeout reading"):
+            await store.get("a", ["k:1"])
+        for _ in range(5):  # These outlast the first probe.
+            with pytest.raises(StoreError, match="no answer since"):
+                await store.put("a", {"k:1": b"1"})
+        server.process.send_signal(signal.SIGCONT)
+        assert await once_back(store, "k:1") == [None]
+
+
+async def test_a_frozen_redis_can_be_replaced_and_leaves_no_task_behind(server, monkeypatch):
+    monkeypatch.setattr(redis, "WAIT_SECONDS", 0.2)
+
+    async def freeze(store):
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(StoreError):
+            await store.get("a", ["k:1"])
+
+    tasks = asyncio.all_tasks()
+    async with open_store(server.url) as store:
+        await freeze(store)
+        server.stop()
+        server.start()
+        assert await once_back(store, "k:1") == [None]
+        await freeze(store)
+    assert asyncio.all_tasks() <= tasks
 
 
 async def test_a_command_whose_answer_is_lost_is_not_sent_again(server):
