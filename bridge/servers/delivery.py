@@ -28,12 +28,13 @@ class Delivery:
     accepted: bool = False
     status: int | None = None
     retry_after: str | None = None
+    missing_scopes: tuple[str, ...] = ()
     session_lost: bool = False
 
     def leave(self) -> None:
         """The request goes out, perhaps not for the first time."""
         self.sent, self.accepted, self.session_lost = True, False, False
-        self.status = self.retry_after = None
+        self.status, self.retry_after, self.missing_scopes = None, None, ()
 
     @property
     def may_have_run(self) -> bool:

@@ -43,23 +43,27 @@ def suggests_sse(error: BaseException, delivery: Delivery) -> bool:
     return delivery.status in (400, 404, 405) and not is_stateless
 
 
+def _missing_scopes(error: BaseException, delivery: Delivery) -> tuple[str, ...]:
+    challenge = error.challenge if isinstance(error, AuthorizationRequiredError) else None
+    return challenge.scopes if challenge and challenge.insufficient_scope else delivery.missing_scopes
+
+
 def explain(error: BaseException, delivery: Delivery, name: str, server: Server) -> str:
     error = cause_of(error)
     status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else delivery.status
     if isinstance(error, Failure | TooLarge):
         return str(error)
-    if isinstance(error, OAuthError) and not isinstance(error, AuthorizationRequiredError):
+    needs_sign_in = isinstance(error, AuthorizationRequiredError)
+    if scopes := " ".join(_missing_scopes(error, delivery)):
+        advice = "Its token lacks them"
+        if needs_sign_in and not server.per_user:
+            advice = f"Add them to its oauth.scopes, and run `ptc-bridge login {name}`"
+        elif isinstance(error, OAuthError) and not server.per_user:
+            advice = "Add them to its oauth.scopes, and check that its client may have them"
+        return f"it needs authorization with these scopes: {scopes}. {advice}"
+    if isinstance(error, OAuthError) and not needs_sign_in:
         return f"authorization failed: {error}"
-    if (
-        isinstance(error, AuthorizationRequiredError)
-        and error.challenge
-        and error.challenge.insufficient_scope
-    ):
-        advice = (
-            "" if server.per_user else f". Add them to its oauth.scopes, and run `ptc-bridge login {name}`"
-        )
-        return f"it needs authorization with these scopes: {' '.join(error.challenge.scopes)}{advice}"
-    if isinstance(error, AuthorizationRequiredError) or status == 401:
+    if needs_sign_in or status == 401:
         advice = (
             "Check the user's token"
             if server.per_user

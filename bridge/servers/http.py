@@ -11,7 +11,7 @@ import httpx2
 from anyio.abc import TaskGroup
 from mcp.client._message_kind import MESSAGE_KIND_EXTENSION, message_kind
 from mcp.client._transport import TransportStreams
-from mcp.client.oauth import OAuthError
+from mcp.client.oauth import Challenge, OAuthError
 from mcp.client.streamable_http import MCP_SESSION_ID, RequestContext, StreamableHTTPTransport, StreamWriter
 from mcp.shared._context_streams import create_context_streams
 from mcp.shared._httpx_utils import SERVER_URL_EXTENSION, request_within_origin, sse_within_origin
@@ -83,6 +83,8 @@ def _record(response: httpx2.Response) -> None:
     status = response.status_code
     delivery.status = None if response.is_success else status
     delivery.retry_after = response.headers.get("retry-after")
+    challenge = Challenge.from_response(response, str(request.url)) if status == 403 else None
+    delivery.missing_scopes = challenge.scopes if challenge else ()
     # A gateway's 5xx says nothing of what the server behind it did.
     delivery.sent = not response.is_client_error or status in (408, 499)
     in_session = MCP_SESSION_ID in request.headers or request.extensions.get("legacy_sse", False)

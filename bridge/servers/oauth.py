@@ -5,7 +5,6 @@ from pathlib import Path
 
 import anyio
 import httpx2
-import platformdirs
 from mcp.client.oauth import (
     AuthorizationHandler,
     BearerAuth,
@@ -21,6 +20,7 @@ from mcp.client.oauth import (
 )
 
 from ..config.models import Limits, OAuth, Server
+from ..config.paths import state_dir
 from ..errors import ConfigError, ServerError
 from ..jsonio import digest
 from .connection import Connection
@@ -105,4 +105,4 @@ async def _signed_in(server: Server, handler: AuthorizationHandler | None = None
 
 
 def _folder(server: Server) -> Path:
-    return platformdirs.user_state_path("ptc-bridge") / "oauth" / digest(server.url)
+    return state_dir() / "oauth" / digest(server.url)

@@ -53,8 +53,9 @@ class Pool:
 
     def _make_room(self) -> None:
         if len(self._entries) < self._size:
-            return None
+            return
         for key, entry in self._entries.items():
             if not entry.users:
-                return self._entries.pop(key).supervisor.stop()
+                self._entries.pop(key).supervisor.stop()
+                return
         raise ServerError(f"All {self._size} per-user sessions are busy (limits.user_sessions). Try again.")

@@ -42,7 +42,7 @@ def repair(tool: Any, nesting: int) -> Json:
     """The tool with its malformed parts mended or left out. Raises `ValueError` if it is beyond use."""
     if not isinstance(tool, dict) or not isinstance(tool.get("name"), str) or not tool["name"]:
         raise ValueError("it has no name")
-    if is_deeper(tool, nesting):
+    if _is_deeper(tool, nesting):
         raise ValueError(f"it is nested more than {nesting} deep")
     schema = tool.get("inputSchema") or {}
     if not isinstance(schema, dict):
@@ -60,7 +60,7 @@ def repair(tool: Any, nesting: int) -> Json:
     return kept | {"inputSchema": schema | {"type": "object"}}
 
 
-def is_deeper(value: Json, limit: int) -> bool:
+def _is_deeper(value: Json, limit: int) -> bool:
     level: list[Any] = [value]
     for _ in range(limit):
         level = [

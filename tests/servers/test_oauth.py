@@ -66,15 +66,36 @@ async def test_client_credentials_need_no_sign_in(remote):
     assert remote.grants == ["client_credentials"]
 
 
+def lacks_scope():
+    challenge = {"www-authenticate": 'Bearer error="insufficient_scope", scope="files:write"'}
+    return web.Response(status=403, headers=challenge)
+
+
 async def test_a_missing_scope_is_named(remote):
     server = Server(url=remote.url)
     await login("it", server, open_url=browse)
-    challenge = {"www-authenticate": 'Bearer error="insufficient_scope", scope="files:write"'}
-    remote.refusals.append(web.Response(status=403, headers=challenge))
+    remote.refusals.append(lacks_scope())
     async with connected(server) as it:
         error = await it.failure("whoami")
     assert "scopes: files:write. Add them to its oauth.scopes" in str(error)
     assert not error.may_have_run
+
+
+async def test_a_scope_that_a_fixed_token_lacks_is_named(remote):
+    remote.tokens.add("made-up")
+    remote.refusals.append(lacks_scope())
+    async with connected(Server(url=remote.url, headers={"Authorization": "Bearer made-up"})) as it:
+        error = await it.failure("whoami")
+    assert str(error).endswith("scopes: files:write. Its token lacks them")
+    assert not error.may_have_run
+
+
+async def test_client_credentials_that_lack_a_scope_are_not_told_to_sign_in(remote):
+    oauth = OAuth(client_id="bridge", client_secret="made-up", issuer=remote.origin)
+    async with connected(Server(url=remote.url, oauth=oauth)) as it:
+        remote.refusals.append(lacks_scope())
+        error = await it.failure("whoami")
+    assert "scopes: files:write. Add them to its oauth.scopes, and check that its client" in str(error)
 
 
 async def test_a_sign_in_that_cannot_work_says_why(remote):
@@ -94,6 +115,7 @@ async def test_a_sign_in_that_cannot_work_says_why(remote):
         "http-custom-headers",
         "auth/metadata-default",
         "auth/pre-registration",
+        "auth/scope-step-up",
         "auth/client-credentials-basic",
     ],
 )

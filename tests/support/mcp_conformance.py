@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import sys
 
 import anyio
 import httpx2
 
 from bridge.config.models import OAuth, Server
+from bridge.errors import ServerError
 from bridge.servers.oauth import login
 from tests.support.mcp_kit import browse, connected
 
@@ -28,7 +30,14 @@ async def main(url, scenario, context):
         assert it.status.state == "ready", it.status
         every_tool = [{"name": name, "arguments": {"a": 1, "b": 2}} for name in await it.tools()]
         for call in context.get("toolCalls", every_tool):
-            await it.call(call["name"], elicit=accept, **call["arguments"])
+            try:
+                await it.call(call["name"], elicit=accept, **call["arguments"])
+            except ServerError as error:
+                # A running bridge opens no browser, so do as its error tells the operator.
+                if not (advice := re.search(r"scopes: (.*)\. Add them to its oauth.scopes", str(error))):
+                    raise
+                await login("it", Server(url=url, oauth=OAuth(scopes=advice[1].split())), open_url=browse)
+                await it.call(call["name"], elicit=accept, **call["arguments"])
 
 
 if __name__ == "__main__":
