@@ -79,9 +79,15 @@ class Metrics:
         self._results.values["context",] += in_context
         self._results.values["kept_out",] += whole - in_context
 
-    async def render(self) -> bytes:
-        counted = [value for value in vars(self).values() if isinstance(value, Numbers | Durations)]
-        return await anyio.to_thread.run_sync(exposition, [*counted, *await self._present()])
+    async def render(self, agent: str | None = None) -> bytes:
+        """An agent gets only its own counts: the rest name other agents, and hidden tools."""
+        series: list[Numbers | Durations]
+        if agent is None:
+            series = [value for value in vars(self).values() if isinstance(value, Numbers | Durations)]
+            series += await self._present()
+        else:
+            series = [numbers.only(agent) for numbers in (self._turns, self._tokens, self._decisions)]
+        return await anyio.to_thread.run_sync(exposition, series)
 
     async def _present(self) -> list[Numbers]:
         bridge, server = self._bridge, ("server",)

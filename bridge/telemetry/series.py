@@ -9,7 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 
@@ -46,6 +46,11 @@ class Numbers:
     labels: Labels = ()
     kind: Literal["counter", "gauge"] = "counter"
     values: dict[Labels, float] = field(default_factory=lambda: defaultdict(float))
+
+    def only(self, first_label: str) -> Numbers:
+        return replace(
+            self, values={key: value for key, value in self.values.items() if key[0] == first_label}
+        )
 
     def family(self) -> Metric:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily

@@ -154,16 +154,18 @@ async def test_promtool_finds_nothing_wrong_before_or_after_traffic():
         assert (check.returncode, check.stderr) == (0, b"")
 
 
-async def test_with_agents_it_takes_the_operators_token():
-    token = "agent-token-0123456789"
+async def test_an_agent_sees_only_its_own_counts_and_the_operator_all():
+    tokens = {"finance": "agent-token-0123456789", "legal": "other-token-0123456789"}
+    agents = {name: {"token": token} for name, token in tokens.items()}
     with StandIn(steps()) as api:
-        async with proxy_for(api, agents={"finance": {"token": token}}) as proxy:
+        async with proxy_for(api, agents=agents, servers={"payroll": hr()}) as proxy:
+            for token in tokens.values():
+                await proxy.chat(extra_headers={"x-bridge-token": token}).say("Hello")
+            assert (await get(proxy))[0] == (await get(proxy, authorization="Bearer wrong"))[0] == 401
             operator = operator_token(proxy.bridge.config)
-            assert (await get(proxy))[0] == 401
-            for offered, status in [("wrong", 401), (token, 401), (operator, 200)]:
-                assert (await get(proxy, authorization=f"Bearer {offered}"))[0] == status
-            for header in ("x-api-key", "x-bridge-token"):
-                assert (await get(proxy, **{header: token}))[0] == 401
+            for token, seen in [(tokens["finance"], ["finance"]), (operator, [*tokens, "payroll"])]:
+                status, *_, text = await get(proxy, authorization=f"Bearer {token}")
+                assert (status, [name for name in (*tokens, "payroll") if name in text]) == (200, seen)
 
 
 async def test_a_wrong_method_is_the_callers_mistake():
