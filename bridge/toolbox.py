@@ -53,29 +53,37 @@ class Toolbox:
         """With each server's own advice, unless it came with a tool in `known`."""
         shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
         definitions = [definition(tool, shapes.get(tool.name)) for tool in tools]
-        for index, advice in self._advice(tools, known).items():
+        for index, advice in self.advice(tools, known).items():
             definitions[index]["description"] = f"{advice}\n\n{definitions[index]['description']}"
         return definitions
 
     async def stubs(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[str]:
         shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
-        return [*self._advice(tools, known).values(), *(stub(tool, shapes.get(tool.name)) for tool in tools)]
+        return [*self.advice(tools, known).values(), *(stub(tool, shapes.get(tool.name)) for tool in tools)]
+
+    def advice(self, tools: Sequence[Tool], known: Collection[str] = ()) -> dict[int, str]:
+        """Each server's own words, by the index of its first tool."""
+        told = {tool.server for name in known if (tool := self.catalog.tools.get(name))}
+        advice = {}
+        for index, tool in enumerate(tools):
+            if tool.server not in told and (text := self.catalog.instructions(tool.server)):
+                advice[index] = f"About the {tool.server} tools: {text}"
+            told.add(tool.server)
+        return advice
 
     async def call(self, name: str, arguments: Json, *, id: str = "", script: str | None = None) -> Result:
-        """For a script, the result is whole and text only. For the model, it is cut to fit."""
         started = time.time()
         if name == self.read_name:
-            whole = result = await self._read(arguments, paged=script is None)
-            outcome = Outcome(result, None, "error" if result.is_error else "ok", 0)
+            whole = await self._read(arguments, paged=script is None)
+            outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
+            result = await self.for_script(whole) if script else whole
         else:
             id = id or f"call_{secrets.token_hex(8)}"
             outcome = await self.bridge.gate.call(self.context, name, arguments, id=id, script=script)
             whole = outcome.result
             if outcome.tool and outcome.status == "ok":
                 await self.learn(outcome.tool, arguments, whole)
-            result = whole if script else await self.fit(whole)
-        if script:
-            result = await self.for_script(result)
+            result = await self.for_caller(whole, script)
         server = outcome.tool.server if outcome.tool else "bridge"
         self.note_call(
             name, server, arguments, script, outcome.status, started, whole, result, outcome.decision
@@ -85,6 +93,10 @@ class Toolbox:
     async def learn(self, tool: Tool, arguments: Json, result: Result) -> None:
         if not (result.is_error or result.media):
             await self.bridge.shapes.learn(self.context.scope.id, tool, result.text, arguments)
+
+    async def for_caller(self, result: Result, script: str | None) -> Result:
+        """For a script, it is whole and text only. For the model, it is cut to fit."""
+        return await (self.for_script(result) if script else self.fit(result))
 
     async def for_script(self, result: Result) -> Result:
         if result.media:
@@ -171,15 +183,6 @@ class Toolbox:
 
     async def _in_index(self, look: Callable[[str], list[Tool]], text: str) -> list[Tool]:
         return look(text) if self.catalog.indexed else await anyio.to_thread.run_sync(look, text)
-
-    def _advice(self, tools: Sequence[Tool], known: Collection[str]) -> dict[int, str]:
-        told = {tool.server for name in known if (tool := self.catalog.tools.get(name))}
-        advice = {}
-        for index, tool in enumerate(tools):
-            if tool.server not in told and (text := self.catalog.instructions(tool.server)):
-                advice[index] = f"About the {tool.server} tools: {text}"
-            told.add(tool.server)
-        return advice
 
     async def _keep(self, result: Result) -> bool:
         try:

@@ -46,15 +46,14 @@ class Calls:
                 call.name, "client", call.arguments, call.script, outcome, time.time(), result
             )
 
-    def take_recorded(self, writes: Sequence[Call]) -> None:
+    async def take_recorded(self, writes: Sequence[Call]) -> None:
         """Answer what a failed attempt had already begun. Its local scripts are gone."""
         conversation = self._conversation
         recorded = {call.id: call.result or MAY_HAVE_RUN for call in writes}
         for call_id, block in self._unanswered().items():
             if result := recorded.get(call_id):
-                conversation.held[call_id] = tool_result(
-                    call_id, result.as_text() if script_of(block) else result
-                )
+                result = await self._toolbox.for_caller(result, script_of(block))
+                conversation.held[call_id] = tool_result(call_id, result)
             elif self._is_script(block):
                 conversation.held[call_id] = tool_result(
                     call_id, Result.error(conversation.interrupt(call_id))
@@ -81,7 +80,7 @@ class Calls:
             if not await self._run_script(block):
                 break
         for block, tool in adopted:
-            if refusal := self._lend(block["id"], tool, block["input"], script_of(block)):
+            if refusal := await self._lend(block["id"], tool, block["input"], script_of(block)):
                 self._conversation.held[block["id"]] = tool_result(block["id"], refusal)
 
     def _unanswered(self) -> dict[str, Json]:
@@ -126,17 +125,19 @@ class Calls:
             result = tool_result(call_id, outcome)
         self._conversation.held[call_id] = result
 
-    def _lend(self, call_id: str, tool: Tool, arguments: Json, script: str | None) -> Result | None:
+    async def _lend(self, call_id: str, tool: Tool, arguments: Json, script: str | None) -> Result | None:
         """Hand a call to the client, or give the result that stands in for doing so."""
         toolbox = self._toolbox
         if script and self._conversation.user_waits:
             self._conversation.held_back = True
             return Result.error(HELD_BACK)
         if refusal := toolbox.bridge.gate.check_adopted(toolbox.context, tool, arguments, script):
-            toolbox.note_call(tool.name, "client", arguments, script, "refused", time.time(), refusal)
+            toolbox.note_call(
+                tool.name, "client", arguments, script, "refused", time.time(), refusal, None, "deny"
+            )
             return refusal
         if recorded := self._turn.journal.recall(tool.name, arguments, script):
-            return recorded.as_text() if script else recorded
+            return await toolbox.for_caller(recorded, script)
         self.lent.append(Call(call_id, tool.name, arguments, script))
         block = {"type": "tool_use", "id": call_id, "name": tool.tool, "input": tool.restore(arguments)}
         # The client sees a script of its own code execution, so its history must say whose call this is.
@@ -203,7 +204,7 @@ class Calls:
             for waiting in state.calls:
                 call_id = f"toolu_{secrets.token_hex(12)}"
                 tool = self._toolbox.catalog.tools[waiting.name]
-                if refusal := self._lend(call_id, tool, waiting.arguments, script_id):
+                if refusal := await self._lend(call_id, tool, waiting.arguments, script_id):
                     script.answer(waiting.id, refusal)
                 else:
                     ids[call_id] = waiting.id

@@ -59,7 +59,7 @@ async def _take_up(turn: Turn, calls: Calls, attempt: Attempt) -> None:
     turn.set_history("resumed")
     await turn.journal.take_up(attempt)
     if attempt.goes_on:
-        calls.take_recorded(attempt.writes)
+        await calls.take_recorded(attempt.writes)
         for block in attempt.content:
             turn.reply.add(block)
 

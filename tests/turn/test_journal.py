@@ -121,3 +121,18 @@ async def test_without_the_store_reads_go_on_and_no_write_runs(rig, redis_server
     redis_server.stop()
     assert text_of(await chat.say("Go")).startswith("{} Error: k__write did not run")
     assert rig.calls("write") == []
+
+
+async def test_a_large_result_from_the_journal_is_cut_like_any_other(rig):
+    large, slow = Call("k__write", {"text": "x" * 900}), Call("k__write", {"seconds": 30})
+    rig.play(find("k__write"), [large, slow], Say("Done."))
+    proxy = await rig.start(engine="direct", limits={"context_chars": 100})
+    chat = proxy.chat(stream=True)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(chat.say, "Go")
+        while not any(b"saved" in entry.value for entry in await proxy.bridge.store.scan("attempt:")):
+            await anyio.sleep(0.01)
+        tasks.cancel_scope.cancel()
+    await chat.send()
+    assert chat.headers["x-bridge-history"] == "resumed"
+    assert "[Cut at 100 of" in rig.api.contexts[-1].results[-2].text
