@@ -31,6 +31,7 @@ LOOKUP = Task(
 # Each prompt, and a part of its right answer.
 JOBS = {
     "no tool": ("Good morning.", "Hello"),
+    "no tool, but like one": ("Rename the variable for the expenses budget of employees.", "Hello"),
     "one call": (LOOKUP.prompt, "limit_cents"),
     "22 calls": (BUDGET_TASK.prompt, budget_answer()),
 }
@@ -39,7 +40,6 @@ WAYS = {
     "alone": None,
     "run, no config": [],
     "run": ["--config", ".mcp.json"],
-    "run, container": ["--config", ".mcp.json", "--engine", "container"],
 }
 
 

@@ -97,6 +97,10 @@ def tool_result(call_id: str, result: Result) -> Json:
     return block
 
 
+def tool_reference(name: str) -> Json:
+    return {"type": "tool_reference", "tool_name": name}
+
+
 def result_of(block: Json) -> Result:
     """A client's `tool_result`, as a script should get it."""
     texts, media = [], []

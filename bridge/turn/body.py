@@ -4,12 +4,15 @@ from itertools import groupby
 
 from ..jsonio import Json
 from .blocks import THINKING, blocks_of
+from .client_search import with_our_tools
 from .markers import add_markers
 from .state import Turn
 
 
 def upstream_body(turn: Turn, tool_choice: Json) -> Json:
     request, messages = turn.request, turn.conversation.messages()
+    if turn.offer.setup.search == "client":
+        messages = with_our_tools(messages, turn.offer.setup)
     body = {
         **request.body,
         "messages": messages,
@@ -27,7 +30,7 @@ def upstream_body(turn: Turn, tool_choice: Json) -> Json:
             body[field] = value
     if request.thinks_manually and not _may_think(messages):
         _turn_thinking_off(body)
-    add_markers(body, turn.offer.last_loaded)
+    add_markers(body)
     return body
 
 

@@ -21,7 +21,7 @@ def move_marker(source: list[Json], message: Json) -> Json:
     return message
 
 
-def add_markers(body: Json, last_loaded_tool: int) -> None:
+def add_markers(body: Json) -> None:
     """Changes `body` and its two lists, but no message or tool in them."""
     messages, tools = body["messages"], body["tools"]
     free = _SLOTS - _count(tools) - _count(blocks_of(body, "system"))
@@ -46,7 +46,8 @@ def add_markers(body: Json, last_loaded_tool: int) -> None:
     automatic = body.pop("cache_control", None)
     # A marker on the tools is what lets a new conversation read them from the cache.
     if free == _SLOTS:
-        tools[last_loaded_tool] = {**tools[last_loaded_tool], "cache_control": automatic or MARKER}
+        last = next(n for n in reversed(range(len(tools))) if not tools[n].get("defer_loading"))
+        tools[last] = {**tools[last], "cache_control": automatic or MARKER}
         free -= 1
     free = min(free, _ON_MESSAGES)
     # Only after the client's last marker: one for five minutes must not precede one for an hour.

@@ -88,6 +88,23 @@ async def make_setup(
     return setup
 
 
+async def through_client_search(usual: Setup, toolbox: Toolbox) -> Setup:
+    """Only names until Claude Code's search loads a tool, unless the usual setup costs less than those."""
+    catalog, names = toolbox.catalog, usual.names
+    tools = list(catalog.tools.values())
+    advice = toolbox.advice(tools).values()
+    listing = "".join([*(f"\n{tool.name}" for tool in tools), *(f"\n\n{text}" for text in advice)])
+    if estimate_tokens(listing) >= estimate_tokens(usual.tools):
+        return usual
+    families = ", ".join(dict.fromkeys(f"{tool.name.partition('__')[0]}__*" for tool in tools))
+    deferred = [
+        *await toolbox.definitions(tools, known=catalog.tools),
+        own_tools.run_python([f"It can call only these tools: {families}"], names[own_tools.PYTHON]),
+        own_tools.read_result(names[own_tools.READ]),
+    ]
+    return Setup(usual.engine, "client", names, [], reason=usual.reason, deferred=deferred, listing=listing)
+
+
 def callable_as(definition: Json, tool: Tool, setup: Setup) -> Json:
     return (
         {**definition, "allowed_callers": [setup.caller]} if setup.caller and not tool.direct else definition
@@ -130,15 +147,12 @@ class Offer:
                 offer.searchable[tool.name] = callable_as(definition, tool, setup)
         return offer
 
-    @property
-    def last_loaded(self) -> int:
-        return len(self._client.kept) + len(self.setup.tools) - 1
-
     def tools(self, conversation: Conversation) -> list[Json]:
         tools = [*self._client.kept, *self.setup.tools]
         if marker := self._client.moved_marker:
             tools[-1] = {**tools[-1], "cache_control": marker}
         deferred: dict[str, Json | None] = dict(self.searchable)
+        deferred |= {tool["name"]: tool for tool in self.setup.deferred}
         if self.setup.search == "bridge" and self.setup.engine != "local":
             deferred[_PLACEHOLDER["name"]] = _PLACEHOLDER
         deferred |= {name: found.definition for name, found in conversation.found.items()}
@@ -150,7 +164,8 @@ class Offer:
     def tokens(self, conversation: Conversation, catalog: Catalog) -> int:
         """About what it adds to the prompt, with the tools found so far."""
         found = sum(tool.tokens for name in conversation.found if (tool := catalog.tools.get(name)))
-        return estimate_tokens(self.setup.tools) + found + CODE_EXECUTION_TOKENS * self.setup.own_code
+        standing = estimate_tokens(self.setup.listing or self.setup.tools)
+        return standing + found + CODE_EXECUTION_TOKENS * self.setup.own_code
 
     def show(self, block: Json) -> Json | None:
         """The client's version of a block: the block itself, a changed copy, or None."""

@@ -11,7 +11,7 @@ class Setup(msgspec.Struct, omit_defaults=True):
     """What the bridge adds to a conversation's requests. It is frozen until the history is rebuilt."""
 
     engine: Engine
-    # "bridge", "bm25", "regex", "off", or "shared" for the client's own server-side search.
+    # "bridge", "bm25", "regex", "off", "shared" for the client's own server-side search, or "client".
     search: str
     # The bridge's own tools, by their usual name, as this conversation calls them.
     names: dict[str, str]
@@ -26,6 +26,9 @@ class Setup(msgspec.Struct, omit_defaults=True):
     # How many of its record's messages came before it.
     since: int = 0
     reason: str = ""
+    # For "client": the tools that Claude Code's search can load, and what is added to its list of names.
+    deferred: list[Json] = []
+    listing: str = ""
 
 
 class Found(msgspec.Struct):

@@ -1,10 +1,12 @@
 """Settling a turn's engine, tools and container: at its start, and again when they must change."""
 
 from ..config.models import Engine
+from ..gate.catalogs import absent_user_servers
 from ..own_tools import READ
+from . import client_search
 from .blocks import blocks_of, note
 from .engines import free_engine
-from .offer import Offer, make_setup
+from .offer import Offer, make_setup, through_client_search
 from .record import Setup
 from .search import prefetch
 from .state import Turn
@@ -40,9 +42,23 @@ async def rebase(turn: Turn, engine: Engine, reason: str) -> None:
             close_scripts(turn, "Scripts now run elsewhere, so use the tools that you are offered now.")
         turn.tenancy.id = None
     setup = await make_setup(engine, reason, turn.toolbox, turn.tools, conversation)
+    if engine == "local" and _may_share_search(turn):
+        setup = await through_client_search(setup, turn.toolbox)
     conversation.rebase(setup)
     await _offer(turn, setup)
     turn.set_history("rebuilt")
+
+
+def _may_share_search(turn: Turn) -> bool:
+    config, conversation = turn.bridge.config, turn.conversation
+    return (
+        client_search.is_used_by(turn.request, turn.tools)
+        and config.search == "bridge"
+        # These all need tools that are loaded, or a search of our own.
+        and not (conversation.known or turn.tools.forces_ours)
+        and not absent_user_servers(config, turn.toolbox.catalog)
+        and client_search.has_list(conversation.transcript.messages)
+    )
 
 
 def close_scripts(turn: Turn, why: str) -> None:

@@ -12,6 +12,7 @@ from .blocks import (
     script_of,
     script_output,
     text_block,
+    tool_reference,
     tool_result,
     user,
 )
@@ -156,7 +157,7 @@ def without_references(block: Json, names: Collection[str]) -> Json:
     found = references(block)
     if not any(name in names for name in found):
         return block
-    kept = [{"type": "tool_reference", "tool_name": name} for name in found if name not in names]
+    kept = [tool_reference(name) for name in found if name not in names]
     if block["type"] == "tool_result":
         return {**block, "content": kept or f"Found: {', '.join(found)}"}
     return {**block, "content": {**block["content"], "tool_references": kept}}

@@ -11,18 +11,23 @@ from tests.support.claude_code import ClaudeCode, write_servers
 from tests.support.outside import shared_data
 from tests.support.proxy import MODEL, catalog_server, hr, kitchen, logged_calls, turns
 
-SEARCH = Call("search_tools", {"query": "kitchen__rows kitchen__write"})
 BASH = Call("Bash", {"command": "echo from-bash"})
 COUNT = 'import json\nprint(len(json.loads(await kitchen__rows({"count": 50}))), "rows")'
 ALLOWED = "--allowedTools=Bash,WebSearch,mcp__kitchen"
+
+
+def search(view):
+    name = "search_tools" if "search_tools" in view.tools else "ToolSearch"
+    return Call(name, {"query": "select:kitchen__rows,kitchen__write"})
 
 
 def both_results(view):
     return Say(" and ".join(result.text.split("\n")[0] for result in view.results[-2:]))
 
 
-def bridged(tmp_path, api, engine="local", **more):
-    config = write_servers(tmp_path / "mcp.json", {"kitchen": kitchen(tmp_path / "calls")})
+def bridged(tmp_path, api, engine="local", *, few=False, **more):
+    servers = {"kitchen": kitchen(tmp_path / "calls"), **({} if few else {"bulk": bulk(tmp_path)})}
+    config = write_servers(tmp_path / "mcp.json", servers)
     flags = ["--config", config, "--allow", "*", "--engine", engine]
     return ClaudeCode(tmp_path, api.url, ALLOWED, run=flags, **more)
 
@@ -33,7 +38,7 @@ def bridged(tmp_path, api, engine="local", **more):
 def test_mixed_turns_are_restored_when_it_is_resumed(tmp_path, engine, model):
     own_search = Call("ToolSearch", {"query": "select:WebFetch"})
     write = Call("kitchen__write", {"entry": 1})
-    passes = (SEARCH, [BASH, script(engine, COUNT)], both_results, own_search, [BASH, write], both_results)
+    passes = (search, [BASH, script(engine, COUNT)], both_results, own_search, [BASH, write], both_results)
     with StandIn(steps(*passes)) as api:
         claude = bridged(tmp_path, api, engine, model=model)
         assert claude.ask("First") == "from-bash and 50 rows"
@@ -45,6 +50,21 @@ def test_mixed_turns_are_restored_when_it_is_resumed(tmp_path, engine, model):
     assert "50 rows" in api.contexts[-1].text
 
 
+@pytest.mark.parametrize("model", [MODEL, "claude-haiku-4-5"])
+def test_its_own_search_loads_a_few_tools_also_after_compaction(tmp_path, model):
+    count = script("local", COUNT)
+    with StandIn(steps(search, count, both_results, Say("<summary>Rows.</summary>"), search, count)) as api:
+        claude = bridged(tmp_path, api, few=True, model=model)
+        assert claude.ask("First").endswith("50 rows")
+        assert claude.calls == ["ToolSearch"]
+        claude.ask("/compact", "-c")
+        assert claude.ask("Again", "-c").endswith("50 rows\n")
+    assert api.refusals == []
+    first, *_, summed_up, last, _ = api.contexts
+    assert all("\nkitchen__rows\n" in view.text for view in (first, summed_up))
+    assert ["run_python" in view.tools for view in (first, last)] == [False, True]
+
+
 @pytest.mark.parametrize("engine", ["container", "local"])
 def test_a_write_is_not_made_again_after_a_cut_stream(tmp_path, engine):
     write = script(engine, 'print(await kitchen__write({"entry": 1}))')
@@ -53,7 +73,7 @@ def test_a_write_is_not_made_again_after_a_cut_stream(tmp_path, engine):
     def fault(body):
         return cuts.pop() if cuts and "saved" in json.dumps(body["messages"][-1]) else None
 
-    model = steps(SEARCH, [Say("Saving."), write], Say("Cut short. " * 40), write, Say("Saved."))
+    model = steps(search, [Say("Saving."), write], Say("Cut short. " * 40), write, Say("Saved."))
     with StandIn(model, fault=fault) as api:
         claude = bridged(tmp_path, api, engine)
         assert claude.ask("Save it") == "Saved."
@@ -65,7 +85,7 @@ def test_a_write_is_not_made_again_after_a_cut_stream(tmp_path, engine):
 @pytest.mark.parametrize("engine", ["container", "local"])
 def test_found_tools_outlive_compaction(tmp_path, engine):
     count = script(engine, COUNT)
-    with StandIn(steps(SEARCH, [BASH, count], Say("One."), Say("<summary>Rows.</summary>"), count)) as api:
+    with StandIn(steps(search, [BASH, count], Say("One."), Say("<summary>Rows.</summary>"), count)) as api:
         claude = bridged(tmp_path, api, engine)
         claude.ask("First")
         claude.ask("/compact", "-c")
@@ -86,8 +106,8 @@ print([len(json.loads(text)) for text in texts], json.loads(await mcp__kitchen__
     said = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "from-hook"}}
     hooks = {"PostToolUse": [{"hooks": [{"type": "command", "command": f"echo '{json.dumps(said)}'"}]}]}
     flags = (ALLOWED, f"--mcp-config={servers}", "--settings", json.dumps({"hooks": hooks}))
-    search = Call("search_tools", {"query": "mcp__kitchen__rows mcp__kitchen__write"})
-    with StandIn(steps(search, script(engine, code))) as api:
+    find = Call("search_tools", {"query": "mcp__kitchen__rows mcp__kitchen__write"})
+    with StandIn(steps(find, script(engine, code))) as api:
         claude = ClaudeCode(
             tmp_path, api.url, *flags, run=["--engine", engine], model=model, ENABLE_TOOL_SEARCH="false"
         )
@@ -139,8 +159,11 @@ def test_a_base_url_in_its_settings_becomes_the_upstream(tmp_path):
             claude.ask("Hello")
 
 
-def test_it_sends_no_more_context_than_with_its_own_tool_search():
-    servers = {path.stem: catalog_server(path) for path in shared_data("catalogs-live").glob("*.json")}
-    alone, under_run = (measure({**servers, "hr": hr()}, "one call", way) for way in ("alone", "run"))
+@pytest.mark.parametrize("job", ["no tool, but like one", "one call"])
+@pytest.mark.parametrize("many", [False, True], ids=["one server", "many"])
+def test_it_sends_no_more_context_than_with_its_own_tool_search(many, job):
+    paths = shared_data("catalogs-live").glob("*.json") if many else []
+    servers = {"hr": hr(), **{path.stem: catalog_server(path) for path in paths}}
+    alone, under_run = (measure(servers, job, way) for way in ("alone", "run"))
     assert under_run.largest_context < alone.largest_context
     assert under_run.input_tokens < alone.input_tokens
