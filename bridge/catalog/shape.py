@@ -5,9 +5,10 @@ A shape is plain JSON, with one key for each kind of value seen at that place:
     {"int": {}, "null": {}}            an integer or null
     {"list": SHAPE}                    a list
     {"json": SHAPE}                    text that holds JSON; also "lines", "documents" and "python"
-    {"object": {"fields": {KEY: SHAPE}, "optional": [KEY], "rest": SHAPE}}
+    {"object": {"fields": {KEY: SHAPE}, "optional": [KEY], "rest": SHAPE, "unsure": {TAG: SHAPE}}}
 
-`rest` stands for all the keys that are data.
+`rest` stands for all the keys that are data. `unsure` has those that will be fields if they come again,
+each under a tag that is too short to give the key away.
 """
 
 import ast
@@ -15,12 +16,13 @@ import json
 import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import reduce
 from itertools import islice
 from typing import Any
 
 from pydantic_core import from_json
 
-from ..jsonio import BAD_JSON, Json, dumps, loads
+from ..jsonio import BAD_JSON, Json, digest, dumps, loads
 from .fields import sort_keys
 
 # Past this size only a result's head is read.
@@ -63,12 +65,27 @@ def merge(first: Json, second: Json) -> Json:
 
 
 def _merge_objects(first: Json, second: Json) -> Json:
-    ours, theirs = first["fields"], second["fields"]
+    (ours, our_unsure), (theirs, their_unsure) = _settle(first, second), _settle(second, first)
+    unsure = {
+        tag: merge(our_unsure.pop(tag), their_unsure.pop(tag)) for tag in our_unsure.keys() & their_unsure
+    }
     return {
         "fields": {key: merge(ours.get(key, {}), theirs.get(key, {})) for key in ours | theirs},
         "optional": sorted({*first["optional"], *second["optional"], *(ours.keys() ^ theirs.keys())}),
-        "rest": merge(first["rest"], second["rest"]),
+        "rest": reduce(merge, [second["rest"], *our_unsure.values(), *their_unsure.values()], first["rest"]),
+        "unsure": unsure,
     }
+
+
+def _settle(record: Json, other: Json) -> tuple[Json, Json]:
+    """A record's fields, with the unsure keys that are fields in the other, and the keys that stay unsure."""
+    unsure = dict(record.get("unsure", {}))
+    settled = {key: unsure.pop(_tag(key)) for key in other["fields"] if unsure and _tag(key) in unsure}
+    return record["fields"] | settled, unsure
+
+
+def _tag(key: str) -> str:
+    return digest(key)[:4]
 
 
 def _sample(items: list[Any]) -> list[Any]:
@@ -180,24 +197,27 @@ class Observer:
                 if isinstance(value, str) and len(value) < 50:
                     self._values.add(value.casefold())
         was_cut = columns.pop(CUT, None)
-        names = self._field_names(rows, columns)
+        names, unsure = self._sort_keys(rows, columns)
         kept = list(islice((key for key in columns if key in names), MAX_KEYS))
-        rest = [value for key, column in columns.items() if key not in names for value in column]
+        rest = [value for key in columns if key not in names and key not in unsure for value in columns[key]]
         return {
             "fields": {key: self._shape(columns[key], depth) for key in kept},
             "optional": sorted(key for key in kept if len(columns[key]) < len(rows)),
             "rest": self._shape(rest, depth) or ({"any": {}} if was_cut else {}),
+            "unsure": {_tag(key): self._shape(columns[key], depth) for key in columns if key in unsure},
         }
 
-    def _field_names(self, rows: list[dict[Any, Any]], columns: dict[str, list[Any]]) -> set[str]:
+    def _sort_keys(self, rows: list[dict[Any, Any]], columns: Json) -> tuple[set[str], set[str]]:
+        """The keys that are fields, and those that are unsure."""
         # As in {"admin": {…}} for the user of that name.
         if len(columns) == 1 and columns.keys() <= self._asked:
-            return set()
+            return set(), set()
         common, candidates = sort_keys(rows, columns, self._values)
         if len(self.candidates) < MAX_CANDIDATES:
             self.candidates |= candidates
         # In one object, nothing tells a rare field from a name.
-        return common | (candidates if len(rows) > 1 else candidates.intersection(self._earlier))
+        unsure = candidates.difference(self._earlier) if len(rows) == 1 else set()
+        return common | (candidates - unsure), unsure
 
 
 def _mark_cut(head: Any) -> Any:
@@ -246,8 +266,8 @@ def _render(shape: Json, room: int | None) -> str:
 
 def _render_object(record: Json, room: int | None) -> str:
     fields = {field_label(key, key in record["optional"]): child for key, child in record["fields"].items()}
-    if record["rest"]:
-        fields["[key]"] = record["rest"]
+    if rest := reduce(merge, record.get("unsure", {}).values(), record["rest"]):
+        fields["[key]"] = rest
     if not fields:
         return "dict"
     if room is not None and room <= 0:

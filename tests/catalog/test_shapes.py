@@ -195,7 +195,9 @@ async def test_a_rare_key_is_a_field_once_it_comes_again_for_other_arguments(sto
         await shapes.learn("a", TOOL, '{"id": 1, "species": "cat", "alice": [1]}', {"id": 1})
     assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, [key]: [int]|str}"}
     await shapes.learn("a", TOOL, '{"id": 2, "species": "dog", "bob": [1]}', {"id": 2})
-    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, species?: str, [key]: [int]|str}"}
+    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, species: str, [key]: [int]}"}
+    await Shapes(store).learn("a", TOOL, '{"id": 3, "species": "eel"}', {"id": 3})
+    assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON {id: int, species: str, [key]: [int]}"}
 
 
 @given(
