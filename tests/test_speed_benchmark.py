@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.speed import catalogs, report, tasks
+from benchmarks.speed import catalogs, report, tasks, wide
 from benchmarks.speed.clients import Chat
 from benchmarks.speed.lab import open_lab
 from benchmarks.speed.processes import Failed, Meter
@@ -52,6 +52,18 @@ async def test_a_wrong_answer_ends_the_run(monkeypatch, tmp_path):
         await chat.ask(tasks.LONG)
         with pytest.raises(Failed, match="should be 'Lyon'"):
             await chat.ask(replace(tasks.SHORT, answer="Lyon"))
+
+
+@pytest.mark.parametrize("setup", ["adopted", "mcp-stdio", "exec", "search"])
+async def test_going_wide_gives_a_row_for_each_kind_of_door(setup, monkeypatch, capsys):
+    monkeypatch.setattr(wide, "TOOL_COUNTS", (100,))
+    async with open_lab() as lab:
+        await wide.go_wide(lab, ["tools"], [setup])
+    header, _, row, *_ = (line.split("|") for line in capsys.readouterr().out.splitlines() if "|" in line)
+    cells = dict(zip(map(str.strip, header), map(str.strip, row), strict=True))
+    assert cells[wide.FIRST] == setup
+    assert cells["100"].endswith("s") and int(cells["Peak memory"].removesuffix(" MiB")) > 0
+    assert bool(cells["Gap"]) == (setup in wide.DOORS)
 
 
 def test_without_the_real_catalogs_one_of_like_size_is_made(monkeypatch, tmp_path):

@@ -12,7 +12,6 @@ import psutil
 from mcp import Client, StdioServerParameters, stdio_client
 from msgspec import json
 
-from . import catalogs
 from .clients import HEADERS, Chat, call, check
 from .lab import BRIDGE, READY
 from .peers import MODEL
@@ -144,20 +143,19 @@ async def _serve_command(lab, servers, *flags):
 
 
 @asynccontextmanager
-async def proxy(lab, catalog, *flags):
-    async with _serve_command(lab, lab.servers_for(catalog), *flags) as (url, meter, gaps):
+async def proxy(lab, servers, *flags):
+    async with _serve_command(lab, servers, *flags) as (url, meter, gaps):
         yield Door(partial(_by_messages, lab, url), meter, gaps)
 
 
 @asynccontextmanager
-async def adopting(lab, catalog):
-    definitions = catalogs.definitions(catalog | {"work": tools.listing(tools.LOCAL)})
+async def adopting(lab, definitions):
     async with _serve_command(lab, {}) as (url, meter, gaps):
         yield Door(partial(_as_agent, lab, url, definitions), meter, gaps)
 
 
 @asynccontextmanager
-async def proxy_on_redis(lab, catalog):
+async def proxy_on_redis(lab, servers):
     def command(port):
         return ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
 
@@ -165,32 +163,32 @@ async def proxy_on_redis(lab, catalog):
         with anyio.fail_after(10):
             while "Ready to accept" not in redis.log.read_text():
                 await anyio.sleep(0.02)
-        async with proxy(lab, catalog, "--store", redis.url.replace("http", "redis")) as door:
+        async with proxy(lab, servers, "--store", redis.url.replace("http", "redis")) as door:
             yield door
 
 
 @asynccontextmanager
-async def in_process(lab, catalog):
+async def in_process(lab, servers):
     """The second stream is the application's own."""
-    upstream, config = (await lab.pacer()).url, lab.servers_file(lab.servers_for(catalog))
+    upstream, config = (await lab.pacer()).url, lab.servers_file(servers)
     async with _served(lab, lab.program("application", upstream, config, **lab.bridge_settings())) as served:
         url, meter, gaps = served
         yield Door(partial(_by_messages, lab, url), meter, gaps)
 
 
 @asynccontextmanager
-async def mcp_http(lab, catalog):
+async def mcp_http(lab, servers):
     async with (
-        _serve_command(lab, lab.servers_for(catalog)) as (url, meter, gaps),
+        _serve_command(lab, servers) as (url, meter, gaps),
         Client(f"{url}/mcp") as client,
     ):
         yield Door(partial(_by_mcp, client), meter, gaps)
 
 
 @asynccontextmanager
-async def mcp_stdio(lab, catalog):
+async def mcp_stdio(lab, servers):
     """It has no second stream, so pings take that part."""
-    flags = lab.bridge_flags(lab.servers_for(catalog))
+    flags = lab.bridge_flags(servers)
     env = environment(lab.folder, **lab.bridge_settings())
     command = StdioServerParameters(command=str(BRIDGE), args=["mcp", *flags], env=env)
     others = psutil.Process().children()
@@ -203,9 +201,9 @@ async def mcp_stdio(lab, catalog):
             yield Door(partial(_by_mcp, client), Meter(process.pid), gaps)
 
 
-async def _command(lab, catalog, *words):
+async def _command(lab, servers, *words):
     """Its output, its seconds, and its peak memory as last seen."""
-    command, peak = [BRIDGE, *words, *lab.bridge_flags(lab.servers_for(catalog))], 0
+    command, peak = [BRIDGE, *words, *lab.bridge_flags(servers)], 0
     with lab.launch(words[0], lambda _: command, **lab.bridge_settings()) as program:
         while program.process.poll() is None:
             peak = max([peak, *Meter(program.process.pid, helpers=False).memory("VmHWM")])
@@ -213,15 +211,15 @@ async def _command(lab, catalog, *words):
         return program.log.read_text(), perf_counter() - program.started, peak
 
 
-async def search_command(lab, catalog, job):
-    output, seconds, peak = await _command(lab, catalog, "search", job.task.prompt)
+async def search_command(lab, servers, job):
+    output, seconds, peak = await _command(lab, servers, "search", job.task.prompt)
     _check_found(output, job)
     return seconds, peak
 
 
-async def exec_command(lab, catalog, job):
+async def exec_command(lab, servers, job):
     (script := lab.path("script.py")).write_text(_script(job))
-    output, seconds, peak = await _command(lab, catalog, "exec", script)
+    output, seconds, peak = await _command(lab, servers, "exec", script)
     # The output begins with any warnings about the catalog.
     check(output.rstrip().rpartition("\n")[2], job.answer)
     return seconds, peak

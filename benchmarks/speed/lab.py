@@ -60,8 +60,9 @@ class Lab:
         return self.launch(name, lambda port: [sys.executable, "-m", module, port, *arguments], **env)
 
     def bridge_settings(self):
-        """Only what keeps a run apart from the user's own state."""
+        """Only what keeps a run apart from the user's own state, and lets it stop quickly."""
         return {
+            "BRIDGE_DRAIN_SECONDS": "1",
             "XDG_STATE_HOME": str(self.path("state")),
             "BRIDGE_CACHE_DIR": str(self.folder / "cache"),
             **({} if self.semantic else {"BRIDGE_SEMANTIC_MODEL": "off"}),

@@ -11,6 +11,7 @@ from time import perf_counter
 import anyio
 
 from . import catalogs, doors, tasks
+from .programs.tools import LOCAL, listing
 from .race import SETTLE_SECONDS
 from .report import amount, markdown
 
@@ -61,13 +62,9 @@ class DoorBench:
     async def tools(self):
         samples = []
         for count in TOOL_COUNTS:
-            catalog = catalogs.sized(count)
-            self.floor.take()
-            started, busy = perf_counter(), await self.lab.standin_seconds()
-            async with self._open(catalog):
+            async with self._open(catalogs.sized(count)) as start_seconds:
                 ask = self.door.converse()
-                await ask(tasks.ONE_CALL)
-                seconds = perf_counter() - started - (await self.lab.standin_seconds() - busy)
+                seconds = start_seconds + await ask(tasks.ONE_CALL)
                 samples.append((FIRST, count, self._sample(seconds, self.door.meter.cpu_since({}))))
                 samples.append((LATER, count, await self._time([ask] * 5, tasks.ONE_CALL)))
         return samples
@@ -96,9 +93,16 @@ class DoorBench:
 
     @asynccontextmanager
     async def _open(self, catalog):
+        """Gives the seconds that the door took to open."""
         door, *flags = DOORS[self.setup]
-        async with door(self.lab, catalog, *flags) as self.door:
-            yield
+        if door is doors.adopting:
+            tools = catalogs.definitions(catalog | {"work": listing(LOCAL)})
+        else:
+            tools = self.lab.servers_for(catalog)
+        self.floor.take()
+        started = perf_counter()
+        async with door(self.lab, tools, *flags) as self.door:
+            yield perf_counter() - started
 
     async def _warm_conversations(self, count):
         asks = [self.door.converse() for _ in range(count)]
@@ -139,7 +143,7 @@ class CommandBench:
         return [(RESULT, size, await self._run(catalogs.standard(), job)) for size, job in jobs.items()]
 
     async def _run(self, catalog, job):
-        return Sample(*await COMMANDS[self.setup](self.lab, catalog, job))
+        return Sample(*await COMMANDS[self.setup](self.lab, self.lab.servers_for(catalog), job))
 
 
 AXES = ("tools", "turns", "results")

@@ -1,6 +1,7 @@
 """The stand-in with the benchmarks' tasks. `/busy` gives the seconds that it has spent on replies."""
 
 import asyncio
+import gc
 import socket
 import sys
 from concurrent.futures import Future
@@ -44,4 +45,6 @@ class TimedStandIn(StandIn):
 
 
 if __name__ == "__main__":
+    # Reading a long conversation makes so many objects that collecting them often would slow the run.
+    gc.set_threshold(200_000)
     TimedStandIn(TaskModel(TASKS), record=False).serve_forever(int(sys.argv[1]))
