@@ -82,17 +82,17 @@ class Sandboxes:
 
     async def start(self, session: str, code: str, tools: Collection[str]) -> Script:
         """Give the session a script, in place of any unfinished one. It begins when it is run."""
-        had_variables = self.has(session)
+        had_variables = alive = self.has(session)
         while True:
-            current = self._sessions[session] if self.has(session) else await self._open(session)
+            current = self._sessions[session] if alive else await self._open(session)
             async with current.starting:
                 if previous := current.script:
                     previous.cancel()
                     await previous.unwind()
-                    if not current.worker.alive:
+                    if not (alive := current.worker.alive):
                         continue
                 words = set(WORD.findall(code)) | current.tools
-                current.tools = set(tools) if words & INDIRECT else words.intersection(tools)
+                current.tools = set(tools) if words & INDIRECT else {word for word in words if word in tools}
                 opening = script_frame(code, list(current.tools))
                 current.script = Script(
                     current.worker, opening, current.tools, self._limits, lambda: self._notice(session)

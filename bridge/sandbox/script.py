@@ -20,6 +20,8 @@ Caller = Callable[[str, Json], Awaitable[Result]]
 
 # How long a script that is told to stop may take to unwind, before it is killed with its variables.
 UNWIND_SECONDS = 1.0
+# It also gets this many times as long as it has computed: tasks take longer to cancel than to start.
+UNWIND_FACTOR = 3
 CANCELLED = "The script was cancelled."
 VARIABLES_LOST = "Variables from this and earlier scripts are gone."
 
@@ -60,6 +62,7 @@ class Script:
         self._changed = changed
         self._output = bytearray()
         self._seconds_left = limits.script_wall_seconds
+        self._unwind_seconds = UNWIND_SECONDS
         self._calls_left = limits.script_calls
         self._held_bytes = 0
         self._sizes: dict[int, int] = {}
@@ -84,15 +87,10 @@ class Script:
         if self.parked_at is None:
             raise RuntimeError("this script is already being run")
         suspended_seconds, self.parked_at = time.monotonic() - self.parked_at, None
-        suspended = None
+        message, self._opening = self._opening or self._reply(suspended_seconds), None
         try:
-            async with anyio.create_task_group() as tasks:
-                self._scope = tasks.cancel_scope
-                try:
-                    suspended = await self._converse(call, external, tasks, suspended_seconds)
-                except WorkerEnded as end:
-                    self.kill(self._explain(str(end)))
-                tasks.cancel_scope.cancel()
+            with anyio.CancelScope() as self._scope:
+                await self._converse(await self._exchange(message), call, external)
         except BaseException as error:
             self.cancel()
             if isinstance(error, BaseExceptionGroup):
@@ -102,10 +100,9 @@ class Script:
             self._scope = None
         if self.finished:
             return self.finished
-        assert suspended
         self.parked_at = time.monotonic()
         self._changed()
-        return suspended
+        return Suspended(list(self._external.values()))
 
     def note_lost_variables(self) -> None:
         self._print("Note: the previous script had to be killed, so earlier variables are gone.\n")
@@ -119,6 +116,7 @@ class Script:
         """End the script and its calls. The session keeps its variables unless the script was computing."""
         if self._blocked or self._opening:
             self._finish(CANCELLED, failed=True)
+            self._interrupt()
         else:
             self.kill(CANCELLED)
 
@@ -126,12 +124,13 @@ class Script:
         if not self.finished:
             self._worker.kill()
             self._finish(f"{self._stop_reason or reason} {VARIABLES_LOST}", failed=True, lost=True)
+            self._interrupt()
 
     async def unwind(self) -> None:
         """Make the guest of a cancelled script ready for another, or kill it."""
         if not self._blocked:
             return
-        deadline = time.monotonic() + UNWIND_SECONDS
+        deadline = time.monotonic() + self._unwind_seconds
         try:
             with suppress(WorkerEnded, TimeoutError):
                 state = "waiting"
@@ -156,9 +155,11 @@ class Script:
         self._output.clear()
         self._external.clear()
         self._answers.clear()
+        self._changed()
+
+    def _interrupt(self) -> None:
         if self._scope:
             self._scope.cancel()
-        self._changed()
 
     def _explain(self, last_words: str) -> str:
         if last_words == CPU_LIMIT:
@@ -185,35 +186,40 @@ class Script:
                 scope.cancel()
 
     async def _converse(
-        self, call: Caller, external: Callable[[str], bool], tasks: TaskGroup, suspended_seconds: float
-    ) -> Suspended | None:
-        if self._opening:
-            message, self._opening = self._opening, None
-        else:
-            message = self._reply(suspended_seconds)
-        while frame := await self._exchange(message):
-            calls = self._admit(frame, external)
-            if len(calls) == 1 and frame.timeout is None and not (self._running or self._answers):
-                # Nothing else can happen until this call ends, so it needs no task of its own.
-                call_id, name, arguments = calls[0]
-                self._deliver(call_id, await call(name, arguments))
-            else:
-                for call_id, name, arguments in calls:
+        self,
+        frame: Frame | None,
+        call: Caller,
+        external: Callable[[str], bool],
+        tasks: TaskGroup | None = None,
+    ) -> None:
+        """Answer the guest until it ends or is suspended. Most scripts never need a task group."""
+        while frame:
+            is_lone_call = (
+                len(frame.calls) == 1 and frame.timeout is None and not (self._running or self._answers)
+            )
+            if frame.calls and not (is_lone_call or tasks):
+                async with anyio.create_task_group() as tasks:
+                    await self._converse(frame, call, external, tasks)
+                    tasks.cancel_scope.cancel()
+                return
+            for call_id, name, arguments in self._admit(frame, external):
+                if tasks and not is_lone_call:
                     scope = self._running[call_id] = anyio.CancelScope()
                     tasks.start_soon(self._call, call, call_id, name, arguments, scope)
+                else:  # Nothing else can happen until this call ends.
+                    self._deliver(call_id, await call(name, arguments))
             if not (self._answers or self._stop_reason or frame.timeout == 0):
                 if self._external and not self._running:
-                    return Suspended(list(self._external.values()))
+                    return
                 await self._wait(math.inf if frame.timeout is None else frame.timeout)
             if self.finished:
-                break
-            message = self._reply()
-        return None
+                return
+            frame = await self._exchange(self._reply())
 
     def _reply(self, suspended_seconds: float = 0) -> bytes:
         answers, self._answers = self._answers, {}
         if self._stop_reason:
-            self._seconds_left = min(self._seconds_left, UNWIND_SECONDS)
+            self._seconds_left = min(self._seconds_left, self._unwind_seconds)
         return reply_frame(answers, suspended_seconds, stop=bool(self._stop_reason))
 
     async def _exchange(self, message: bytes) -> Frame | None:
@@ -231,7 +237,13 @@ class Script:
         except TimeoutError:
             self.kill(self._out_of_time())
             return None
-        self._seconds_left -= time.monotonic() - started
+        except WorkerEnded as end:
+            self.kill(self._explain(str(end)))
+            return None
+        seconds = time.monotonic() - started
+        self._seconds_left -= seconds
+        if not self._stop_reason:
+            self._unwind_seconds += UNWIND_FACTOR * seconds
         if self.finished:
             return None
         if frame.state == "waiting":

@@ -48,13 +48,13 @@ async def test_a_limit_ends_the_script(limits, code, words, lost):
         assert await run(sandboxes, "print(await echo())") == Finished("{}\n")
 
 
-async def test_a_gather_of_100_000_calls_runs_no_more_than_the_limit(sandboxes):
+async def test_a_gather_of_100_000_calls_runs_no_more_than_the_limit_and_keeps_the_variables(sandboxes):
     tools = Tools()
-    code = "import asyncio\nawait asyncio.gather(*(echo(n=n) for n in range(100_000)))"
+    code = "import asyncio\nkept = 1\nawait asyncio.gather(*(echo(n=n) for n in range(100_000)))"
     finished = await run(sandboxes, code, tools=tools)
     assert finished.failed and "at most 10,000 tool calls" in finished.output
     assert len(tools.calls) <= 10_000
-    assert await run(sandboxes, "print(1)") == Finished("1\n")
+    assert await run(sandboxes, "print(kept)") == Finished("1\n")
 
 
 async def test_each_script_has_its_own_cpu_time():

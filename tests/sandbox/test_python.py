@@ -91,10 +91,34 @@ async def test_a_failure_names_its_cause_and_keeps_the_variables(sandboxes, code
 
 
 @pytest.mark.parametrize(
+    ("code", "tool"),
+    [
+        ("await hr__get_expences({})", "hr__get_expences"),
+        ("await _1password__get({})", "_1password__get"),
+        (
+            "import asyncio\nasync def job(): await hr__pay()\n"
+            "async with asyncio.TaskGroup() as tasks: tasks.create_task(job())",
+            "hr__pay",
+        ),
+        ("print(totl)", None),
+        ("print(__file__)", None),
+    ],
+)
+async def test_an_unknown_name_that_looks_like_a_tool_points_to_search(sandboxes, code, tool):
+    output = (await run(sandboxes, code)).output
+    assert "NameError" in output
+    assert ("search_tools" in output) == (tool is not None)
+    assert (f"There is no tool named {tool}." in output) == (tool is not None)
+
+
+@pytest.mark.parametrize(
     "code",
     [
         "import pandas as pd",
         "from numpy.linalg import norm",
+        "import json, pandas",
+        "from json import loads; import pandas",
+        "import json, \\\n    pandas",
         "def later():\n    import requests",
         "try:\n    import yaml\nexcept KeyError:\n    pass",
     ],

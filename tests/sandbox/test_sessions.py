@@ -104,6 +104,20 @@ async def test_an_endless_loop_stalls_nobody_and_gives_way_to_the_next_script(sa
 
 
 @needs_proc
+async def test_a_worker_keeps_nothing_of_the_frames_that_cross(sandboxes):
+    def resident_bytes():
+        pages = [Path(f"/proc/{pid}/statm").read_text().split()[1] for pid in descendants(os.getpid())]
+        return sum(map(int, pages)) * os.sysconf("SC_PAGESIZE")
+
+    code = "for _ in range({}): await echo(text='x' * 10**6)"
+    await run(sandboxes, code.format(3))
+    await run(sandboxes, code.format(20))  # By now the spare workers are up.
+    before = resident_bytes()
+    assert await run(sandboxes, code.format(60)) == Finished("")
+    assert resident_bytes() - before < 40 * 10**6
+
+
+@needs_proc
 async def test_no_process_outlives_the_context_and_a_killed_one_is_replaced():
     before = descendants(os.getpid())
     async with Sandboxes(Limits()) as sandboxes:

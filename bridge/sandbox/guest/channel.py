@@ -1,6 +1,7 @@
 """The guest's end of the conversation with the bridge. `frames.py` describes the frames."""
 
 import asyncio
+import functools
 import io
 import json
 import time
@@ -56,7 +57,7 @@ class Channel:
         """Report how the last script ended, and wait for the next one's code and tools."""
         self.pending.clear()
         self.calls.clear()
-        code, tools = json.loads(wit_world.exchange(self.frame(state) if state else ""))
+        (code, tools), _ = decode(wit_world.exchange(self.frame(state) if state else ""))
         self.lines = self.unanswered_chars = 0
         self.stopped = False
         return code, tools
@@ -144,8 +145,9 @@ class Output(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self) -> None:
-        self.buffer = SimpleNamespace(write=self.write_bytes, flush=self.flush)
+    @functools.cached_property
+    def buffer(self) -> SimpleNamespace:
+        return SimpleNamespace(write=self.write_bytes, flush=self.flush)
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):

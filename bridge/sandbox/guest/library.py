@@ -81,7 +81,21 @@ def unguarded_imports(block: Iterable[ast.AST]) -> Iterator[tuple[str, int]]:
                 yield from unguarded_imports(getattr(node, field, ()))
 
 
-def check_imports(tree: ast.Module) -> None:
+def imports_loaded_modules(line: str) -> bool:
+    match line.replace(",", " ").split():
+        case ["import", *names]:
+            return all(name in sys.modules for name in names)
+        case ["from", name, "import", *_]:
+            return name in sys.modules and ";" not in line
+    return False
+
+
+def check_imports(source: str) -> None:
+    # Most scripts can be passed without parsing them a second time.
+    if all(imports_loaded_modules(line) for line in source.splitlines() if "import" in line):
+        return
+    with warnings.catch_warnings(action="ignore"):  # Compiling it has shown them.
+        tree = ast.parse(source)
     for name, line in unguarded_imports(tree.body):
         try:
             importlib.import_module(name)

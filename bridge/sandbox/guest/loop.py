@@ -90,8 +90,9 @@ class Loop(asyncio.BaseEventLoop):
                 task._log_destroy_pending = False  # type: ignore[attr-defined]
                 task.cancel()
             for _ in range(CLEANUP_PASSES):
-                if self._ready:
-                    self.run_ready()
+                if not self._ready:
+                    break
+                self.run_ready()
         finally:
             self._ready.clear()
             self._scheduled.clear()

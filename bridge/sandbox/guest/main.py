@@ -7,6 +7,7 @@ import inspect
 import linecache
 import os
 import random
+import re
 import sys
 import traceback
 import types
@@ -30,6 +31,8 @@ HINTS = {
     OSError: "The sandbox has no files, network or subprocesses. Use the tools, and keep data in variables.",
     EOFError: "The sandbox has no standard input.",
 }
+# A name of the form `server__tool`. The guest is not told why a tool is absent, so all look alike.
+MISSING_TOOL = re.compile(r"NameError: name '(_*[^\W_]\w*__[^\W_]\w*)' is not defined")
 
 
 def describe(error: BaseException) -> str:
@@ -45,8 +48,15 @@ def describe(error: BaseException) -> str:
         return "".join(["Stopped at:\n", *report.stack.format()]) if report.stack else ""
     # An OSError with no number, here or in its cause, is a timeout or the script's own.
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
-    hints = [f"{hint}\n" for kind, hint in HINTS.items() if isinstance(error, kind)]
-    return "".join([*report.format(), *(hints if getattr(cause, "errno", True) else ())])
+    hints = [
+        hint for kind, hint in HINTS.items() if isinstance(error, kind) and getattr(cause, "errno", True)
+    ]
+    text = "".join(report.format())
+    if missing := MISSING_TOOL.search(text):
+        hints.append(
+            f"There is no tool named {missing[1]}. Use search_tools to find the tools that there are."
+        )
+    return text + "".join(f"{hint}\n" for hint in hints)
 
 
 def has_memory() -> bool:
@@ -83,17 +93,16 @@ class Session:
             [f"{line}\n" for line in source.split("\n")],
             filename,
         )
-        tree = ast.parse(source, filename) if "import" in source else None
-        code = compile(tree or source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-        if tree:
-            library.check_imports(tree)
+        code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        if "import" in source:
+            library.check_imports(source)
         outcome = eval(code, vars(self.main))
         if code.co_flags & inspect.CO_COROUTINE:
             loop.run_until_complete(outcome)
 
     def run(self, source: str) -> str:
-        vars(sys).update(stdout=Output(), stderr=Output())
-        vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
+        stdout, stderr = Output(), Output()
+        vars(sys).update(stdout=stdout, stderr=stderr, __stdout__=stdout, __stderr__=stderr)
         failure, out_of_memory = None, False
         try:
             self.execute(source)
@@ -106,7 +115,8 @@ class Session:
             failure = describe(error)
         try:
             loop.cancel_tasks()
-            channel.write(failure or "")
+            if failure:
+                channel.write(failure)
         except (KeyboardInterrupt, SystemExit):
             channel.output.append((failure or "")[-2000:].encode(errors="replace").decode())
         if out_of_memory:
