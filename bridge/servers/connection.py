@@ -191,7 +191,7 @@ class Connection:
             raise (Failure if delivery.begun else Stale)("the connection closed")
         delivery.leave()
         try:
-            return await self._session.send(method, params)
+            return await self._session.send(method, params, self._child)
         except (MCPError, OAuthError, httpx2.HTTPError) as error:
             failure = self._classify(error, delivery)
             # The server refused the headers before it ran anything: its tool has changed.

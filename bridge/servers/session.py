@@ -10,6 +10,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.trace import INVALID_SPAN
 
 from ..jsonio import Json
+from .stdio import Child
 
 
 class Session(ClientSession):
@@ -19,11 +20,15 @@ class Session(ClientSession):
     def is_stateless(self) -> bool:
         return self.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def send(self, method: str, params: Json) -> Json:
+    async def send(self, method: str, params: Json, child: Child | None) -> Json:
         request: Json = {"method": method, "params": params | {"_meta": dict(params.get("_meta") or {})}}
         # Our spans are made from the turn's log. The SDK's own would quote errors before they are scrubbed.
         options: CallOptions = {"_span": SendSpan(INVALID_SPAN)}
         self._stamp(request, options)
+        if child:
+            if not request["params"]["_meta"]:
+                del request["params"]["_meta"]
+            return await child.request(method, request["params"])
         options["headers"] |= self._headers_for_params(request, params, None)
         return await self._dispatcher.send_raw_request(method, request["params"], options)
 

@@ -15,6 +15,7 @@ from mcp_types import (
     ErrorData,
     JSONRPCError,
     JSONRPCNotification,
+    JSONRPCResponse,
     RequestId,
     jsonrpc_message_adapter,
 )
@@ -101,6 +102,19 @@ def _parse(data: bytes | bytearray) -> object:
             key: raw if key == "structuredContent" else loads(raw) for key, raw in members(result).items()
         }
     return fields
+
+
+def result_of(reply: SessionMessage) -> Json:
+    if isinstance(reply.message, JSONRPCError):
+        kind = reply.metadata.error_type if isinstance(reply.metadata, ErrorMetadata) else MCPError
+        raise kind.from_error_data(reply.message.error)
+    assert isinstance(reply.message, JSONRPCResponse)
+    return reply.message.result
+
+
+def cancellation(request_id: RequestId) -> SessionMessage:
+    params = {"requestId": request_id, "reason": "caller cancelled"}
+    return SessionMessage(JSONRPCNotification(jsonrpc="2.0", method="notifications/cancelled", params=params))
 
 
 def cancelled_id(item: SessionMessage) -> RequestId | None:

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -88,7 +89,10 @@ async def test_a_late_call_is_cancelled_and_the_connection_goes_on(tmp_path):
         assert "within 0.5 s" in str(error)
         assert error.may_have_run
         assert await it.json("echo") == {}
-        assert len(received(tmp_path / "log", "notifications/cancelled")) == 1
+        messages = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
+        late = next(message for message in messages if message.get("method") == "tools/call")
+        [notice] = received(tmp_path / "log", "notifications/cancelled")
+        assert notice["requestId"] == late["id"]
         assert it.status.restarts == 0
 
 
