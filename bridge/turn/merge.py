@@ -85,11 +85,11 @@ class _OpenBlock:
 class Round:
     """One upstream response. `show` gives the client's version of a block, or None to hide it.
 
-    The round ends early after a block for which `ends_after` is true.
+    The round ends early once `ends_after` is true of its blocks so far.
     """
 
     def __init__(
-        self, reply: Reply, show: Callable[[Json], Json | None], ends_after: Callable[[Json], bool]
+        self, reply: Reply, show: Callable[[Json], Json | None], ends_after: Callable[[list[Json]], bool]
     ) -> None:
         self._reply, self._show, self._ends_after = reply, show, ends_after
         self._open: dict[int, _OpenBlock] = {}
@@ -192,7 +192,7 @@ class Round:
             self.content.append(block)
         if not live and (shown := self._show(block)):
             self._reply.add(shown)
-        if self._ends_after(block):
+        if self.content and self._ends_after(self.content):
             self.done = self.ended_early = True
 
     def _leave_out(self, block: Json, arguments: str) -> None:

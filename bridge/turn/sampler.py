@@ -75,7 +75,7 @@ class Sampler:
         turn = self._turn
         while len(body := self._body()) > MAX_BODY_BYTES and await self._recovery.shrink():
             pass
-        current: Round = Round(turn.reply, turn.offer.show, lambda block: self._ends_round(current, block))
+        current = Round(turn.reply, turn.offer.show, self._ends_round)
         entry = RoundLog(time.time())
         turn.log.rounds.append(entry)
         try:
@@ -107,15 +107,15 @@ class Sampler:
         if not current.done:
             raise UnreachableError("The API's response ended before `message_stop`.")
 
-    def _ends_round(self, current: Round, block: Json) -> bool:
+    def _ends_round(self, content: list[Json]) -> bool:
         """The end of a script is the first point at which the model can be told anything."""
-        conversation = self._turn.conversation
+        conversation, block = self._turn.conversation, content[-1]
         last_open = next(reversed(conversation.transcript.running), None)
         delivers = bool(conversation.carried and last_open) and block.get("tool_use_id") == last_open
         if not (delivers or self._recovery.lacks_found_tool(block)):
             return False
         # After a call, only its result may come.
-        return not any(earlier["type"] == "tool_use" for earlier in current.content)
+        return not any(earlier["type"] == "tool_use" for earlier in content)
 
     async def _absorb(self, done: Round) -> None:
         turn, conversation = self._turn, self._turn.conversation
