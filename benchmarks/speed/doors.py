@@ -116,6 +116,8 @@ def _check_found(stubs, job):
 
 def _by_mcp(client):
     async def ask(job):
+        if not job.task.tools:  # Small talk never reaches an MCP server.
+            return 0
         started = perf_counter()
         _check_found(await call(client, "search_tools", query=job.task.prompt), job)
         check(await call(client, "run_python", code=_script(job)), job.answer)

@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 from statistics import median
 from time import perf_counter
 
@@ -35,6 +36,7 @@ NUMBER, RESULT = "Turn, by its number", "Turn, by result bytes"
 LEGEND = f"""\
 `container` is the proxy with its defaults, on SQLite. Each other setup changes one thing. A turn searches
 and calls a tool. Times leave out the stand-in's. `exec` and `search` are whole runs of those commands.
+In the long conversation, every other untimed turn is small talk, with no call.
 In `adopted` the client sends the tools and runs them; 10 are too few to adopt, and pass through.
 CPU and memory are for the largest size. CPU includes helper processes such as sandboxes, and Helper is the
 largest one's peak. Gap is the longest silence, at any size, on another conversation's stream, which ticks
@@ -77,8 +79,8 @@ class DoorBench:
             ask = self.door.converse()
             for number in TURN_NUMBERS:
                 timed = max(1, number // 10)
-                for _ in range(number - timed - done):
-                    await ask(tasks.ONE_CALL)
+                for job in islice(cycle((tasks.SHORT, tasks.ONE_CALL)), number - timed - done):
+                    await ask(job)
                 samples.append((NUMBER, number, await self._time([ask] * timed, tasks.ONE_CALL)))
                 done = number
         return samples
