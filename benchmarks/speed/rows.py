@@ -67,6 +67,10 @@ async def small(lab):
     return await per_request(lab, "Small request", tasks.SHORT, 9, batch=30)
 
 
+async def small_streamed(lab):
+    return await per_request(lab, "Small, streamed", tasks.SHORT, 9, stream=True, batch=30)
+
+
 async def large(lab):
     return await per_request(
         lab, "400 KB, streamed", tasks.LONG, 5, history=LARGE_TURNS, stream=True, batch=8
@@ -203,6 +207,7 @@ async def help_text(lab):
 
 ROWS = {
     "small": small,
+    "streamed": small_streamed,
     "large": large,
     "turn": turn,
     "pause": pause,

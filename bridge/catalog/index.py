@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, pairwise, takewhile
 from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
@@ -70,18 +70,24 @@ class Index:
         postings = map(self._postings.__getitem__, self._postings.terms.intersection(said))
         return [having[number] * (1 + rarity) / most for having, rarity in postings if number in having]
 
-    def rank(self, text: str, visible: Mapping[str, Tool], limit: int, share: float) -> list[Hit]:
+    def rank(self, text: str, visible: Mapping[str, Tool], limit: int, share: float) -> Iterator[Hit]:
         """The best of the visible tools, best first, down to a share of the best one's score."""
         scores = self._keyword_scores(text)
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        hits: Iterable[Hit]
         if self._embedder and self._vectors is not None and _is_latin(text):
             cosines = self._vectors @ self._embedder.embed(text)
             closest = self._shown((-cosines).argsort().tolist(), visible)
             near = takewhile(lambda number: cosines[number] >= RELATED, closest)
-            hits = self._fused(list(self._shown(ranked, visible)), near, scores, cosines.tolist())[:limit]
-            return [hit for hit in hits if hit.score >= share * hits[0].score]
-        best = list(islice(self._shown(ranked, visible), limit))
-        return [Hit(self._tools[n], scores[n], None) for n in best if scores[n] >= share * scores[best[0]]]
+            hits = self._fused(list(self._shown(ranked, visible)), near, scores, cosines.tolist())
+        else:
+            hits = (Hit(self._tools[n], scores[n], None) for n in self._shown(ranked, visible))
+        bar = None
+        for hit in islice(hits, limit):
+            bar = share * hit.score if bar is None else bar
+            if hit.score < bar:
+                break
+            yield hit
 
     def _shown(self, numbers: Iterable[int], visible: Mapping[str, Tool]) -> Iterable[int]:
         tools = self._tools

@@ -39,20 +39,21 @@ def choose(
     said = set(terms(message)) - CHAT
     hits = index.rank(message, visible, MAX_HITS, OTHER_PART) if said - ACTIONS else []
     enough = ENOUGH + ENOUGH_PER_DOUBLING * math.log2(len(said - ACTIONS) or 1)
-    if hits and LESSON.search(message):
+    if LESSON.search(message):
         enough *= LESSON_FACTOR
     in_use = {visible[name].family for name in known if name in visible}
     return [*named, *_matches(hits, said, enough, index, in_use)]
 
 
 def _matches(
-    hits: Sequence[Hit], said: set[str], enough: float, index: Index, in_use: set[str]
+    hits: Iterable[Hit], said: set[str], enough: float, index: Index, in_use: set[str]
 ) -> list[Tool]:
     """The best tool, its close rivals, and the best tool for each other thing that is asked for."""
     chosen: list[Tool] = []
-    unanswered = said - ACTIONS
+    unanswered, best = said - ACTIONS, 0.0
     for hit in hits:
-        is_close = hit.score >= RIVAL * hits[0].score
+        best = max(best, hit.score)
+        is_close = hit.score >= RIVAL * best
         if not (is_close or chosen):
             break
         # Where the best tool's server is in use already, a look-alike on a new one is hardly meant.

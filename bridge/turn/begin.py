@@ -1,10 +1,10 @@
 """A request to `/v1/messages`: passed through untouched, or made into a turn."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
-import anyio
 import structlog
 
 from ..catalog import Catalog
@@ -90,12 +90,8 @@ async def _take(
     if attempt:
         same_request = attempt.key == request.own_key
         attempt.goes_on = conversation.resume(attempt.record, attempt.writes, same_request=same_request)
-    async with anyio.create_task_group() as tasks:
-        if request.streams:
-            tasks.start_soon(output.keep_alive)
-        await loop.run(
-            Turn(bridge, caller, request, tools, catalog, conversation, upstream, output, tasks), attempt
-        )
+    with output.pinging() if request.streams else nullcontext():
+        await loop.run(Turn(bridge, caller, request, tools, catalog, conversation, upstream, output), attempt)
 
 
 def _misses_our_rounds(refusal: bytes) -> bool:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from ..errors import BridgeError, StoreError
@@ -19,6 +18,7 @@ from ..jsonio import Json, canonical, dumps
 from ..result import Result
 from ..store.base import Store
 from .conversation import Conversation
+from .heartbeat import Heartbeat
 from .merge import Reply
 from .record import Call, Record
 from .request import ClientRequest
@@ -104,17 +104,15 @@ async def _read(store: Store, owner: str, attempt: str, key: str) -> Attempt | N
 
 
 class Journal:
-    def __init__(
-        self, place: Place, conversation: Conversation, reply: Reply, tenancy: Tenancy, tasks: TaskGroup
-    ) -> None:
+    def __init__(self, place: Place, conversation: Conversation, reply: Reply, tenancy: Tenancy) -> None:
         self._store, self._owner, self._turn, self._key = place
-        self._conversation, self._reply, self._tenancy, self._tasks = conversation, reply, tenancy, tasks
+        self._conversation, self._reply, self._tenancy = conversation, reply, tenancy
         # By number. None is a call that did not run after all.
         self._writes: list[Call | None] = []
         self._numbers: dict[str, int] = {}
         self._resumed: Attempt | None = None
-        # Present from when the lease is first taken, and set when it is to be let go.
-        self._leased: anyio.Event | None = None
+        # Present from when the lease is first taken.
+        self._leased: Heartbeat | None = None
         self._lock = anyio.Lock(fast_acquire=True)
         # How many steps, messages, blocks and calls the store has.
         self._steps = self._messages = self._blocks = self._calls = 0
@@ -122,6 +120,10 @@ class Journal:
     @property
     def writes(self) -> list[Call]:
         return [call for call in self._writes if call]
+
+    @property
+    def is_unused(self) -> bool:
+        return not (self._leased or self._resumed)
 
     async def take_up(self, attempt: Attempt) -> None:
         self._resumed, self._writes = attempt, list(attempt.writes)
@@ -180,7 +182,7 @@ class Journal:
 
     async def close(self, *, delivered: bool) -> None:
         if self._leased:
-            self._leased.set()
+            self._leased.stop()
         with suppress(StoreError):
             if delivered and (self._steps or self._resumed):
                 heads = {self._resumed.key: self._resumed.id} if self._resumed else {}
@@ -245,8 +247,7 @@ class Journal:
         while not await self._lease(None, self._turn):
             await anyio.sleep(_POLL_SECONDS)
         if not self._leased:
-            self._leased = anyio.Event()
-            self._tasks.start_soon(self._renew, self._leased)
+            self._leased = Heartbeat(LEASE_SECONDS / 3, self._renew)
         [value] = await self._store.get(self._owner, [f"journal:{self._key}"])
         head = msgspec.json.decode(value, type=_Head) if value else None
         if head is None or head.attempt in (self._turn, self._resumed and self._resumed.id):
@@ -257,9 +258,6 @@ class Journal:
         if not head.delivered and (other := await _read(self._store, self._owner, head.attempt, self._key)):
             self._conversation.replay += other.writes
 
-    async def _renew(self, closed: anyio.Event) -> None:
-        while True:
-            with anyio.move_on_after(LEASE_SECONDS / 3):
-                return await closed.wait()
-            with suppress(StoreError):
-                await self._lease(self._turn, self._turn)
+    async def _renew(self) -> None:
+        with suppress(StoreError):
+            await self._lease(self._turn, self._turn)

@@ -47,10 +47,9 @@ async def run(turn: Turn, attempt: Attempt | None) -> None:
         failure = RoundError.of(RequestError(500, f"ptc-bridge failed. Its log has turn {turn.log.id}."))
     finally:
         # The lease is let go before an error is reported, so that a retry need not wait for it.
-        with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
-            await turn.journal.close(delivered=delivered)
-            await turn.tenancy.release()
-            await _report(turn, failure)
+        if not (delivered and turn.journal.is_unused):
+            await _clean_up(turn, failure, delivered=delivered)
+        _report(turn, failure)
     if failure:
         await turn.output.fail(failure)
 
@@ -118,11 +117,18 @@ def _close_log(turn: Turn, outcome: str, conversation: str) -> None:
     entry.conversation = entry.conversation or conversation
 
 
-async def _report(turn: Turn, failure: RoundError | None) -> None:
+async def _clean_up(turn: Turn, failure: RoundError | None, *, delivered: bool) -> None:
+    if is_unlogged := not turn.log.outcome:
+        _close_log(turn, "error" if failure else "cancelled", turn.log.id)
+    with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
+        await turn.journal.close(delivered=delivered)
+        await turn.tenancy.release()
+        if is_unlogged:
+            await turn.bridge.save_log(turn.scope, turn.log)
+
+
+def _report(turn: Turn, failure: RoundError | None) -> None:
     entry = turn.log
-    if not entry.outcome:
-        _close_log(turn, "error" if failure else "cancelled", entry.id)
-        await turn.bridge.save_log(turn.scope, entry)
     turn.bridge.announce(entry, turn.request.http.headers)
     log.info(
         "turn",

@@ -1,10 +1,14 @@
 """Getting the reply, or an error, to the client."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import anyio
 
 from ..upstream import sse
 from ..upstream.api import Client
 from .failures import RoundError
+from .heartbeat import Heartbeat
 from .merge import Reply
 
 PING_SECONDS = 10.0
@@ -16,7 +20,7 @@ class Output:
         # The bridge's own headers, and those of the latest upstream response.
         self.headers = headers
         self.upstream_headers: dict[str, str] = {}
-        self._started, self._ended = False, anyio.Event()
+        self._started = self._ended = False
         self._lock = anyio.Lock(fast_acquire=True)
 
     async def flush(self) -> None:
@@ -25,17 +29,16 @@ class Output:
                 if data := self.reply.take():
                     await self._send(data, last=False)
 
-    async def keep_alive(self) -> None:
-        """Until the reply has begun, an upstream error must still be able to set the status."""
-        while not self._ended.is_set():
-            with anyio.move_on_after(PING_SECONDS):
-                await self._ended.wait()
-            if self.reply.head and not self._ended.is_set():
-                self.reply.emit({"type": "ping"})
-                await self.flush()
+    @contextmanager
+    def pinging(self) -> Iterator[None]:
+        heartbeat = Heartbeat(PING_SECONDS, self._ping)
+        try:
+            yield
+        finally:
+            heartbeat.stop()
 
     async def finish(self, data: bytes) -> None:
-        self._ended.set()
+        self._ended = True
         async with self._lock:
             await self._send(data, last=True)
 
@@ -43,9 +46,15 @@ class Output:
         if self._started:
             await self.finish(self.reply.take() + sse.encode(error.event()))
         else:
-            self._ended.set()
+            self._ended = True
             await self.client.start(error.status, {**error.headers, **self.headers})
             await self.client.send(error.body, last=True)
+
+    async def _ping(self) -> None:
+        """Until the reply has begun, an upstream error must still be able to set the status."""
+        if self.reply.head and not self._ended:
+            self.reply.emit({"type": "ping"})
+            await self.flush()
 
     async def _send(self, data: bytes, *, last: bool) -> None:
         if not self._started:

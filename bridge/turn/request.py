@@ -90,15 +90,13 @@ class ClientRequest:
         self.from_claude_code = http.headers.get("user-agent", "").startswith("claude-cli/")
         # The SDKs say so when they send a request again.
         self.is_retry = http.headers.get("x-stainless-retry-count", "0") != "0"
+        texts = (block.get("text") or "" for block in blocks_of(self.body, "system"))
+        self.system = [text for text in texts if not text.startswith(_ATTRIBUTION)]
+        self._keys: dict[int, str] = {}
 
     @property
     def has_replies(self) -> bool:
         return any(message["role"] == "assistant" for message in self.messages[:-1])
-
-    @cached_property
-    def system(self) -> list[str]:
-        texts = (block.get("text") or "" for block in blocks_of(self.body, "system"))
-        return [text for text in texts if not text.startswith(_ATTRIBUTION)]
 
     @cached_property
     def prefixes(self) -> list[str]:
@@ -112,9 +110,11 @@ class ClientRequest:
 
     def key(self, count: int) -> str:
         """A name for this conversation as it stood after `count` messages."""
-        return digest(self.prefixes[count], self.body.get("metadata"))
+        if count not in self._keys:
+            self._keys[count] = digest(self.prefixes[count], self.body.get("metadata"))
+        return self._keys[count]
 
-    @cached_property
+    @property
     def own_key(self) -> str:
         return self.key(len(self.messages))
 

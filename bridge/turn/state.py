@@ -2,8 +2,6 @@
 
 import time
 
-from anyio.abc import TaskGroup
-
 from ..catalog import Catalog
 from ..gate import CallContext, Caller
 from ..report.ledger import TurnLog
@@ -36,15 +34,10 @@ class Turn:
         conversation: Conversation,
         upstream: Upstream,
         output: Output,
-        tasks: TaskGroup,
     ) -> None:
         self.bridge, self.scope, self.request, self.tools = bridge, caller.scope, request, tools
-        self.conversation, self.upstream, self.output, self.reply = (
-            conversation,
-            upstream,
-            output,
-            output.reply,
-        )
+        self.conversation, self.upstream = conversation, upstream
+        self.output, self.reply = output, output.reply
         scope, turn_id = caller.scope, output.headers["x-bridge-turn"]
         self.log = TurnLog(
             id=turn_id,
@@ -57,7 +50,7 @@ class Turn:
         )
         self.tenancy = Tenancy(bridge.store, scope.id, turn_id, conversation.workspace)
         place = Place(bridge.store, scope.id, turn_id, request.own_key)
-        self.journal = Journal(place, conversation, self.reply, self.tenancy, tasks)
+        self.journal = Journal(place, conversation, self.reply, self.tenancy)
         self.toolbox = Toolbox(bridge, CallContext(scope, turn_id, self.journal), catalog, self.log)
         self.usage = Usage()
         # The engine and the reason for it, unless the choice is free. Only a free choice can heal.

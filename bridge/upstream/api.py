@@ -28,7 +28,7 @@ HOP_HEADERS = frozenset(
 
 
 def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name.lower(): value for name, value in headers.items() if name.lower() not in HOP_HEADERS}
+    return {lower: value for name, value in headers.items() if (lower := name.lower()) not in HOP_HEADERS}
 
 
 @dataclass(frozen=True, slots=True)

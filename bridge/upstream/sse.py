@@ -1,7 +1,11 @@
 """Server-sent events whose data is JSON."""
 
+import re
+
 from ..jsonio import BAD_JSON, Json, dumps, loads
 from .api import UnreachableError
+
+_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 
 
 def encode(event: Json) -> bytes:
@@ -12,23 +16,18 @@ class Parser:
     """Takes bytes, however they are cut, and gives the events that they complete."""
 
     def __init__(self) -> None:
-        self._partial: list[bytes] = []
-        self._data: list[bytes] = []
+        self._partial = bytearray()
 
     def feed(self, chunk: bytes) -> list[Json]:
-        self._partial.append(chunk)
-        if b"\n" not in chunk:
+        # The empty line that ends an event may have begun in the last chunk.
+        searched = max(0, len(self._partial) - 1)
+        # In JSON, a carriage return can only be white space.
+        self._partial += chunk.replace(b"\r", b"")
+        if (end := self._partial.rfind(b"\n\n", searched)) < 0:
             return []
-        *lines, rest = b"".join(self._partial).split(b"\n")
-        self._partial = [rest]
-        events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:])
-            elif line in (b"", b"\r") and self._data:
-                events.append(_decode(b"\n".join(self._data)))
-                self._data = []
-        return events
+        frames = self._partial[:end].split(b"\n\n")
+        del self._partial[: end + 2]
+        return [_decode(b"\n".join(lines)) for lines in map(_DATA.findall, frames) if lines]
 
 
 def _decode(data: bytes) -> Json:

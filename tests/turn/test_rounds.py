@@ -1,5 +1,6 @@
 """What happens between the client's request and its reply."""
 
+import gc
 import json
 
 import anthropic
@@ -8,6 +9,8 @@ import pytest
 
 from bridge.scope import Scope
 from bridge.testing import Call, Cut, ErrorEvent, Fail, PauseTurn, Say, Script, Stop
+from bridge.turn.conversation import Conversation
+from bridge.turn.state import Turn
 from tests.support.proxy import WEATHER, calls_of, code, find, results_for, text_of, turns
 
 ENGINES = pytest.mark.parametrize("engine", ["container", "local"])
@@ -276,3 +279,17 @@ async def test_a_disconnect_cancels_the_turn(rig):
     with anyio.fail_after(20):
         await ended.wait()
     assert len(turns(rig.api)) == 2
+
+
+@ENGINES
+async def test_a_turn_is_freed_when_it_ends_without_the_collector(rig, engine):
+    rig.play(find("k__write"), code("print(await k__write({'count': 1}))"))
+    proxy = await rig.start(engine=engine)
+    gc.collect()
+    gc.disable()
+    try:
+        await proxy.chat(stream=True).say("Go")
+        await anyio.wait_all_tasks_blocked()
+        assert not any(isinstance(kept, Turn | Conversation) for kept in gc.get_objects())
+    finally:
+        gc.enable()
