@@ -20,7 +20,7 @@ import anyio.to_thread
 from ..config.models import MB, Limits
 from ..errors import StoreError
 from .base import Entry
-from .sqlite_file import Janitor, connect, is_busy, prepare, set_wait, writing
+from .sqlite_file import Janitor, connect, empty_log, is_busy, prepare, set_wait, writing
 from .terms import WAIT_SECONDS, Terms, key_range, next_count
 
 T = TypeVar("T")
@@ -29,8 +29,8 @@ T = TypeVar("T")
 KEYS_PER_QUERY = 2048
 LOOP_READ_BYTES = 2 * MB
 LOOP_WRITE_BYTES = MB // 2
-# What writing one entry adds to the log beside its value: a page of each of two indexes.
-LOGGED_PER_ENTRY = 8192
+# What writing one entry adds to the log beside its value: a page of the index of keys, or two.
+LOGGED_PER_ENTRY = 6144
 
 # The plus signs keep SQLite from choosing the indexes on these columns.
 ALIVE = "(+expires > ? OR +used > ?)"
@@ -63,7 +63,7 @@ class Table:
             # Padded to a power of two, so that a dozen prepared statements serve every length.
             slots = 1 << (len(batch) - 1).bit_length()
             cursor = self.db.execute(
-                f"SELECT key, used, expires, {value} FROM entries "
+                f"SELECT key, used, expires, {value} FROM entries INDEXED BY by_key "
                 f"WHERE {ALIVE} AND owner = ? AND key IN (?{',?' * (slots - 1)})",
                 (*self._alive(), owner, *batch, *[None] * (slots - len(batch))),
             )
@@ -93,7 +93,7 @@ class Table:
     def scan(self, low: bytes, high: bytes, owner: str | None, limit: int) -> list[Entry]:
         owners = () if owner is None else (owner,)
         cursor = self.db.execute(
-            f"SELECT owner, key, value FROM entries WHERE {ALIVE} "
+            f"SELECT owner, key, value FROM entries INDEXED BY by_key WHERE {ALIVE} "
             f"AND key >= CAST(? AS TEXT) AND key < CAST(? AS TEXT) {'AND owner = ?' * len(owners)} "
             "ORDER BY key DESC, owner DESC LIMIT ?",
             (*self._alive(), low, high, *owners, limit),
@@ -237,7 +237,11 @@ class SqliteStore:
             with writing(table.db):
                 count = table.erase(owner)
             # The log still holds copies of what was deleted.
-            table.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            if not empty_log(table.db):
+                raise StoreError(
+                    f"The entries are deleted, but a long read of {self._path} keeps copies in its log. "
+                    "Erase again once it has ended."
+                )
             return count
 
         return await self._run(erase, self._writer, small=False)

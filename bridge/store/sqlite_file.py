@@ -23,11 +23,11 @@ LOG_BYTES = 16 * 1024 * 1024
 BATCHES_BEHIND = 4
 
 # An entry has `expires` if it was given a ttl, and `used` if not. `value` comes last, so that the
-# other columns can be read without it.
+# other columns can be read without it. `by_owner` has no key in it, so a write touches one of its pages.
 SCHEMA = f"""
 CREATE TABLE entries (owner TEXT NOT NULL, key TEXT NOT NULL, used REAL, expires REAL, value BLOB NOT NULL);
-CREATE UNIQUE INDEX by_owner ON entries (owner, key);
-CREATE INDEX by_key ON entries (key, owner);
+CREATE UNIQUE INDEX by_key ON entries (key, owner);
+CREATE INDEX by_owner ON entries (owner);
 CREATE INDEX by_use ON entries (used) WHERE used IS NOT NULL;
 CREATE INDEX by_expiry ON entries (expires) WHERE expires IS NOT NULL;
 PRAGMA application_id = {APPLICATION_ID};
@@ -64,6 +64,16 @@ def writing(db: sqlite3.Connection) -> Iterator[None]:
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+
+
+def empty_log(db: sqlite3.Connection) -> bool:
+    # SQLite waits for readers, but not for another checkpoint.
+    deadline = time.monotonic() + WAIT_SECONDS
+    while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def prepare(path: Path) -> None:
@@ -139,9 +149,10 @@ class Janitor:
 
     def note_write(self, size: int) -> None:
         self._written += size
-        if self._written >= BATCHES_BEHIND * self._batch:
-            self._caught_up.clear()
-        if self._written >= self._batch:
+        # Read once: the janitor may reset it in between, and must be woken if writers are to wait.
+        if (written := self._written) >= self._batch:
+            if written >= BATCHES_BEHIND * self._batch:
+                self._caught_up.clear()
             self._wake.set()
 
     def is_writing(self) -> bool:

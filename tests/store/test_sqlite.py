@@ -159,9 +159,9 @@ async def test_no_operation_walks_the_table(path, statements):
     searches = [sql for sql, _ in statements if sql.startswith(("SELECT", "DELETE"))]
     plans = [[step[-1] for step in query(path, f"EXPLAIN QUERY PLAN {sql}")] for sql in searches]
     assert [plan[0].partition("INDEX ")[2] for plan in plans if len(plan) == 1] == [
-        "by_owner (owner=? AND key=?)",
+        "by_key (key=? AND owner=?)",
         "by_key (key>? AND key<?)",
-        "by_owner (owner=? AND key>? AND key<?)",
+        "by_key (key>? AND key<?)",
         "by_owner (owner=?)",
         "by_owner (owner=?)",
     ]
@@ -175,6 +175,20 @@ async def test_erased_data_leaves_the_disk(path):
         on_disk = b"".join(file.read_bytes() for file in path.parent.iterdir())
     assert b"another's" in on_disk
     assert b"a-private-result" not in on_disk
+
+
+async def test_an_erasure_that_leaves_copies_in_the_log_says_so(path, monkeypatch):
+    for module in ("sqlite", "sqlite_file"):
+        monkeypatch.setattr(f"bridge.store.{module}.WAIT_SECONDS", 1)
+    async with open_store(str(path)) as store:
+        await store.put("a", {"k:1": b"a-private-result"})
+        with closing(sqlite3.connect(path, isolation_level=None)) as reader:
+            reader.execute("BEGIN")
+            reader.execute("SELECT * FROM entries").fetchall()
+            with pytest.raises(StoreError, match="Erase again"):
+                await store.erase("a")
+        await store.erase("a")
+        assert b"a-private-result" not in b"".join(file.read_bytes() for file in path.parent.iterdir())
 
 
 async def test_even_a_short_run_deletes_what_is_due(path):
