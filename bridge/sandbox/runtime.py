@@ -4,8 +4,6 @@ It runs by path, in a bare interpreter, and imports nothing of the bridge. Each 
 one end of a lifeline and exits when the other end closes, so none outlives the bridge.
 """
 
-import ctypes
-import importlib
 import json
 import os
 import select
@@ -15,7 +13,6 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 # Before each frame: its length, and whether it starts a script.
@@ -117,55 +114,26 @@ class Guest:
         linker = Linker(engine)
         linker.add_wasip2()
         with linker.root() as root:
-            self.callbacks = [
-                self.link(root, b"send", self.send),
-                self.link(root, b"exchange", self.exchange),
-            ]
+            root.add_func("send", self.send)
+            root.add_func("exchange", self.exchange)
         self.store = wasmtime.Store(engine)
         self.store.set_limits(memory_size=memory_bytes)
         instance = linker.instantiate(self.store, Component.deserialize_file(engine, path))
         self.serve: Any = instance.get_func(self.store, "serve")
 
-    def link(self, root: Any, name: bytes, function: Callable[[bytes], bytes | None]) -> object:
-        """Offer the guest a function of one string. The caller must keep the returned callback alive.
+    def send(self, store: object, frame: str) -> None:
+        if data := frame.encode():
+            self.channel.sendall(HEADER.pack(len(data), False) + data)
 
-        wasmtime's `add_func` looks up the types and converts the text on every call, which weighs
-        heavily on a short script.
-        """
-        ffi: Any = importlib.import_module("wasmtime._ffi")
-
-        def call(_data: Any, _store: Any, _type: Any, args: Any, _count: int, results: Any, _: int) -> int:
-            try:
-                frame = args[0].of.string
-                if (reply := function(ctypes.string_at(frame.data, frame.size))) is not None:
-                    results[0].kind, text = ffi.WASMTIME_COMPONENT_STRING, results[0].of.string
-                    ffi.wasm_byte_vec_new_uninitialized(text, len(reply))
-                    ctypes.memmove(text.data, reply, len(reply))
-            except BaseException as error:  # ctypes would swallow it.
-                self.end(repr(error))
-            return 0
-
-        callback = ffi.wasmtime_component_func_callback_t(call)
-        no_finalizer = ctypes.CFUNCTYPE(None, ctypes.c_void_p)()
-        # If this fails, so does instantiating.
-        ffi.wasmtime_component_linker_instance_add_func(
-            root.ptr(), name, len(name), callback, None, no_finalizer
-        )
-        return callback
-
-    def send(self, frame: bytes) -> None:
-        if frame:
-            self.channel.sendall(HEADER.pack(len(frame), False) + frame)
-
-    def exchange(self, frame: bytes) -> bytes:
-        self.send(frame)
+    def exchange(self, store: object, frame: str) -> str:
+        self.send(store, frame)
         # A blocked read would also be woken, for nothing, each time that the bridge takes a frame.
         if not self.readable.poll(self.idle_seconds * 1000):
             self.end(IDLE_LIMIT)
         size, starts_script = HEADER.unpack(self.receive(HEADER.size))
         if starts_script:
             self.cpu_deadline = time.process_time() + self.cpu_seconds
-        return self.receive(size)
+        return self.receive(size).decode()
 
     def receive(self, size: int) -> bytes:
         data = self.reader.read(size)
