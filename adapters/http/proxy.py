@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import replace
 from urllib.parse import unquote
 
 import anyio
@@ -60,7 +59,7 @@ async def proxy(
     bridge: Bridge, upstream: Upstream, caller: Caller, scope: Scope, receive: Receive, client: AsgiClient
 ) -> None:
     method, path, query = scope["method"], scope["raw_path"].decode(), scope["query_string"].decode()
-    request = Request(method, f"{path}?{query}" if query else path, caller.headers)
+    target, headers = f"{path}?{query}" if query else path, caller.headers
     if ".." in re.split(r"[/\\]", unquote(path)):
         raise RequestError(404, "There is no such path.")
     is_turn = (method, scope["path"].rstrip("/")) == ("POST", "/v1/messages")
@@ -68,18 +67,31 @@ async def proxy(
         raise RequestError(
             403, "With the bridge's own API key, only messages, models and token counts are served."
         )
-    if not is_turn:
-        has_body = "transfer-encoding" in caller.headers or caller.headers.get("content-length", "0") != "0"
-        await relay(replace(request, upload=_chunks(receive) if has_body else None), upstream, client, {})
-        return
-    request = replace(
-        request, body=await read_body(receive, caller.headers, bridge.config.limits.request_bytes)
-    )
-    with anyio.CancelScope() as turn:
-        # This ends by itself once the response has, so it needs no task group, which costs far more.
-        hung_up = asyncio.ensure_future(receive())
-        hung_up.add_done_callback(lambda _: None if client.ended else turn.cancel())
-        await respond(bridge, caller, request, upstream, client)
+    with anyio.CancelScope() as exchange:
+
+        def watch_for_hang_up() -> None:
+            # This ends by itself once the response has, so it needs no task group, which costs far more.
+            hung_up = asyncio.ensure_future(receive())
+            hung_up.add_done_callback(lambda _: None if client.ended else exchange.cancel())
+
+        async def upload() -> AsyncIterator[bytes]:
+            async for chunk in _chunks(receive):
+                yield chunk
+            watch_for_hang_up()
+
+        if not is_turn and _has_body(headers):
+            await relay(Request(method, target, headers, upload=upload()), upstream, client, {})
+            return
+        body = await read_body(receive, headers, bridge.config.limits.request_bytes)
+        watch_for_hang_up()
+        if is_turn:
+            await respond(bridge, caller, Request(method, target, headers, body), upstream, client)
+        else:
+            await relay(Request(method, target, headers), upstream, client, {})
+
+
+def _has_body(headers: Mapping[str, str]) -> bool:
+    return "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
 
 
 async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:

@@ -64,7 +64,7 @@ async def test_host_and_origin_are_checked(api, http, headers, status):
     [
         (b"{", "not valid JSON"),
         (b"[]", "Expected `object`"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b'{"a":' + b"[" * 100_000, "not valid JSON"),
         (b'{"model": "\\ud83d"}', "not valid JSON"),
         (b'{"model": "\xff"}', "not valid JSON"),
         ({"messages": []}, "at least one message"),
@@ -191,6 +191,34 @@ async def test_other_paths_pass_whole_with_their_uploads(api, http):
         response = await http.put(f"{proxy.url}/v1/files/a%2Fb?x=%20", content=b"x" * 500_000)
     assert (response.status_code, response.headers["x-mine"]) == (201, "1")
     assert response.json() == ["PUT", "/gateway/v1/files/a%2Fb?x=%20", 500_000]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [("GET", "/v1/events", b""), ("POST", "/v1/events", b"{}"), ("POST", "/v1/messages", json.dumps(HELLO))],
+)
+async def test_a_client_that_hangs_up_ends_its_upstream_request(api, http, method, path, body):
+    ended = anyio.Event()
+
+    async def endless(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(b"first")
+        try:
+            await anyio.sleep_forever()
+        finally:
+            ended.set()
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", endless)
+    async with (
+        TestServer(app, host="127.0.0.1") as server,
+        proxy_for(api, upstream={"url": str(server.make_url("/"))}) as proxy,
+    ):
+        async with http.stream(method, proxy.url + path, content=body) as response:
+            assert response.status_code == 200
+        with anyio.fail_after(10):
+            await ended.wait()
 
 
 @pytest.mark.parametrize(
