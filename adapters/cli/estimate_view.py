@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from ...report.forecast import PRINTED_TOKENS, Job
-from ...turn.client_tools import ADOPT_ABOVE_TOKENS
+from ...turn.parsing import MANY_TOOLS_BYTES
 from .estimating import Estimate
 from .report_view import balance, prose
 from .terminal import console, count, plain, table
@@ -21,7 +21,7 @@ def show(result: Estimate) -> None:
     if result.verdict == "untouched":
         prose(
             "The bridge would change nothing, so it would neither save nor cost. No server gives it a "
-            f"tool, and it adopts an agent's own tools only above {ADOPT_ABOVE_TOKENS:,} tokens, where "
+            f"tool, and it adopts an agent's own tools only above {MANY_TOOLS_BYTES // 4:,} tokens, where "
             "the agent does not defer them itself."
         )
         return

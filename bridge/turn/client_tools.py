@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from hashlib import sha256
+from fnmatch import translate
+from itertools import accumulate
 
 from ..jsonio import Json, digest, dumps
 from .blocks import without
+from .parsing import MANY_TOOLS_BYTES
 from .request import ClientRequest
 
-ADOPT_ABOVE_TOKENS = 10_000
 # Frameworks end their loop when the model calls one of these, so it must always see them.
 _OUTPUT_TOOLS = ("final_result*", "final_answer")
 
@@ -22,10 +22,10 @@ class ClientTools:
         self.has_search = any(kind.startswith("tool_search_tool_") for kind in types)
         self.strict = any(tool.get("strict") for tool in tools)
         self.adopted = [] if self.has_search else _adoptable(request, tools, keep)
-        self.adopted_key = sha256(dumps(self.adopted)).hexdigest() if self.adopted else ""
         self.adopted_names = {tool["name"] for tool in self.adopted}
         self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
         self.names = {tool["name"] for tool in self.kept if "name" in tool}
+        self.adopted_key = digest(request.tools_key, sorted(self.names)) if self.adopted else ""
         # A deferred tool cannot have a cache marker, so ours stands in for it.
         self.moved_marker = next((t["cache_control"] for t in self.adopted if t.get("cache_control")), None)
         forced = request.tool_choice.get("name")
@@ -36,13 +36,13 @@ class ClientTools:
 
 
 def _adoptable(request: ClientRequest, tools: list[Json], keep: Sequence[str]) -> list[Json]:
-    if len(request.http.body) <= ADOPT_ABOVE_TOKENS * 4 or any(map(_manages_itself, tools)):
+    if not request.tools_key or any(map(_manages_itself, tools)):
         return []
     plain = [t for t in tools if t.get("type") in (None, "custom") and t.get("name") and "input_schema" in t]
     from_mcp = [tool for tool in plain if tool["name"].startswith("mcp__")]
     if from_mcp or request.from_claude_code:
         plain = from_mcp
-    if len(dumps(plain)) <= ADOPT_ABOVE_TOKENS * 4:
+    if not any(size > MANY_TOOLS_BYTES for size in accumulate(len(dumps(tool)) + 1 for tool in plain)):
         return []
     # A tool that has the API's name for its sandbox stays, and so moves our scripts to the local engine.
     named = {
@@ -50,20 +50,13 @@ def _adoptable(request: ClientRequest, tools: list[Json], keep: Sequence[str]) -
         request.tool_choice.get("name"),
         *re.findall(r"[\w-]+", " ".join(request.system)),
     }
-    globs = (*keep, *_OUTPUT_TOOLS)
+    is_kept = re.compile("|".join(map(translate, (*keep, *_OUTPUT_TOOLS)))).match
     return [
-        tool
-        for tool in plain
-        if not (
-            tool.get("strict") or tool["name"] in named or any(fnmatchcase(tool["name"], g) for g in globs)
-        )
+        tool for tool in plain if not (tool.get("strict") or tool["name"] in named or is_kept(tool["name"]))
     ]
 
 
 def _manages_itself(tool: Json) -> bool:
-    callers = tool.get("allowed_callers") or ()
-    return (
-        bool(tool.get("defer_loading"))
-        or tool.get("name") == "ToolSearch"
-        or any(c != "direct" for c in callers)
-    )
+    callers = tool.get("allowed_callers")
+    is_for_code = callers and set(callers) != {"direct"}
+    return bool(is_for_code or tool.get("defer_loading")) or tool.get("name") == "ToolSearch"

@@ -1,85 +1,24 @@
-"""The client's request: checked, and fingerprinted so that its replies can be found again."""
+"""The client's request, fingerprinted so that its replies can be found again."""
 
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
-
-import msgspec
 
 from ..errors import RequestError
-from ..jsonio import BAD_JSON, Json, canonical, digest, loads
+from ..jsonio import Json, canonical, digest
 from ..upstream.api import Request
 from .blocks import THINKING, blocks_of
+from .parsing import parse
 
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
 TOO_DEEP = "The request is nested too deeply."
 
 
-# The fields that the bridge reads. All others are the API's to check.
-class _Typed(msgspec.Struct, gc=False):
-    type: str
-    text: str | None = None
-
-
-class _Caller(msgspec.Struct, gc=False):
-    tool_id: str | None = None
-
-
-class _Block(_Typed):
-    id: str | None = None
-    tool_use_id: str | None = None
-    caller: _Caller | None = None
-    cache_control: Json | None = None
-    content: str | list[_Typed] | Json | None = None
-
-    def __post_init__(self) -> None:
-        if self.type == "tool_result" and isinstance(self.content, dict):
-            raise ValueError("The `content` of a `tool_result` should be a string or a list of blocks")
-
-
-class _Message(msgspec.Struct, gc=False):
-    role: str
-    content: str | list[_Block]
-
-
-class _Tool(msgspec.Struct, gc=False):
-    name: str = ""
-    type: str | None = None
-    description: str | None = None
-    input_schema: dict[str, Any] | None = None
-    allowed_callers: list[str] | None = None
-    cache_control: Json | None = None
-
-
-class _Option(msgspec.Struct, gc=False):
-    type: str
-    name: str | None = None
-
-
-class _Body(msgspec.Struct, gc=False):
-    model: str
-    messages: list[_Message]
-    system: str | list[_Block] | None = None
-    tools: list[_Tool] | None = None
-    tool_choice: _Option | None = None
-    thinking: _Option | None = None
-    container: str | Json | None = None
-    cache_control: Json | None = None
-    context_management: Json | None = None
-    stream: bool | None = None
-
-
 class ClientRequest:
     def __init__(self, http: Request) -> None:
         self.http = http
-        try:
-            self.body: Json = loads(http.body)
-            msgspec.convert(self.body, _Body)
-        except msgspec.ValidationError as error:
-            raise RequestError(400, f"The request body is not a Messages request: {error}") from None
-        except BAD_JSON as error:
-            raise RequestError(400, f"The request body is not valid JSON: {error}") from None
+        # `tools_key` is empty unless there are many tools.
+        self.body, self.tools_key = parse(http.body)
         if not self.body["messages"]:
             raise RequestError(400, "messages: at least one message is required")
         self.model: str = self.body["model"]

@@ -3,6 +3,7 @@
 import json
 import re
 
+import anthropic
 import pytest
 
 from bridge.testing import Call, Late, Say
@@ -214,3 +215,13 @@ async def test_the_client_may_change_its_tools_while_a_script_waits(rig, engine,
     assert (len(steps) == 2) == (change in ("adds", "system"))
     await chat.say("Next")
     assert chat.headers["x-bridge-history"] == "restored"
+
+
+async def test_requests_that_share_their_tools_each_get_their_own_choice_of_them(rig, engine):
+    proxy = await rig.start(engine=engine)
+    for system, is_loaded in [("Be brief.", False), ("Use pay.", True), ("Be brief.", False)]:
+        await proxy.chat(tools=TOOLS, system=system).say("Hello")
+        assert ("pay" in rig.api.contexts[-1].tools) == is_loaded
+    assert turns(rig.api)[0].body == turns(rig.api)[2].body
+    with pytest.raises(anthropic.BadRequestError, match=r"tools\[0\].name"):
+        await proxy.chat(tools=[{**PAY, "name": 1}, *FILLER]).say("Hello")
