@@ -60,9 +60,8 @@ class Lab:
         return self.launch(name, lambda port: [sys.executable, "-m", module, port, *arguments], **env)
 
     def bridge_settings(self):
-        """Only what keeps a run apart from the user's own state, and lets it stop quickly."""
+        """Only what keeps a run apart from the user's own state."""
         return {
-            "BRIDGE_DRAIN_SECONDS": "1",
             "XDG_STATE_HOME": str(self.path("state")),
             "BRIDGE_CACHE_DIR": str(self.folder / "cache"),
             **({} if self.semantic else {"BRIDGE_SEMANTIC_MODEL": "off"}),
@@ -106,6 +105,10 @@ class Lab:
     @shared
     async def relay(self):
         return await self.keep(self.program("relay", (await self.standin()).url))
+
+    @shared
+    async def empty(self):
+        return await self.keep(self.program("empty"))
 
     @shared
     async def pacer(self):

@@ -3,6 +3,7 @@
 import os
 import random
 import sys
+from contextlib import AsyncExitStack
 from functools import partial
 from statistics import median
 
@@ -23,6 +24,7 @@ LARGE_TURNS, LARGE_TURN_BYTES = 40, 10_000
 IDLE_SECONDS = 2
 CODE_EXECUTION = "code_execution_20260120"
 GATEWAY = {"type": "mcp", "server_url": "litellm_proxy/mcp/remote", "require_approval": "never"}
+EMPTY = "empty MCP server"
 # This process, where a peer is a library.
 HERE = Meter(os.getpid(), helpers=False)
 
@@ -122,13 +124,23 @@ async def pause(lab):
 
 async def over_mcp(lab, ours, theirs, *, batch, **others):
     """`ours` and `theirs` take a client that is connected over HTTP."""
-    bridge, codemode = await lab.bridge(), await lab.codemode()
-    async with Client(f"{bridge.url}/mcp") as to_bridge, Client(f"{codemode.url}/mcp") as to_codemode:
-        sides = {
-            "bridge": Side(partial(ours, to_bridge), bridge.meter),
-            "CodeMode": Side(partial(theirs, to_codemode), codemode.meter),
-        }
+
+    async def nothing(client):
+        check(await call(client, "nothing"), "done")
+
+    programs = {"bridge": (lab.bridge, ours), "CodeMode": (lab.codemode, theirs), EMPTY: (lab.empty, nothing)}
+    async with AsyncExitStack() as stack:
+        sides = {}
+        for name, (start, work) in programs.items():
+            program = await start()
+            client = await stack.enter_async_context(Client(f"{program.url}/mcp"))
+            sides[name] = Side(partial(work, client), program.meter)
         return await race(sides | others, rounds=7, batch=batch, warm_up=2)
+
+
+def beside_codemode(work, costs):
+    floor = Line(f"{work}: time", costs["bridge"].seconds, EMPTY, costs[EMPTY].seconds, None)
+    return [*time_and_cpu(work, costs, "CodeMode", 1 / 5), floor]
 
 
 def squares(count):
@@ -149,7 +161,7 @@ async def scripts(lab, count, **settings):
 
 
 async def script1(lab):
-    return time_and_cpu("Script of 1 call", await scripts(lab, 1, batch=15), "CodeMode", 1 / 5)
+    return beside_codemode("Script of 1 call", await scripts(lab, 1, batch=15))
 
 
 async def script100(lab):
@@ -170,7 +182,7 @@ async def search(lab):
             raise Failed(f"The search did not find the tool: {found[:1000]}")
 
     costs = await over_mcp(lab, partial(find, "search_tools"), partial(find, "search"), batch=15)
-    return time_and_cpu("Search", costs, "CodeMode", 1 / 5)
+    return beside_codemode("Search", costs)
 
 
 async def start(lab):
