@@ -1,17 +1,11 @@
 """A bridge's store, for the commands that only look into it or take from it."""
 
-import math
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from ...config import Config
-from ...config.models import Limits
 from ...errors import NoStoreError
-from ...store import Store, open_store
-
-# A store deletes what is past its limits. Given only --store, a command does not know the bridge's.
-_KEEP_ALL = Limits().model_copy(update={"retention_days": math.inf, "store_bytes": sys.maxsize})
+from ...store import KEEP_ALL, Store, open_store
 
 
 def is_in_memory(config: Config) -> bool:
@@ -20,7 +14,7 @@ def is_in_memory(config: Config) -> bool:
 
 def existing_store(config: Config) -> AbstractAsyncContextManager[Store]:
     """A new, empty store would pass for the one that was meant."""
-    return open_store(config.store, _KEEP_ALL, create=False)
+    return open_store(config.store, KEEP_ALL, create=False)
 
 
 @asynccontextmanager

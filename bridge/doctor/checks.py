@@ -14,8 +14,7 @@ from ..result import Result
 from ..runtime import Bridge, open_bridge
 from ..sandbox import Finished
 from ..scope import Scope
-from ..store import open_store
-from ..store.base import SHARED
+from ..store import KEEP_ALL, SHARED, open_store
 from ..turn.calls import PAUSE_SECONDS
 
 
@@ -59,7 +58,7 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
 
 async def _store(config: Config) -> Check:
     try:
-        async with open_store(config.store, config.limits) as store:
+        async with open_store(config.store, KEEP_ALL) as store:
             await store.put(SHARED, {f"doctor:{secrets.token_hex(8)}": b"written"}, ttl=1)
     except BridgeError as error:
         fix = "Give --store a path that you can write, or the URL of a Redis that is running."

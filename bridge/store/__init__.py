@@ -2,5 +2,6 @@
 
 from .base import SHARED, Entry, Store
 from .opening import open_store
+from .terms import KEEP_ALL
 
-__all__ = ["SHARED", "Entry", "Store", "open_store"]
+__all__ = ["KEEP_ALL", "SHARED", "Entry", "Store", "open_store"]

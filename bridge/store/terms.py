@@ -1,5 +1,7 @@
 """The terms on which all three stores keep entries."""
 
+import math
+import sys
 from collections.abc import Mapping
 
 from ..config.models import Limits
@@ -12,6 +14,9 @@ WAIT_SECONDS = 5.0
 
 # Roughly what an entry costs beside its value: its names, times and places in the indexes.
 ENTRY_OVERHEAD = 400
+
+# A store deletes what is past its limits. A command that only looks in may not know the bridge's.
+KEEP_ALL = Limits().model_copy(update={"retention_days": math.inf, "store_bytes": sys.maxsize})
 
 
 class Terms:

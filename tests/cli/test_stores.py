@@ -41,7 +41,7 @@ def test_tools_are_listed_without_the_store(tmp_path):
     assert stores_made(tmp_path) == []
 
 
-@pytest.mark.parametrize("command", [("report",), ("approve",), ("tools",), ERASE])
+@pytest.mark.parametrize("command", [("report",), ("approve",), ("tools",), ("doctor",), ERASE])
 async def test_what_a_bridge_keeps_for_longer_than_the_default_stays(tmp_path, command):
     path = tmp_path / "store.db"
     async with open_store(str(path)) as store:
