@@ -24,8 +24,21 @@ def options(*each: Callable[[Command], Command]) -> Callable[[Command], Command]
     return apply
 
 
+def _only_one(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    if len(paths) > 1:
+        raise click.BadParameter("give it once. A bridge.toml can join several files with `import`.")
+    return paths[0] if paths else None
+
+
 config_options = options(
-    click.option("--config", "path", type=click.Path(), help="An MCP client's JSON file, or bridge.toml."),
+    click.option(
+        "--config",
+        "path",
+        type=click.Path(),
+        multiple=True,
+        callback=_only_one,
+        help="An MCP client's JSON file, or bridge.toml.",
+    ),
     click.option(
         "--allow", multiple=True, metavar="GLOB", help="Let in tools that are not read-only. Repeatable."
     ),

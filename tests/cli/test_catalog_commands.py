@@ -80,6 +80,7 @@ def test_mistakes_are_named(config, tmp_path):
         "The config has: finance, intern" in cli("tools", "--config", config, "--agent", "x", status=2).stderr
     )
     assert "--config" in cli("tools").stderr
+    assert "give it once" in cli("tools", "--config", config, "--config", config, status=2).stderr
     config = write_config(tmp_path, {"broken": {"command": "no-such-program"}})
     assert "no-such-program" in cli("search", "x", "--config", config, status=1).stderr
 
