@@ -47,6 +47,10 @@ class RoundError(Exception):
         return self.status in (400, 404, 409) and _CONTAINER.search(self.text) is not None
 
     @property
+    def is_about_open_server_call(self) -> bool:
+        return self.status == 400 and "without a corresponding" in self.text
+
+    @property
     def is_about_additions(self) -> bool:
         return self.status in (400, 403) and _ADDITIONS.search(self.text) is not None
 

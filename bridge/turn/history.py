@@ -60,7 +60,7 @@ def _take_reply(
         content = blocks_of(message)
         if record.reply == reply_digest(content) and (continues or record.follows is None):
             if not continues:
-                conversation.transcript.forget_open_calls()
+                conversation.transcript.forget_open_calls(record.messages)
             current = replace(record, messages=_with_client_changes(record, content))
             conversation.apply(_with_carried(current, conversation.carried) if continues else current)
             return record

@@ -37,6 +37,9 @@ class Recovery:
         elif has_script and status in (400, 404, 409):
             close_scripts(turn, "Its container is gone, and the variables with it.")
             turn.give_container(None)
+        elif conversation.transcript.running and error.is_about_open_server_call:
+            close_scripts(turn, "Make that call again if you still need it.")
+            await rebase(turn, setup.engine, setup.reason)
         elif has_container and not has_script and (error.is_about_container or status == 500):
             turn.tenancy.abandon()
         elif error.is_about_container and turn.given_container_id and turn.request.has_replies:

@@ -55,9 +55,11 @@ class Transcript:
         for message in messages:
             self.append(message)
 
-    def forget_open_calls(self) -> None:
+    def forget_open_calls(self, following: Iterable[Json]) -> None:
+        """Server calls stay open if one of them makes a call in the messages that follow."""
         self.pending.clear()
-        self.running.clear()
+        if not (self.running and any(script_of(b) in self.running for m in following for b in blocks_of(m))):
+            self.running.clear()
 
     def withdraw_waiting(self, shown: Collection[str]) -> None:
         """Take back our server calls that have not started, unless thinking is bound to them."""
@@ -141,7 +143,21 @@ def rebuild(messages: list[Json], dropped: Collection[str]) -> list[Json]:
             # A system message must be followed by the assistant, whose message here was all thinking.
             rebuilt.append(assistant([text_block("…")]))
         rebuilt.append({**message, "content": content})
+    _move_overtaken_calls(rebuilt)
     return rebuilt
+
+
+def _move_overtaken_calls(messages: list[Json]) -> None:
+    """A server call must end in the next reply. In a client's history, a script's steps may come between."""
+    replies = [message["content"] for message in messages if message["role"] == "assistant"]
+    calls: dict[str | None, tuple[int, Json]] = {}
+    for number, content in enumerate(replies):
+        for block in list(content):
+            if block["type"] == "server_tool_use":
+                calls[block.get("id")] = number, block
+            elif (made := calls.pop(block.get("tool_use_id", ""), None)) and made[0] < number - 1:
+                replies[made[0]].remove(made[1])
+                content.insert(content.index(block), made[1])
 
 
 def references(block: Json) -> list[str]:

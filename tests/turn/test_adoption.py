@@ -6,7 +6,7 @@ import re
 import anthropic
 import pytest
 
-from bridge.testing import Call, Late, Say
+from bridge.testing import Call, Late, Say, Script
 from tests.support.proxy import WEATHER, calls_of, code, find, results_for, text_of, turns
 
 pytestmark = pytest.mark.parametrize("engine", ["container", "local"])
@@ -225,3 +225,35 @@ async def test_requests_that_share_their_tools_each_get_their_own_choice_of_them
     assert turns(rig.api)[0].body == turns(rig.api)[2].body
     with pytest.raises(anthropic.BadRequestError, match=r"tools\[0\].name"):
         await proxy.chat(tools=[{**PAY, "name": 1}, *FILLER]).say("Hello")
+
+
+@pytest.mark.parametrize("steps_before_loss", [1, 2])
+async def test_the_clients_server_call_behind_a_script_outlives_the_store(rig, engine, steps_before_loss):
+    rig.expects_refusals = True
+    rig.play(find("pay"), lambda view: [*PAY_TWICE(view), Call("web_search", {"query": "news"})])
+    tools = [*TOOLS, {"type": "web_search_20250305", "name": "web_search"}]
+    chat = (await rig.start(engine=engine)).chat(tools=tools)
+    reply = await chat.say("Go")
+    for _ in range(steps_before_loss):
+        reply = await chat.say(results_for(reply))
+    chat.client = (await rig.start(engine=engine, store="memory://")).client
+    rig.play(Say("Paid."), Say("Welcome."))
+    assert text_of(await chat.say(results_for(reply) or "Well?")) == "Paid."
+    assert text_of(await chat.say("Thanks")) == "Welcome."
+
+
+async def test_the_clients_own_script_is_closed_after_the_store_was_lost_in_it(rig, engine, tmp_path):
+    rig.expects_refusals = True
+    weather = {**WEATHER, "allowed_callers": ["code_execution_20260120"]}
+    rig.play(Script("for n in range(3):\n    await get_weather({'n': n})"), Say("Done."))
+    chat = (await rig.start()).chat(
+        tools=[{"type": "code_execution_20260120", "name": "code_execution"}, weather]
+    )
+    reply = await chat.say("Go")
+    chat.params["container"] = reply.container.id
+    lost = str(tmp_path / "other.db")
+    chat.client = (await rig.start(store=lost)).client
+    reply = await chat.say(results_for(reply))
+    chat.client = (await rig.start(store=lost, engine=engine)).client
+    reply, _ = await finish(chat, reply)
+    assert text_of(reply) == "Done."
