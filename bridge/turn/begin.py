@@ -16,7 +16,7 @@ from ..runtime import Bridge
 from ..scope import Scope
 from ..upstream.api import Client, Request, Upstream, relay
 from . import archive, connectors, loop
-from .client_tools import ClientTools
+from .client_tools import TOOL_SEARCH, ClientTools
 from .failures import RoundError
 from .history import Stored, restore
 from .journal import Attempt, find_attempt
@@ -57,6 +57,9 @@ def _is_aside(config: Config, request: ClientRequest) -> bool:
     """Whether this is one of an agent's side requests, which have no use for tools of ours."""
     names = [tool.get("name") for tool in request.body.get("tools") or ()]
     if config.attach == "with-tools" and not (names or request.body.get("mcp_servers")):
+        return True
+    # A subagent that may not even search was given a short list of tools, and the bridge's are not on it.
+    if "x-claude-code-agent-id" in request.http.headers and not (TOOL_SEARCH in names or request.tools_key):
         return True
     # Claude Code's WebSearch is a request of its own, with that one tool.
     return request.from_claude_code and names == ["web_search"]
@@ -114,7 +117,8 @@ async def _look_up(
 
 def _without_twins(catalog: Catalog, tools: ClientTools) -> Catalog:
     """Where the client has a tool too, under our name or as `mcp__<server>__<tool>`, its own wins."""
-    twins = {name.removeprefix("mcp__").replace("-", "_") for name in tools.names} & catalog.tools.keys()
+    names = tools.names - tools.remembered
+    twins = {name.removeprefix("mcp__").replace("-", "_") for name in names} & catalog.tools.keys()
     if not twins:
         return catalog
     if (cached := _views.get(catalog)) is None or cached[0] != twins:

@@ -7,6 +7,9 @@ alone, so every later request gets the same bytes.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
 
 from ..catalog import Catalog
 from ..catalog.vocabulary import ACTIONS
@@ -14,18 +17,26 @@ from ..catalog.words import terms
 from ..jsonio import Json, estimate_tokens
 from ..own_tools import PYTHON, READ
 from .blocks import blocks_of, tool_reference
-from .client_tools import ClientTools
+from .client_tools import TOOL_SEARCH, ClientTools
 from .record import Setup
 from .request import ClientRequest
 from .transcript import references
 
-_TOOL_SEARCH = "ToolSearch"
 _LIST = re.compile(r"^The following deferred tools are now available via ToolSearch\b.*(?:\n[\w-]+$)*", re.M)
-_MAX_MATCHES = 5
+
+
+class _Search(msgspec.Struct):
+    query: str
+    max_results: float = 5
 
 
 def is_used_by(request: ClientRequest, tools: ClientTools) -> bool:
-    return request.from_claude_code and _TOOL_SEARCH in tools.names
+    return request.from_claude_code and TOOL_SEARCH in tools.names
+
+
+def lacks_tools(setup: Setup, catalog: Catalog) -> bool:
+    """Whether tools have come since this setup listed them. Nothing could find those."""
+    return setup.search == "client" and bool(catalog.tools.keys() - {tool["name"] for tool in setup.deferred})
 
 
 def has_list(messages: Sequence[Json]) -> bool:
@@ -48,10 +59,19 @@ def with_our_tools(messages: Sequence[Json], setup: Setup) -> list[Json]:
     if place := _find_list(messages):
         at, index, found = place
         change(at, index, text=found.string[: found.end()] + setup.listing + found.string[found.end() :])
-    for at, index, names in _searches(messages, setup):
-        # A result with references may hold nothing else, so the client's "no match" goes.
+    for_scripts = unloaded = [setup.names[PYTHON], setup.names[READ]]
+    tools = [tool["name"] for tool in setup.deferred if tool["name"] not in for_scripts]
+    for at, index, search in _searches(messages):
         theirs = references(blocks_of(messages[at])[index])
-        change(at, index, content=[tool_reference(name) for name in dict.fromkeys([*theirs, *names])])
+        named = _named(search.query, [*tools, *for_scripts])
+        is_select = named or search.query.startswith("select:")
+        names = [*theirs, *named] if is_select else _best(search, [*theirs, *tools])
+        if ours := [name for name in names if name not in theirs]:
+            # One tool is most often one call, which a script would not make cheaper.
+            if len(ours) > 1 or ours[0] in for_scripts:
+                names, unloaded = [*names, *unloaded], []
+            # A result with references may hold nothing else, so the client's "no match" goes.
+            change(at, index, content=[tool_reference(name) for name in dict.fromkeys(names)])
     return changed
 
 
@@ -63,30 +83,33 @@ def _find_list(messages: Sequence[Json]) -> tuple[int, int, re.Match[str]] | Non
     return None
 
 
-def _searches(messages: Sequence[Json], setup: Setup) -> Iterator[tuple[int, int, list[str]]]:
-    """The place of each search result that loads tools of ours, and their names."""
-    ours = [tool["name"] for tool in setup.deferred]
-    for_scripts = unloaded = [setup.names[PYTHON], setup.names[READ]]
-    queries = {}
+def _searches(messages: Sequence[Json]) -> Iterator[tuple[int, int, _Search]]:
+    """Each search that the client has answered, with the place of its result."""
+    asked: dict[str | None, _Search] = {}
     for at, message in enumerate(messages):
         for index, block in enumerate(blocks_of(message)):
-            if block["type"] == "tool_use" and block.get("name") == _TOOL_SEARCH:
-                queries[block.get("id")] = block.get("input")
-            elif (asked := queries.get(block.get("tool_use_id", ""))) and not block.get("is_error"):
-                query = asked.get("query") if isinstance(asked, dict) else None
-                if names := _matches(query, ours, for_scripts) if isinstance(query, str) else []:
-                    # One tool is most often one call, which a script would not make cheaper.
-                    if len(names) > 1 or names[0] in for_scripts:
-                        names, unloaded = [*names, *unloaded], []
-                    yield at, index, names
+            if block["type"] == "tool_use" and block.get("name") == TOOL_SEARCH:
+                with suppress(msgspec.ValidationError):
+                    asked[block.get("id")] = msgspec.convert(block.get("input"), _Search)
+            elif (search := asked.get(block.get("tool_use_id", ""))) and not block.get("is_error"):
+                yield at, index, search
 
 
-def _matches(query: str, names: Sequence[str], only_by_name: Sequence[str]) -> list[str]:
-    named = set(re.findall(r"[\w-]+", query))
-    exact = [name for name in names if name in named]
-    if exact or query.startswith("select:"):
-        return exact
-    topics = set(terms(query)) - ACTIONS
-    shared = {name: len(topics.intersection(terms(name))) for name in names if name not in only_by_name}
-    best = max(shared.values(), default=0)
-    return [name for name, count in shared.items() if count == best > 0][:_MAX_MATCHES]
+def _named(query: str, names: Sequence[str]) -> list[str]:
+    """Claude Code's spelling counts too, and in a selection so does a name without its server."""
+    said = {word.removeprefix("mcp__").replace("-", "_") for word in re.findall(r"[\w-]+", query)}
+    bare = said if query.startswith("select:") else set()
+    return [name for name in names if name in said or name.partition("__")[2] in bare]
+
+
+def _best(search: _Search, names: Sequence[str]) -> list[str]:
+    """The names that share most with the keywords. Claude Code fills its result up with loose matches."""
+    asked = set(terms(search.query))
+    scores = {}
+    for name in names:
+        own = set(terms(name))
+        # A verb alone says little, unless it is all of the name.
+        if (asked & own) - ACTIONS or (own and own <= asked):
+            scores[name] = len(asked & own)
+    best = max(scores.values(), default=0)
+    return [name for name, score in scores.items() if score == best][: max(1, int(search.max_results))]

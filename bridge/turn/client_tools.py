@@ -10,6 +10,8 @@ from .blocks import without
 from .parsing import MANY_TOOLS_BYTES
 from .request import ClientRequest
 
+# Claude Code's own search.
+TOOL_SEARCH = "ToolSearch"
 # Frameworks end their loop when the model calls one of these, so it must always see them.
 _OUTPUT_TOOLS = ("final_result*", "final_answer")
 
@@ -25,6 +27,11 @@ class ClientTools:
         self.adopted_names = {tool["name"] for tool in self.adopted}
         self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
         self.names = {tool["name"] for tool in self.kept if "name" in tool}
+        # Claude Code goes on sending an MCP tool that it once found, even after its server has gone.
+        deferred = (tool.get("name", "") for tool in self.kept if tool.get("defer_loading"))
+        self.remembered = (
+            {n for n in deferred if n.startswith("mcp__")} if request.from_claude_code else set()
+        )
         self.adopted_key = digest(request.tools_key, sorted(self.names)) if self.adopted else ""
         # A deferred tool cannot have a cache marker, so ours stands in for it.
         self.moved_marker = next((t["cache_control"] for t in self.adopted if t.get("cache_control")), None)
@@ -59,4 +66,4 @@ def _adoptable(request: ClientRequest, tools: list[Json], keep: Sequence[str]) -
 def _manages_itself(tool: Json) -> bool:
     callers = tool.get("allowed_callers")
     is_for_code = callers and set(callers) != {"direct"}
-    return bool(is_for_code or tool.get("defer_loading")) or tool.get("name") == "ToolSearch"
+    return bool(is_for_code or tool.get("defer_loading")) or tool.get("name") == TOOL_SEARCH

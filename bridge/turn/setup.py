@@ -17,8 +17,9 @@ async def prepare(turn: Turn) -> None:
     if not turn.required:
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
     engine, reason = turn.required or free_engine(conversation.setup, turn.abilities.no_container)
-    if conversation.exact and conversation.setup and conversation.setup.engine == engine:
-        await _offer(turn, conversation.setup)
+    frozen = conversation.setup if conversation.exact else None
+    if frozen and frozen.engine == engine and not client_search.lacks_tools(frozen, turn.toolbox.catalog):
+        await _offer(turn, frozen)
         turn.set_history("restored")
     else:
         await rebase(turn, engine, reason)
@@ -54,8 +55,8 @@ def _may_share_search(turn: Turn) -> bool:
     return (
         client_search.is_used_by(turn.request, turn.tools)
         and config.search == "bridge"
-        # These all need tools that are loaded, or a search of our own.
-        and not (conversation.known or turn.tools.forces_ours)
+        # These all need tools that are loaded, or that only one search can reach.
+        and not (conversation.known or turn.tools.forces_ours or turn.tools.has_search)
         and not absent_user_servers(config, turn.toolbox.catalog)
         and client_search.has_list(conversation.transcript.messages)
     )

@@ -118,6 +118,15 @@ print([len(json.loads(text)) for text in texts], json.loads(await mcp__kitchen__
     assert histories(claude.home) == ["new", "restored", "restored"]
 
 
+@pytest.mark.parametrize("limits", [{"tools": ["Read"]}, {}])
+def test_a_subagent_with_a_list_of_tools_gets_none_of_ours(tmp_path, limits):
+    agents = json.dumps({"reviewer": {"description": "Reviews.", "prompt": "Review.", **limits}})
+    job = {"description": "Review", "prompt": "Go", "subagent_type": "reviewer", "run_in_background": False}
+    with StandIn(steps(Call("Agent", job), Say("Fine."), Say("Done."))) as api:
+        bridged(tmp_path, api).ask("Have it reviewed", "--agents", agents)
+    assert ("run_python" in api.contexts[1].tools) == (not limits)
+
+
 def test_its_web_search_request_gets_no_tools_of_ours(tmp_path):
     calls = (Call("ToolSearch", {"query": "select:WebSearch"}), Call("WebSearch", {"query": "tide tables"}))
     with StandIn(steps(*calls, Say("Found."), Say("Done."))) as api:

@@ -44,7 +44,11 @@ async def test_until_a_search_the_model_gets_only_names(rig):
         ("select:k__echo, k__rows", {"k__echo", "k__rows", *FOR_SCRIPTS}),
         ("select:read_result", FOR_SCRIPTS),
         ("get some rows", {"k__rows"}),
-        ("select:rows", set()),
+        ("select:rows", {"k__rows"}),
+        ("select:mcp__k__echo", {"k__echo"}),
+        ("select:row", set()),
+        ("write it down", set()),
+        ("k write", {"k__write"}),
         ("read a notebook", set()),
         (7, set()),
     ],
@@ -71,6 +75,27 @@ async def test_one_search_loads_tools_of_both_and_later_turns_keep_the_cache(rig
     assert loaded(rig) == {"get_weather", "k__rows", "k__write", *FOR_SCRIPTS}
     cached = before["cache_read_input_tokens"] + before["cache_creation_input_tokens"]
     assert turns(rig.api)[-2].usage["cache_read_input_tokens"] >= cached
+
+
+@pytest.mark.parametrize(("query", "expected"), [("rows", "k__rows"), ("weather", "get_weather")])
+async def test_keywords_load_the_best_of_both_and_no_loose_match(rig, query, expected):
+    chat, reply = await begin(rig, search(query), Say("Done."))
+    await chat.say(results_for(reply, [{"type": "tool_reference", "tool_name": "get_weather"}]))
+    assert loaded(rig) == {expected}
+
+
+async def test_a_tool_that_is_allowed_later_can_be_found(rig):
+    chat, _ = await begin(rig, Say("Hello"), search("select:k__write"), rules=[])
+    chat.client = (await rig.start(engine="local")).client
+    await chat.say(results_for(await chat.say("Now save it."), NO_MATCH))
+    assert loaded(rig) == {"k__write"}
+
+
+async def test_a_tool_that_it_only_remembers_does_not_hide_ours(rig):
+    proxy = await rig.start(engine="local")
+    tools = [*TOOLS, {**WEATHER, "name": "mcp__k__echo", "defer_loading": True}]
+    await proxy.chat(tools=tools, extra_headers={"user-agent": "claude-cli/2.1"}).say(OPENING)
+    assert "\nk__echo\n" in rig.context
 
 
 async def test_a_denied_tool_is_neither_listed_nor_loaded(rig):

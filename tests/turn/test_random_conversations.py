@@ -64,6 +64,8 @@ class Model:
         names = self.random.sample(CALLABLE, 3)
         if "tool_search_tool_regex" in view.tools:
             return Call("tool_search_tool_regex", {"pattern": "|".join(names)})
+        if "ToolSearch" in view.tools and "search_tools" not in view.tools:
+            return Call("ToolSearch", {"query": f"select:{','.join(names)}", "n": next(self.numbers)})
         return find(*names)
 
     def direct(self, view):
@@ -103,10 +105,19 @@ class Client:
         if random.random() < 0.2:
             self.params["cache_control"] = {"type": "ephemeral"}
         self.messages, self.numbers, self.past, self.asked = [], count(), [], []
+        self.opening = []
         # What happened, to be shown with a failure.
         self.story = [
             self.settings.copy(),
             {**self.params, "tools": [t["name"] for t in self.params["tools"]]},
+        ]
+
+    def become_claude_code(self):
+        self.kept.append({**WEATHER, "name": "ToolSearch"})
+        self.params |= {"tools": self.kept, "extra_headers": {"user-agent": "claude-cli/2.1"}}
+        self.settings["search"] = "bridge"
+        self.opening = [
+            {"type": "text", "text": "The following deferred tools are now available via ToolSearch:"}
         ]
 
     async def restart(self):
@@ -145,7 +156,9 @@ class Client:
             return
         if not content or random.random() < 0.25:
             content.append(self.words())
-        self.messages.append({"role": "user", "content": content})
+        self.messages.append(
+            {"role": "user", "content": content if self.messages else self.opening + content}
+        )
         if random.random() < 0.1:
             self.messages.append({"role": "user", "content": [self.words()]})
         if random.random() < 0.2:
@@ -287,6 +300,8 @@ async def test_no_conversation_is_stranded(rig, seed, engine):
     rig.api.mix_calls = random.random() < 0.3
     rig.api.found_tools_in_code = engine != "auto" or random.random() < 0.5
     client = Client(rig, random, engine, AsyncExitStack())
+    if engine == "local" and seed % 2:
+        client.become_claude_code()
     await client.restart()
     try:
         for _ in range(12):
