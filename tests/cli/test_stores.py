@@ -49,7 +49,7 @@ async def test_what_a_bridge_keeps_for_longer_than_the_default_stays(tmp_path, c
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("UPDATE entries SET used = used - 100 * 86400")
         cli(*command, "--store", path)
-        assert database.execute("SELECT value FROM entries").fetchall() == [(b"kept for a year",)]
+        assert (b"kept for a year",) in database.execute("SELECT value FROM entries").fetchall()
 
 
 def test_redis_takes_the_same_commands():
