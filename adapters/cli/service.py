@@ -1,8 +1,6 @@
 """The bridge as a long-running process: start-up, reloading and stopping."""
 
-import gc
 import signal
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import import_module
@@ -18,14 +16,10 @@ from ...gate.identity import operator_token_file
 from ...logs import configure_logging
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
+from .. import tuning
 from ..http.server import listen, serving, url_of
 
 log = structlog.get_logger()
-
-# While a thread computes, the event loop waits this long for the interpreter after each system call.
-SWITCH_SECONDS = 0.0005
-# Most turns end between two collections, and the cycles that outlive one are soon collected too.
-GC_THRESHOLDS = (5000, 5, 5)
 
 
 @asynccontextmanager
@@ -82,15 +76,12 @@ async def _warn_of_rules(bridge: Bridge) -> None:
 
 async def _warm_up(bridge: Bridge, has_sdk: anyio.Event) -> None:
     """Do what the first request would otherwise wait for, and say what the operator should know."""
-    sys.setswitchinterval(SWITCH_SECONDS)
-    gc.set_threshold(*GC_THRESHOLDS)
+    tuning.starting()
     if bridge.config.servers:
         # On the event loop, an import of this size would hold up the first probes and requests.
         await anyio.to_thread.run_sync(import_module, "mcp")
     has_sdk.set()
     await bridge.ready()
-    # What start-up makes lasts as long as the process, so the collector need not walk it again.
-    gc.freeze()
     await _warn_of_rules(bridge)
     statuses = bridge.gate.server_status()
     log.info(
@@ -111,4 +102,4 @@ async def _build_index(bridge: Bridge) -> None:
     """All agents share the index, so any one's catalog will do."""
     catalog = await bridge.gate.catalog(Scope(next(iter(bridge.config.agents), None)))
     await anyio.to_thread.run_sync(catalog.build_index, abandon_on_cancel=True)
-    gc.freeze()
+    tuning.started()

@@ -16,6 +16,7 @@ from ...config import Config
 from ...jsonio import BAD_JSON, loads
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
+from .. import tuning
 from .caller import NAME, McpCaller, is_bridge
 from .front import Front
 
@@ -63,18 +64,20 @@ async def _server(config: Config | None, scope: Scope) -> AsyncIterator[Server[A
         yield Server(NAME)
         return
     caller = McpCaller(scope, is_operator=True)
+    tuning.starting()
     async with open_bridge(config) as bridge, anyio.create_task_group() as tasks:
         tasks.start_soon(bridge.load_search_model)
-        tasks.start_soon(_warn, bridge)
+        tasks.start_soon(_warm_up, bridge)
         yield Front(bridge, tasks, lambda request: caller)
         tasks.cancel_scope.cancel()
 
 
-async def _warn(bridge: Bridge) -> None:
+async def _warm_up(bridge: Bridge) -> None:
     if not bridge.config.servers:
         log.warning("no servers are configured; name a file with --config")
     for warning in await bridge.gate.warnings():
         log.warning(warning)
+    tuning.started()
 
 
 async def _stop_on_signal(signals: AsyncIterator[signal.Signals], scope: anyio.CancelScope) -> None:

@@ -74,6 +74,8 @@ class Servers:
             await self._may_connect.wait()
         for supervisor in self._shared.values():
             self._tasks.start_soon(supervisor.run)
+            # Starting a process blocks the event loop, so let it serve between one and the next.
+            await anyio.lowlevel.checkpoint()
 
     async def __aexit__(self, *_: object) -> None:
         self._pool = None
