@@ -39,6 +39,8 @@ class Toolbox:
     log: TurnLog
     # `read_result`, unless the client has a tool of that name.
     read_name: str = READ
+    # The tool that must load it first, if any.
+    loader: str | None = None
 
     async def search(self, query: object) -> list[Tool]:
         started = time.time()
@@ -109,9 +111,10 @@ class Toolbox:
         if size <= room:
             return result
         shape = await anyio.to_thread.run_sync(describe, result.text)
+        load = f" {self.loader} loads it, with `select:{self.read_name}`." if self.loader else ""
         rest = (
             f'Process it in code with `await {self.read_name}({{"id": "{result.id}"}})`, '
-            f"or call {self.read_name} with that id and an offset to read on."
+            f"or call {self.read_name} with that id and an offset to read on.{load}"
             if await self._keep(result)
             else "The rest could not be kept, so ask for less."
         )

@@ -52,6 +52,8 @@ def run(measure, semantic):
 @semantic_option
 def beside_peers(rows, svg, semantic):
     """Measure the bridge beside its peers. A wrong answer is an error, and a missed goal is not."""
+    if svg and not svg.parent.is_dir():
+        raise click.BadParameter(f"There is no folder {svg.parent}.", param_hint="--svg")
 
     async def measure(lab):
         lines = []

@@ -59,7 +59,7 @@ def _is_aside(config: Config, request: ClientRequest) -> bool:
     if config.attach == "with-tools" and not (names or request.body.get("mcp_servers")):
         return True
     # A subagent that may not even search was given a short list of tools, and the bridge's are not on it.
-    if "x-claude-code-agent-id" in request.http.headers and not (TOOL_SEARCH in names or request.tools_key):
+    if "x-claude-code-agent-id" in request.http.headers and TOOL_SEARCH not in names:
         return True
     # Claude Code's WebSearch is a request of its own, with that one tool.
     return request.from_claude_code and names == ["web_search"]

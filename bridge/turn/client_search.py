@@ -23,6 +23,7 @@ from .request import ClientRequest
 from .transcript import references
 
 _LIST = re.compile(r"^The following deferred tools are now available via ToolSearch\b.*(?:\n[\w-]+$)*", re.M)
+_NO_MATCH = re.compile(r"\ANo matching deferred tools found\.?")
 
 
 class _Search(msgspec.Struct):
@@ -34,9 +35,10 @@ def is_used_by(request: ClientRequest, tools: ClientTools) -> bool:
     return request.from_claude_code and TOOL_SEARCH in tools.names
 
 
-def lacks_tools(setup: Setup, catalog: Catalog) -> bool:
-    """Whether tools have come since this setup listed them. Nothing could find those."""
-    return setup.search == "client" and bool(catalog.tools.keys() - {tool["name"] for tool in setup.deferred})
+def is_outdated(setup: Setup, catalog: Catalog) -> bool:
+    """Whether it lists other tools than there are. No search could find a new one, or hide a denied one."""
+    listed = {tool["name"] for tool in setup.deferred} - {*setup.names.values()}
+    return setup.search == "client" and listed != catalog.tools.keys()
 
 
 def has_list(messages: Sequence[Json]) -> bool:
@@ -51,8 +53,8 @@ def tokens_listed(catalog: Catalog) -> int:
 def with_our_tools(messages: Sequence[Json], setup: Setup) -> list[Json]:
     changed = list(messages)
 
-    def change(at: int, index: int, **fields: object) -> None:
-        content = list(blocks_of(changed[at]))
+    def change(at: int, index: int, beside: Sequence[Json] = (), **fields: object) -> None:
+        content = [*blocks_of(changed[at]), *beside]
         content[index] = content[index] | fields
         changed[at] = changed[at] | {"content": content}
 
@@ -62,7 +64,8 @@ def with_our_tools(messages: Sequence[Json], setup: Setup) -> list[Json]:
     for_scripts = unloaded = [setup.names[PYTHON], setup.names[READ]]
     tools = [tool["name"] for tool in setup.deferred if tool["name"] not in for_scripts]
     for at, index, search in _searches(messages):
-        theirs = references(blocks_of(messages[at])[index])
+        result = blocks_of(messages[at])[index]
+        theirs = references(result)
         named = _named(search.query, [*tools, *for_scripts])
         is_select = named or search.query.startswith("select:")
         names = [*theirs, *named] if is_select else _best(search, [*theirs, *tools])
@@ -70,9 +73,18 @@ def with_our_tools(messages: Sequence[Json], setup: Setup) -> list[Json]:
             # One tool is most often one call, which a script would not make cheaper.
             if len(ours) > 1 or ours[0] in for_scripts:
                 names, unloaded = [*names, *unloaded], []
-            # A result with references may hold nothing else, so the client's "no match" goes.
-            change(at, index, content=[tool_reference(name) for name in dict.fromkeys(names)])
+            loading = [tool_reference(name) for name in dict.fromkeys(names)]
+            change(at, index, _notes_in(result), content=loading)
     return changed
+
+
+def _notes_in(result: Json) -> list[Json]:
+    """References may share a result with nothing, but Claude Code puts even its user's words there."""
+    parts = [
+        part | {"text": _NO_MATCH.sub("", part.get("text") or "").strip()} if part["type"] == "text" else part
+        for part in blocks_of(result)
+    ]
+    return [part for part in parts if part["type"] != "tool_reference" and part.get("text") != ""]
 
 
 def _find_list(messages: Sequence[Json]) -> tuple[int, int, re.Match[str]] | None:

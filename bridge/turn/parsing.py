@@ -13,7 +13,8 @@ from ..jsonio import BAD_JSON, Json, loads
 
 # About 10,000 tokens. So many are worth adopting, and worth parsing once: they come with every request.
 MANY_TOOLS_BYTES = 40_000
-_REMEMBERED_BYTES = 32 * MB
+# As JSON. Parsed, they take about four times as much.
+_REMEMBERED_BYTES = 16 * MB
 
 
 # The fields that the bridge reads. All others are the API's to check.

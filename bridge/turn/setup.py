@@ -5,6 +5,7 @@ from ..gate.catalogs import absent_user_servers
 from ..own_tools import READ
 from . import client_search
 from .blocks import blocks_of, note
+from .client_tools import TOOL_SEARCH
 from .engines import free_engine
 from .offer import Offer, make_setup, through_client_search
 from .record import Setup
@@ -18,7 +19,7 @@ async def prepare(turn: Turn) -> None:
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
     engine, reason = turn.required or free_engine(conversation.setup, turn.abilities.no_container)
     frozen = conversation.setup if conversation.exact else None
-    if frozen and frozen.engine == engine and not client_search.lacks_tools(frozen, turn.toolbox.catalog):
+    if frozen and frozen.engine == engine and not client_search.is_outdated(frozen, turn.toolbox.catalog):
         await _offer(turn, frozen)
         turn.set_history("restored")
     else:
@@ -81,5 +82,6 @@ def close_scripts(turn: Turn, why: str) -> None:
 async def _offer(turn: Turn, setup: Setup) -> None:
     turn.offer = await Offer.of(setup, turn.tools, turn.toolbox)
     turn.toolbox.read_name = setup.names[READ]
+    turn.toolbox.loader = TOOL_SEARCH if setup.search == "client" else None
     turn.log.engine = setup.engine
     turn.output.headers.update({"x-bridge-engine": setup.engine, "x-bridge-engine-reason": setup.reason})

@@ -153,7 +153,7 @@ def _move_overtaken_calls(messages: list[Json]) -> None:
     calls: dict[str | None, tuple[int, Json]] = {}
     for number, content in enumerate(replies):
         for block in list(content):
-            if block["type"] == "server_tool_use":
+            if block["type"] == "server_tool_use" and any(b["type"] == "tool_use" for b in content):
                 calls[block.get("id")] = number, block
             elif (made := calls.pop(block.get("tool_use_id", ""), None)) and made[0] < number - 1:
                 replies[made[0]].remove(made[1])

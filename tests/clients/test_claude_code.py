@@ -25,6 +25,12 @@ def both_results(view):
     return Say(" and ".join(result.text.split("\n")[0] for result in view.results[-2:]))
 
 
+def hook_settings():
+    said = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "from-hook"}}
+    hooks = {"PostToolUse": [{"hooks": [{"type": "command", "command": f"echo '{json.dumps(said)}'"}]}]}
+    return json.dumps({"hooks": hooks})
+
+
 def bridged(tmp_path, api, engine="local", *, few=False, **more):
     servers = {"kitchen": kitchen(tmp_path / "calls"), **({} if few else {"bulk": bulk(tmp_path)})}
     config = write_servers(tmp_path / "mcp.json", servers)
@@ -103,9 +109,7 @@ texts = await asyncio.gather(*(mcp__kitchen__rows({"count": n}) for n in (3, 4))
 print([len(json.loads(text)) for text in texts], json.loads(await mcp__kitchen__write({"entry": 1})))
 """
     servers = write_servers(tmp_path / "mcp.json", {"kitchen": kitchen(), "bulk": bulk(tmp_path)})
-    said = {"hookSpecificOutput": {"hookEventName": "PostToolUse", "additionalContext": "from-hook"}}
-    hooks = {"PostToolUse": [{"hooks": [{"type": "command", "command": f"echo '{json.dumps(said)}'"}]}]}
-    flags = (ALLOWED, f"--mcp-config={servers}", "--settings", json.dumps({"hooks": hooks}))
+    flags = (ALLOWED, f"--mcp-config={servers}", "--settings", hook_settings())
     find = Call("search_tools", {"query": "mcp__kitchen__rows mcp__kitchen__write"})
     with StandIn(steps(find, script(engine, code))) as api:
         claude = ClaudeCode(
@@ -118,7 +122,16 @@ print([len(json.loads(text)) for text in texts], json.loads(await mcp__kitchen__
     assert histories(claude.home) == ["new", "restored", "restored"]
 
 
-@pytest.mark.parametrize("limits", [{"tools": ["Read"]}, {}])
+@pytest.mark.parametrize("model", [MODEL, "claude-sonnet-4-6"], ids=["beside", "inside"])
+def test_its_notes_on_a_shared_search_reach_the_model(tmp_path, model):
+    with StandIn(steps(search, Say("Done."))) as api:
+        bridged(tmp_path, api, few=True, model=model).ask("Go", "--settings", hook_settings())
+    assert_clean(api, "No matching")
+    assert "from-hook" in api.contexts[-1].text
+    assert "kitchen__rows" in api.contexts[-1].tools
+
+
+@pytest.mark.parametrize("limits", [{"tools": ["Read"]}, {"disallowedTools": ["ToolSearch"]}, {}])
 def test_a_subagent_with_a_list_of_tools_gets_none_of_ours(tmp_path, limits):
     agents = json.dumps({"reviewer": {"description": "Reviews.", "prompt": "Review.", **limits}})
     job = {"description": "Review", "prompt": "Go", "subagent_type": "reviewer", "run_in_background": False}

@@ -91,6 +91,20 @@ async def test_a_tool_that_is_allowed_later_can_be_found(rig):
     assert loaded(rig) == {"k__write"}
 
 
+async def test_a_tool_that_is_denied_later_cannot_be_loaded(rig):
+    chat, _ = await begin(rig, Say("Hello"), search("select:k__write"))
+    chat.client = (await rig.start(engine="local", rules=[])).client
+    await chat.say(results_for(await chat.say("Now save it."), NO_MATCH))
+    assert loaded(rig) == set()
+
+
+async def test_a_cut_result_says_how_to_load_its_reader(rig):
+    rows = Call("k__rows", {"count": 50})
+    chat, reply = await begin(rig, search("select:k__rows"), rows, limits={"context_chars": 100})
+    await chat.say(results_for(reply, NO_MATCH))
+    assert "ToolSearch loads it, with `select:read_result`" in rig.api.contexts[-1].results[-1].text
+
+
 async def test_a_tool_that_it_only_remembers_does_not_hide_ours(rig):
     proxy = await rig.start(engine="local")
     tools = [*TOOLS, {**WEATHER, "name": "mcp__k__echo", "defer_loading": True}]
