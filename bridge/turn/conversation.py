@@ -175,15 +175,19 @@ class Conversation:
 
     def apply(self, record: Record) -> None:
         """Go on as the turn of this record did."""
+        messages = record.messages
         if record.setup:
-            self.setup, self._cut = record.setup, len(self.transcript.messages) + record.setup.since
-        self.transcript.extend(record.messages)
+            self.transcript.extend(self.transcript.without_repeats(messages[: record.setup.since]))
+            self.setup, self._cut = record.setup, len(self.transcript.messages)
+            messages = messages[record.setup.since :]
+        self.transcript.extend(messages)
         self._take_state(record)
         self.carried = list(record.carried)
 
     def salvage(self, record: Record) -> None:
         """Keep the hidden work of a reply whose visible part has changed or lost its place."""
-        self.transcript.extend(self.transcript.whole_groups(record.messages, record.shown))
+        messages = self.transcript.without_repeats(record.messages)
+        self.transcript.extend(self.transcript.whole_groups(messages, record.shown))
         self._take_state(record)
         self.carried = [*record.carried]
         self.close()

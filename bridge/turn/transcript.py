@@ -24,6 +24,7 @@ class Transcript:
         # By id: `tool_use` blocks and `server_tool_use` blocks without a result.
         self.pending: dict[str, Json] = {}
         self.running: dict[str, Json] = {}
+        self._made: set[str] = set()
         self._started: set[str | None] = set()
         self._ended: set[str] = set()
 
@@ -35,9 +36,11 @@ class Transcript:
             kind = block["type"]
             if kind == "tool_use":
                 self.pending[block.get("id")] = block
+                self._made.add(block.get("id"))
                 self._started.add(script_of(block))
             elif kind == "server_tool_use":
                 self.running[block.get("id")] = block
+                self._made.add(block.get("id"))
             elif kind == "tool_result":
                 self.pending.pop(block.get("tool_use_id"), None)
             elif (answered := block.get("tool_use_id")) and self.running.pop(answered, None):
@@ -54,6 +57,19 @@ class Transcript:
     def extend(self, messages: Iterable[Json]) -> None:
         for message in messages:
             self.append(message)
+
+    def without_repeats(self, messages: Iterable[Json]) -> list[Json]:
+        """A turn that took up another's work may later follow that one's own record, which has it too."""
+        kept, repeated = [], set()
+        for message in messages:
+            blocks = blocks_of(message)
+            repeated |= self._made.intersection(block["id"] for block in blocks if "id" in block)
+            content = [b for b in blocks if b.get("id", b.get("tool_use_id")) not in repeated]
+            if len(content) == len(blocks):
+                kept.append(message)
+            elif content:
+                kept.append({**message, "content": content})
+        return kept
 
     def forget_open_calls(self, following: Iterable[Json]) -> None:
         """Server calls stay open if one of them makes a call in the messages that follow."""

@@ -136,3 +136,24 @@ async def test_a_large_result_from_the_journal_is_cut_like_any_other(rig):
     await chat.send()
     assert chat.headers["x-bridge-history"] == "resumed"
     assert "[Cut at 100 of" in rig.api.contexts[-1].results[-2].text
+
+
+@ENGINES
+async def test_a_reply_that_was_stored_after_the_next_request_looked_strands_nothing(
+    rig, engine, monkeypatch
+):
+    async def too_early(*_):
+        return {}, set()
+
+    rig.api.model = writer
+    chat = (await rig.start(engine=engine)).chat()
+    # All of its text, from a client that hung up before the end.
+    text = text_of(await chat.say("Go"))
+    chat.messages[-1]["content"] = text
+    with monkeypatch.context() as patch:
+        patch.setattr("bridge.turn.archive.load", too_early)
+        await chat.say("Go on")
+    assert chat.headers["x-bridge-history"] == "resumed"
+    for history in ("rebuilt", "restored"):
+        await chat.say("Thanks")
+        assert (len(rig.calls()), chat.headers["x-bridge-history"]) == (1, history)
