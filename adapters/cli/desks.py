@@ -13,14 +13,14 @@ from ...gate import Approvals, Request
 from ...gate.identity import known_operator_token
 from ...jsonio import BAD_JSON, Json, dumps
 from ...upstream import api
-from .stores import is_in_memory, store_so_far
+from .stores import store_so_far
 
 _SECONDS = 15
 
 
 class StoreDesk:
     def __init__(self, config: Config) -> None:
-        if is_in_memory(config):
+        if config.store_is_in_memory:
             raise click.ClickException(
                 "A memory:// store is inside the running bridge. "
                 f"Reach it with --url, such as --url http://127.0.0.1:{config.port}"

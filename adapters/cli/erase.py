@@ -51,10 +51,9 @@ def erase(
         )
     config = load(flags, log_level="error")
     from ...erasure import Whose
-    from .stores import is_in_memory
     from .terminal import count, is_interactive, print_json, working
 
-    if is_in_memory(config):
+    if config.store_is_in_memory:
         raise click.ClickException("A memory:// store is inside the running bridge, and ends with it.")
     whose = Whose(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):

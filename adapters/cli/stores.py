@@ -8,10 +8,6 @@ from ...errors import NoStoreError
 from ...store import KEEP_ALL, Store, open_store
 
 
-def is_in_memory(config: Config) -> bool:
-    return (config.store or "").startswith("memory://")
-
-
 def existing_store(config: Config) -> AbstractAsyncContextManager[Store]:
     """A new, empty store would pass for the one that was meant."""
     return open_store(config.store, KEEP_ALL, create=False)

@@ -168,3 +168,7 @@ class Config(Section):
     def skipped_servers(self) -> dict[str, str]:
         """The entries in clients' files that the bridge cannot use, each with its place and the reason."""
         return self._skipped_servers
+
+    @property
+    def store_is_in_memory(self) -> bool:
+        return (self.store or "").startswith("memory://")

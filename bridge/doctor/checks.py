@@ -63,7 +63,7 @@ async def _store(config: Config) -> Check:
     except BridgeError as error:
         fix = "Give --store a path that you can write, or the URL of a Redis that is running."
         return Check("store", "problem", str(error), fix)
-    if (config.store or "").startswith("memory://"):
+    if config.store_is_in_memory:
         fix = "Leave out --store to use SQLite."
         return Check("store", "warning", "in memory, so hidden rounds are lost at a restart", fix)
     return Check("store", "ok", f"{config.store or 'SQLite in the state folder'} can be written")

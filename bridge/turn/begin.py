@@ -117,8 +117,7 @@ async def _look_up(
 
 def _without_twins(catalog: Catalog, tools: ClientTools) -> Catalog:
     """Where the client has a tool too, under our name or as `mcp__<server>__<tool>`, its own wins."""
-    names = tools.names - tools.remembered
-    twins = {name.removeprefix("mcp__").replace("-", "_") for name in names} & catalog.tools.keys()
+    twins = tools.twins & catalog.tools.keys()
     if not twins:
         return catalog
     if (cached := _views.get(catalog)) is None or cached[0] != twins:

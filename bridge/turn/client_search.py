@@ -17,7 +17,7 @@ from ..catalog.words import terms
 from ..jsonio import Json, estimate_tokens
 from ..own_tools import PYTHON, READ
 from .blocks import blocks_of, tool_reference
-from .client_tools import TOOL_SEARCH, ClientTools
+from .client_tools import TOOL_SEARCH, ClientTools, our_spelling
 from .record import Setup
 from .request import ClientRequest
 from .transcript import references
@@ -109,7 +109,7 @@ def _searches(messages: Sequence[Json]) -> Iterator[tuple[int, int, _Search]]:
 
 def _named(query: str, names: Sequence[str]) -> list[str]:
     """Claude Code's spelling counts too, and in a selection so does a name without its server."""
-    said = {word.removeprefix("mcp__").replace("-", "_") for word in re.findall(r"[\w-]+", query)}
+    said = set(map(our_spelling, re.findall(r"[\w-]+", query)))
     bare = said if query.startswith("select:") else set()
     return [name for name in names if name in said or name.partition("__")[2] in bare]
 

@@ -27,11 +27,8 @@ class ClientTools:
         self.adopted_names = {tool["name"] for tool in self.adopted}
         self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
         self.names = {tool["name"] for tool in self.kept if "name" in tool}
-        # Claude Code goes on sending an MCP tool that it once found, even after its server has gone.
-        deferred = (tool.get("name", "") for tool in self.kept if tool.get("defer_loading"))
-        self.remembered = (
-            {n for n in deferred if n.startswith("mcp__")} if request.from_claude_code else set()
-        )
+        # The names that the bridge's own copies of these tools would have.
+        self.twins = {our_spelling(t["name"]) for t in self.kept if "name" in t and not _lingers(request, t)}
         self.adopted_key = digest(request.tools_key, sorted(self.names)) if self.adopted else ""
         # A deferred tool cannot have a cache marker, so ours stands in for it.
         self.moved_marker = next((t["cache_control"] for t in self.adopted if t.get("cache_control")), None)
@@ -40,6 +37,16 @@ class ClientTools:
         self.forces_ours = None if forced in self.names else forced
         loaded = [without(tool, "cache_control") for tool in self.kept if not tool.get("defer_loading")]
         self.digest = digest(loaded, self.forces_ours)
+
+
+def our_spelling(name: str) -> str:
+    """What the bridge calls a tool that a client calls `mcp__<server>__<tool>`."""
+    return name.removeprefix("mcp__").replace("-", "_")
+
+
+def _lingers(request: ClientRequest, tool: Json) -> bool:
+    """Claude Code goes on sending an MCP tool that it once found, even after its server has gone."""
+    return request.from_claude_code and bool(tool.get("defer_loading")) and tool["name"].startswith("mcp__")
 
 
 def _adoptable(request: ClientRequest, tools: list[Json], keep: Sequence[str]) -> list[Json]:

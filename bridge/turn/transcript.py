@@ -168,8 +168,9 @@ def _move_overtaken_calls(messages: list[Json]) -> None:
     replies = [message["content"] for message in messages if message["role"] == "assistant"]
     calls: dict[str | None, tuple[int, Json]] = {}
     for number, content in enumerate(replies):
+        stopped_for_client = any(block["type"] == "tool_use" for block in content)
         for block in list(content):
-            if block["type"] == "server_tool_use" and any(b["type"] == "tool_use" for b in content):
+            if block["type"] == "server_tool_use" and stopped_for_client:
                 calls[block.get("id")] = number, block
             elif (made := calls.pop(block.get("tool_use_id", ""), None)) and made[0] < number - 1:
                 replies[made[0]].remove(made[1])
