@@ -1,7 +1,7 @@
 """What a tool call gives back, in a form that every front door can use."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -17,11 +17,17 @@ class Result:
     is_error: bool = False
     # MCP content blocks that are not text: images, audio and embedded files.
     media: tuple[Json, ...] = ()
+    # What the model must know about the call, such as a schema mismatch. Code never receives it.
+    note: str = ""
 
     @classmethod
     def error(cls, message: str) -> "Result":
         """A failure. The prefix makes a script's `json.loads` fail loudly."""
         return cls(message if message.startswith("Error:") else f"Error: {message}", is_error=True)
+
+    def noting(self, note: str) -> "Result":
+        """This result with one more note. Each note is a line of its own."""
+        return replace(self, note=f"{self.note}\n{note}".strip()) if note else self
 
     @property
     def id(self) -> str:
@@ -34,7 +40,7 @@ class Result:
             return self
         kinds = ", ".join(str(item.get("resource", item).get("mimeType") or "file") for item in self.media)
         pointer = f'[{kinds}: to see it, call read_result directly with id "{self.id}"]'
-        return Result(f"{self.text}\n{pointer}" if self.text else pointer, self.is_error)
+        return replace(self, text=f"{self.text}\n{pointer}" if self.text else pointer, media=())
 
 
 def join_texts(texts: list[str]) -> str:
