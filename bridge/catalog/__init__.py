@@ -3,7 +3,7 @@
 from .catalog import Catalog
 from .definitions import definition, stub
 from .learning import Shapes
-from .semantic import Embedder, load_embedder
+from .search.embeddings import Embedder, load_embedder
 from .shape import describe
 from .tool import Tool
 

@@ -13,12 +13,12 @@ import structlog
 
 from ..jsonio import Json
 from ..listing import Listing
-from .index import Index
 from .names import Origin, assign, identifier
 from .overview import overview
-from .prefetch import affordable, choose, companions
 from .prose import tidy
-from .semantic import Embedder
+from .search.embeddings import Embedder
+from .search.index import Index
+from .search.prefetch import affordable, choose, companions
 from .tool import Tool
 from .walk import mapping
 from .words import with_kinds

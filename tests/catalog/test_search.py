@@ -182,7 +182,7 @@ def test_embeddings_find_by_meaning_within_the_view(embedder):
 
 
 def test_a_large_catalog_is_embedded_in_the_background(embedder, monkeypatch):
-    monkeypatch.setattr("bridge.catalog.index.MAX_AWAITED", 1)
+    monkeypatch.setattr("bridge.catalog.search.index.MAX_AWAITED", 1)
     catalog = Catalog(SERVERS, embedder=embedder)
     assert catalog.search("budget")[0].name == "hr__get_budget"
     for thread in threading.enumerate():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from bridge.catalog.semantic import MODEL_FILES, REPOSITORY
+from bridge.catalog.search.embeddings import MODEL_FILES, REPOSITORY
 from bridge.config.paths import cache_dir
 
 # Leaves the loading thread behind, as a bridge does that is stopped just after its start.

@@ -7,10 +7,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from ..tool import Tool
+from ..vocabulary import ACTIONS, CHAT, IDIOMS, LESSON
+from ..words import terms, with_kinds
 from .index import Hit, Index
-from .tool import Tool
-from .vocabulary import ACTIONS, CHAT, IDIOMS, LESSON
-from .words import terms, with_kinds
 
 MAX_TOOLS = 6
 MAX_TOKENS = 2000

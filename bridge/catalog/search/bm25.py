@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from .tool import Tool
-from .walk import mapping, objects_in, sequence
-from .words import terms
+from ..tool import Tool
+from ..walk import mapping, objects_in, sequence
+from ..words import terms
 
 # Each field's weight, and how far its length counts against it.
 FIELDS = {

@@ -7,14 +7,14 @@ from itertools import islice, pairwise, takewhile
 from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
 
-from .postings import Postings
-from .semantic import Embedder
-from .tool import Tool
-from .vocabulary import SYNONYMS
-from .words import stems, terms, words
+from ..tool import Tool
+from ..vocabulary import SYNONYMS
+from ..words import stems, terms, words
+from .bm25 import Postings
+from .embeddings import Embedder
 
 if TYPE_CHECKING:
-    from .semantic import Vectors
+    from .embeddings import Vectors
 
 SYNONYM_WEIGHT = 0.5
 MAX_QUERY_TERMS = 100

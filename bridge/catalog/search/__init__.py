@@ -1,0 +1,1 @@
+"""Finding tools for a query, and for a user's message before the model asks."""
