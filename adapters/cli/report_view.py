@@ -33,7 +33,9 @@ def balance(ours: Cost, classic: Cost) -> Text:
     else:
         saved = classic.dollars - ours.dollars
         amount = money(abs(saved))
-    return Text(f"saves {amount}", "green") if saved >= 0 else Text(f"LOSES {amount}", "red")
+    if not saved:
+        return Text("even")
+    return Text(f"saves {amount}", "green") if saved > 0 else Text(f"LOSES {amount}", "red")
 
 
 def show(summary: Summary) -> None:

@@ -13,8 +13,8 @@ from ..config import Config, Upstream
 from ..errors import BridgeError
 from ..gate import Scrubber
 from ..jsonio import Json
-from ..report.ledger import Pass
 from ..report.prices import Rates, rates_for
+from ..report.usage import passes_of
 from .probes import PROBES, long_wait
 from .questions import NOT_CHECKED, QUESTIONS
 from .talk import Api, Unclear
@@ -76,8 +76,8 @@ async def check_live(
         return _IDENTIFIER.sub("[id]", scrub(scrub_key(text)))[:_EVIDENCE_CHARS]
 
     def cost(name: str, usage: Json) -> float:
-        counts = Pass(**{field: usage.get(field) or 0 for field in Pass.__struct_fields__})
-        return (rates_for(name, config.prices) or _DEAR).dollars(counts)
+        passes = passes_of(usage, name)
+        return sum((rates_for(one.model, config.prices) or _DEAR).dollars(one) for one in passes)
 
     probes = PROBES | ({("long_wait",): long_wait} if slow else {})
     answers = {name: ("not checked", why) for name, why in NOT_CHECKED.items()}

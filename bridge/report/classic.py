@@ -5,11 +5,11 @@ puts in what it kept out. So an error in guessing tokens touches only the differ
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..jsonio import digest, estimate_tokens
-from .ledger import CallLog, Pass, TurnLog
-from .prices import prompt_tokens
+from .ledger import UNTOUCHED, CallLog, Pass, TurnLog
+from .prices import LARGE_WINDOW, context_window, prompt_tokens
 
 # What the API adds to a prompt for any tool at all, and on top of that for code execution.
 TOOL_USE_TOKENS = 500
@@ -19,15 +19,23 @@ MIN_CACHED_TOKENS = 1024
 
 
 @dataclass
-class Question:
+class UserRequest:
     """One request of the client's, with those that only brought it results for a script."""
 
     turns: list[TurnLog]
-    classic: list[Pass] = field(default_factory=list)
+    # The classic way's passes. None where they are unknown or the same, so that nothing is saved or lost.
+    classic: list[Pass] | None = None
+    # The classic way would not have fitted the model's context window.
+    overflows: bool = False
 
     @property
     def passes(self) -> list[Pass]:
         return [one for turn in self.turns for one in turn.passes]
+
+    @property
+    def answering_passes(self) -> list[Pass]:
+        """Without advisors, compaction and declined attempts, whose prompts are not the conversation's."""
+        return [one for one in self.passes if one.kind == "message"]
 
     @property
     def calls(self) -> list[CallLog]:
@@ -57,42 +65,54 @@ def cached_passes(prompts: Iterable[int], cached: int = 0) -> list[Pass]:
     return passes
 
 
-def compare(turns: Iterable[TurnLog]) -> Iterator[Question]:
+def compare(turns: Iterable[TurnLog]) -> Iterator[UserRequest]:
     """Oldest first, each with the passes of the classic way."""
     threads: dict[str, _Thread] = {}
     catalog_used: dict[tuple[str, int], float] = {}
-    for question in _questions(turns):
-        first, last = question.turns[0], question.turns[-1]
-        if question.passes:
+    for request in _user_requests(turns):
+        first, last = request.turns[0], request.turns[-1]
+        if request.answering_passes and first.engine != UNTOUCHED:
             if first.history in ("new", "rebuilt") or first.conversation not in threads:
                 threads[first.conversation] = _Thread()
             catalog = (first.model, sum(first.catalog_tokens.values()))
             is_warm = catalog in catalog_used and first.started - catalog_used[catalog] < CACHE_SECONDS
-            question.classic = _replay(question, threads[first.conversation], warm_catalog=is_warm)
+            passes = _replay(request, threads[first.conversation], warm_catalog=is_warm)
+            request.overflows = prompt_tokens(passes[-1]) > _window(request)
+            if not request.overflows:
+                request.classic = passes + [one for one in request.passes if one.kind != "message"]
             catalog_used[catalog] = threads[first.conversation].ended = last.started + last.seconds
-        yield question
+        yield request
 
 
-def _questions(turns: Iterable[TurnLog]) -> list[Question]:
-    questions: list[Question] = []
-    latest: dict[str, Question] = {}
+def _user_requests(turns: Iterable[TurnLog]) -> list[UserRequest]:
+    requests: list[UserRequest] = []
+    latest: dict[str, UserRequest] = {}
     for turn in sorted(turns, key=lambda turn: turn.started):
         if turn.conversation in latest and any(c.server == "client" and c.script for c in turn.calls):
             latest[turn.conversation].turns.append(turn)
         else:
-            questions.append(Question([turn]))
-            latest[turn.conversation] = questions[-1]
-    return questions
+            requests.append(UserRequest([turn]))
+            latest[turn.conversation] = requests[-1]
+    return requests
 
 
-def _replay(question: Question, thread: _Thread, *, warm_catalog: bool) -> list[Pass]:
-    first, billed = question.turns[0], question.passes
+def _window(request: UserRequest) -> int:
+    """The model's context window. A larger prompt that the API took shows that it has the large one."""
+    passes = request.answering_passes
+    listed = context_window(passes[-1].model or request.turns[0].model)
+    return LARGE_WINDOW if prompt_tokens(passes[0]) > listed else listed
+
+
+def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> list[Pass]:
+    first, billed = request.turns[0], request.answering_passes
     catalog = sum(first.catalog_tokens.values())
     added = first.offered_tokens + thread.hidden_tokens
     shared = max(prompt_tokens(billed[0]) - added, TOOL_USE_TOKENS)
+    # A direct call to the client's tool is made on both sides. Its result is in the prompt, unless cut.
+    answered = [call for call in request.calls if call.server == "client" and not call.script]
+    thread.classic_tokens += sum(call.result_tokens - call.context_tokens for call in answered)
     prompts = [shared + catalog + thread.classic_tokens]
-    # A direct call to the client's tool is the same on both sides, and its result is in the prompt.
-    calls = [call for call in question.calls if call.script or call.server != "client"]
+    calls = [call for call in request.calls if call.script or call.server != "client"]
     written = 0
     for wave in _waves([call for call in calls if call.server != "bridge"]):
         asked = sum(map(_call_tokens, wave))
@@ -106,8 +126,10 @@ def _replay(question: Question, thread: _Thread, *, warm_catalog: bool) -> list[
     else:
         cached = catalog + max(read - added, TOOL_USE_TOKENS) if warm_catalog or read else 0
     passes = cached_passes(prompts, cached)
+    for one in passes:
+        one.model, one.speed, one.region = billed[-1].model, billed[-1].speed, billed[-1].region
 
-    scripts = [script for turn in question.turns for script in turn.scripts]
+    scripts = [script for turn in request.turns for script in turn.scripts]
     direct = [call for call in calls if not call.script]
     ours = sum(estimate_tokens({"code": s.code}) for s in scripts if s.code) + sum(map(_call_tokens, direct))
     passes[0].output_tokens = written

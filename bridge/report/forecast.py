@@ -12,7 +12,7 @@ QUESTION_TOKENS, ANSWER_TOKENS, CALL_TOKENS, SCRIPT_TOKENS, PRINTED_TOKENS = 30,
 TOOLS_PER_SEARCH = 5
 
 
-class Ask(NamedTuple):
+class ForecastStep(NamedTuple):
     """One message of the user's. Its calls are independent, so the classic way makes them in one pass."""
 
     calls: int = 0
@@ -20,14 +20,14 @@ class Ask(NamedTuple):
     needs_new_tools: bool = True
 
 
-_LOOKUP = Ask(1, 200)
+_LOOKUP = ForecastStep(1, 200)
 _FOLLOW_UP = _LOOKUP._replace(needs_new_tools=False)
 JOBS = {
-    "No tool needed": [Ask()],
+    "No tool needed": [ForecastStep()],
     "One small lookup": [_LOOKUP],
-    "Ten turns, small results": [_LOOKUP, _FOLLOW_UP, _FOLLOW_UP, Ask(), Ask()] * 2,
-    "20 results of 8 KB": [Ask(20, 2000)],
-    "One result of 200 KB": [Ask(1, 50_000)],
+    "Ten turns, small results": [_LOOKUP, _FOLLOW_UP, _FOLLOW_UP, ForecastStep(), ForecastStep()] * 2,
+    "20 results of 8 KB": [ForecastStep(20, 2000)],
+    "One result of 200 KB": [ForecastStep(1, 50_000)],
 }
 
 
@@ -60,7 +60,7 @@ class Job(msgspec.Struct):
 
 
 def forecast(sizes: Sizes, engine: str, rates: Rates | None) -> list[Job]:
-    def pair(asks: Sequence[Ask], *, warm: bool) -> Pair:
+    def pair(asks: Sequence[ForecastStep], *, warm: bool) -> Pair:
         containers = int(engine == "container" and any(ask.calls for ask in asks))
         classic = [step for ask in asks for step in _steps(ask, 0, by_script=False)]
         ours = [step for ask in asks for step in _steps(ask, sizes.found, by_script=engine != "direct")]
@@ -81,7 +81,7 @@ def _weight(cost: Cost) -> float:
     return cost.input_tokens if cost.dollars is None else cost.dollars
 
 
-def _steps(ask: Ask, found: int, *, by_script: bool) -> list[tuple[int, int]]:
+def _steps(ask: ForecastStep, found: int, *, by_script: bool) -> list[tuple[int, int]]:
     """For each pass, the tokens that are new to the model and those that it writes."""
     read, written = [QUESTION_TOKENS], []
     if ask.calls:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import AsyncGenerator
+from typing import Literal
 
 import msgspec
 
@@ -10,6 +11,11 @@ from ..jsonio import Json, dumps
 from ..store.base import Store
 
 KIND = "turn:"
+# The engine of a request that the bridge only passed on.
+UNTOUCHED = "none"
+
+# "declined" is an attempt that a fallback model replaced after it had begun to answer.
+PassKind = Literal["message", "declined", "advisor", "compaction"]
 
 
 class Pass(msgspec.Struct):
@@ -21,6 +27,12 @@ class Pass(msgspec.Struct):
     output_tokens: int = 0
     # The part of the cache writes that was for an hour.
     cache_creation_1h_tokens: int = 0
+    # Empty in older logs, where it is the turn's model.
+    model: str = ""
+    kind: PassKind = "message"
+    # The API's `speed` and `inference_geo`, which change the price.
+    speed: str = ""
+    region: str = ""
 
 
 class RoundLog(msgspec.Struct):

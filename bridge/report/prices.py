@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 import msgspec
@@ -12,6 +12,9 @@ from ..config.models import Price
 from .ledger import Pass
 
 CACHE_WRITE, CACHE_WRITE_1H = 1.25, 2.0
+FAST_MODE, US_ONLY = 2.0, 1.1
+# Context windows, in tokens. A model that is not listed is taken to have the small one.
+SMALL_WINDOW, LARGE_WINDOW = 200_000, 1_000_000
 # The API does not report container time, so each container counts for its minimum.
 CONTAINER_MINUTES = 5
 CONTAINER_DOLLARS_PER_HOUR = 0.05
@@ -28,6 +31,7 @@ class Rates(msgspec.Struct, frozen=True):
     cache_read: float
     long_prompt: int = 0
     long_factor: float = 1
+    window: int = LARGE_WINDOW
 
     def dollars(self, one: Pass) -> float:
         hour = one.cache_creation_1h_tokens
@@ -37,7 +41,13 @@ class Rates(msgspec.Struct, frozen=True):
             + one.cache_read_input_tokens * self.cache_read
             + one.output_tokens * self.output
         )
-        return millionths / 1e6 * (self.long_factor if prompt_tokens(one) > self.long_prompt else 1)
+        if prompt_tokens(one) > self.long_prompt:
+            millionths *= self.long_factor
+        if one.speed == "fast":
+            millionths *= FAST_MODE
+        if one.region == "us":
+            millionths *= US_ONLY
+        return millionths / 1e6
 
 
 class Cost(msgspec.Struct):
@@ -74,15 +84,38 @@ def prompt_tokens(one: Pass) -> int:
     return one.input_tokens + one.cache_creation_input_tokens + one.cache_read_input_tokens
 
 
+def dollars_for(passes: Iterable[Pass], prices: Mapping[str, Price], model: str = "") -> float | None:
+    """Each pass at its own model, or else at `model`. None if one of them has no price."""
+    total = 0.0
+    for one in passes:
+        if (rates := rates_for(one.model or model, prices)) is None:
+            return None
+        total += rates.dollars(one)
+    return total
+
+
+def context_window(model: str) -> int:
+    if model.endswith("[1m]"):
+        return LARGE_WINDOW
+    listed = _listed().get(family_of(model))
+    return listed.window if listed else SMALL_WINDOW
+
+
 def rates_for(model: str, prices: Mapping[str, Price]) -> Rates | None:
     """`prices` are the user's own, which come before the list."""
-    family = _family(model)
-    own = prices.get(model) or next((p for name, p in prices.items() if _family(name) == family), None)
+    family = family_of(model)
+    own = prices.get(model) or next((p for name, p in prices.items() if family_of(name) == family), None)
     return Rates(own.input, own.output, own.cache_read) if own else _listed().get(family)
 
 
+def family_of(model: str) -> str:
+    """The name that all spellings of a model share."""
+    return _family(model[-200:])
+
+
+@lru_cache(256)
 def _family(model: str) -> str:
-    named = _SPELLING.fullmatch(model[-200:].lower())
+    named = _SPELLING.fullmatch(model.lower())
     return named[1].replace(".", "-") if named else model
 
 

@@ -1,23 +1,28 @@
 """What was billed, beside what the classic way would have cost."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import Literal
 
 import msgspec
 
 from ..config.models import Price
-from .classic import Question, compare
-from .ledger import TurnLog
-from .prices import Cost, rates_for
+from .classic import UserRequest, compare
+from .ledger import UNTOUCHED, Pass, TurnLog
+from .prices import Cost, Rates, family_of, rates_for
 
-NO_AGENT, NO_SERVER = "(no agent)", "(no calls)"
+NO_AGENT, NO_USER, NO_SERVER, NOT_BRIDGED = "(no agent)", "(no user)", "(no calls)", "(untouched)"
 _STEP_SECONDS = {"hour": 3600, "day": 86_400}
 _MAX_HOURS = 48
 
 
 class Totals(msgspec.Struct, kw_only=True):
     turns: int = 0
+    # Of the turns, those that were only passed on, and those whose classic way would not have fitted the
+    # context window. For both, `classic` holds what was billed.
+    untouched_turns: int = 0
+    overflowing_turns: int = 0
     # Calls to tools. The bridge's own searches are not among them.
     calls: int = 0
     # An estimate of the results that the model did not have to read.
@@ -39,8 +44,10 @@ class Summary(Totals, kw_only=True):
     saved_dollars: float | None = None
     # Their tokens are in every total, and their dollars in none.
     unpriced_models: list[str] = []
+    # A turn goes to the model that it asked for, and each pass's cost to the model that made it.
     by_model: dict[str, Totals] = {}
     by_agent: dict[str, Totals] = {}
+    by_user: dict[str, Totals] = {}
     # A turn and its cost go to the server that it called most.
     by_server: dict[str, Totals] = {}
     step: Literal["hour", "day"] = "hour"
@@ -50,44 +57,74 @@ class Summary(Totals, kw_only=True):
 
 def summarise(turns: Iterable[TurnLog], prices: Mapping[str, Price]) -> Summary:
     """`prices` are the user's own, which come before the list."""
-    questions, summary = list(compare(turns)), Summary()
-    if questions and questions[-1].turns[0].started - questions[0].turns[0].started > _MAX_HOURS * 3600:
+    requests, summary = list(compare(turns)), Summary()
+    if requests and requests[-1].turns[0].started - requests[0].turns[0].started > _MAX_HOURS * 3600:
         summary.step = "day"
-    step = _STEP_SECONDS[summary.step]
-    rates = {model: rates_for(model, prices) for model in {q.turns[0].model for q in questions if q.passes}}
-    for question in questions:
-        first = question.turns[0]
-        start = int(first.started // step * step)
-        if not summary.by_time or summary.by_time[-1].start != start:
-            summary.by_time.append(Period(start=start))
-        calls, kept_out = _by_server(question)
-        for server in calls:
-            row = summary.by_server.setdefault(server, Totals())
-            row.calls += calls[server]
-            row.kept_out_tokens += kept_out[server]
-        rows = [
-            summary,
-            summary.by_time[-1],
-            summary.by_model.setdefault(first.model or first.engine, Totals()),
-            summary.by_agent.setdefault(first.agent or NO_AGENT, Totals()),
-        ]
-        for row in rows:
-            row.calls += calls.total()
-            row.kept_out_tokens += kept_out.total()
-        containers = sum(turn.new_containers for turn in question.turns)
-        billed = Cost.of(question.passes, rates.get(first.model), containers)
-        classic = Cost.of(question.classic, rates.get(first.model))
-        busiest = max(calls, key=calls.__getitem__, default=NO_SERVER)
-        for row in [*rows, summary.by_server.setdefault(busiest, Totals())]:
-            row.turns += len(question.turns)
-            row.billed += billed
-            row.classic += classic
-    summary.unpriced_models = sorted(model for model, known in rates.items() if known is None)
+    rates = cache(partial(rates_for, prices=prices))
+    for request in requests:
+        _add(summary, request, rates)
+    summary.unpriced_models = sorted(
+        model for model, row in summary.by_model.items() if row.billed.passes and row.billed.dollars is None
+    )
     summary.billed_input_tokens = summary.billed.input_tokens
     summary.saved_input_tokens = summary.classic.input_tokens - summary.billed.input_tokens
     if summary.billed.dollars is not None and summary.classic.dollars is not None:
         summary.saved_dollars = summary.classic.dollars - summary.billed.dollars
     return summary
+
+
+def _add(summary: Summary, request: UserRequest, rates: Callable[[str], Rates | None]) -> None:
+    first, step = request.turns[0], _STEP_SECONDS[summary.step]
+    start = int(first.started // step * step)
+    if not summary.by_time or summary.by_time[-1].start != start:
+        summary.by_time.append(Period(start=start))
+    calls, kept_out = _by_server(request)
+    for server in calls:
+        row = _row(summary.by_server, server)
+        row.calls += calls[server]
+        row.kept_out_tokens += kept_out[server]
+    is_untouched = first.engine == UNTOUCHED
+    busiest = max(calls, key=calls.__getitem__, default=NOT_BRIDGED if is_untouched else NO_SERVER)
+    asked_model, main_server = (
+        _row(summary.by_model, first.model or first.engine),
+        _row(summary.by_server, busiest),
+    )
+    rows = [
+        summary,
+        summary.by_time[-1],
+        _row(summary.by_agent, first.agent or NO_AGENT),
+        _row(summary.by_user, first.user or NO_USER),
+    ]
+    for row in (*rows, asked_model):
+        row.calls += calls.total()
+        row.kept_out_tokens += kept_out.total()
+    for row in (*rows, asked_model, main_server):
+        row.turns += len(request.turns)
+        row.untouched_turns += is_untouched
+        row.overflowing_turns += len(request.turns) * request.overflows
+
+    billed, classic = _by_model(request.passes, first.model), _by_model(request.classic or (), first.model)
+    containers = sum(turn.new_containers for turn in request.turns)
+    for model, passes in billed.items():
+        ours = Cost.of(passes, rates(model), containers)
+        theirs = ours if request.classic is None else Cost.of(classic.get(model, ()), rates(model))
+        containers = 0
+        for row in (*rows, _row(summary.by_model, model), main_server):
+            row.billed += ours
+            row.classic += theirs
+
+
+def _row(rows: dict[str, Totals], name: str) -> Totals:
+    return rows.get(name) or rows.setdefault(name, Totals())
+
+
+def _by_model(passes: Iterable[Pass], asked: str) -> dict[str, list[Pass]]:
+    """The API may name the requested model by its dated id. Such a pass keeps the requested name."""
+    groups: dict[str, list[Pass]] = {}
+    for one in passes:
+        is_other = one.model and family_of(one.model) != family_of(asked)
+        groups.setdefault(one.model if is_other else asked, []).append(one)
+    return groups
 
 
 def one_line(turns: Iterable[TurnLog], prices: Mapping[str, Price]) -> str:
@@ -97,22 +134,32 @@ def one_line(turns: Iterable[TurnLog], prices: Mapping[str, Price]) -> str:
 def sentence(summary: Summary) -> str:
     if not summary.turns:
         return "No turn used the bridge's tools, so nothing was saved or lost."
-    turns = f"{summary.turns:,} turn{'s' * (summary.turns != 1)}"
+    scope = " on the models with a price" if summary.unpriced_models else ""
+    cost = "" if summary.billed.dollars is None else f", and cost {money(summary.billed.dollars)}{scope}"
+    took = f"took {summary.billed.input_tokens:,} input tokens"
+    if summary.untouched_turns == summary.turns:
+        return f"{_turns(summary.turns)} passed untouched, {took}{cost}. Nothing was saved or lost."
     if not summary.billed.passes:
         return (
-            f"{turns} billed nothing through the bridge, and kept about "
+            f"{_turns(summary.turns)} billed nothing through the bridge, and kept about "
             f"{summary.kept_out_tokens:,} tokens of results out of the context."
         )
     tokens = difference(summary.billed.input_tokens, summary.classic.input_tokens, "fewer")
-    text = f"{turns} took {summary.billed.input_tokens:,} input tokens, {tokens} the classic way's estimate"
-    if summary.saved_dollars is None:
-        return f"{text}."
-    outcome = "a saving" if summary.saved_dollars >= 0 else "a loss"
-    scope = " on the models with a price" if summary.unpriced_models else ""
-    return (
-        f"{text}, and cost {money(summary.billed.dollars)}{scope}: "
-        f"{outcome} of about {money(abs(summary.saved_dollars))}."
-    )
+    text = f"{_turns(summary.turns)} {took}, {tokens} the classic way's estimate{cost}"
+    if saved := summary.saved_dollars:
+        text += f": {'a saving' if saved > 0 else 'a loss'} of about {money(abs(saved))}"
+    if summary.untouched_turns:
+        text += f". {_turns(summary.untouched_turns)} passed untouched"
+    if summary.overflowing_turns:
+        text += (
+            f". No saving is counted for {_turns(summary.overflowing_turns)} that the classic way could "
+            "not have fitted in the context window"
+        )
+    return f"{text}."
+
+
+def _turns(count: int) -> str:
+    return f"{count:,} turn{'s' * (count != 1)}"
 
 
 def difference(ours: float, theirs: float, less: str = "less") -> str:
@@ -129,14 +176,14 @@ def money(dollars: float | None) -> str:
     return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"
 
 
-def _by_server(question: Question) -> tuple[Counter[str], Counter[str]]:
+def _by_server(request: UserRequest) -> tuple[Counter[str], Counter[str]]:
     """The number of calls, and the tokens of their results less what the scripts printed of them."""
     calls: Counter[str] = Counter()
     kept_out: Counter[str] = Counter()
-    for call in question.calls:
+    for call in request.calls:
         if call.server != "bridge":
             calls[call.server] += 1
             kept_out[call.server] += max(call.result_tokens - call.context_tokens, 0)
-    printed = sum(script.context_tokens for turn in question.turns for script in turn.scripts)
+    printed = sum(script.context_tokens for turn in request.turns for script in turn.scripts)
     share = max(1 - printed / max(kept_out.total(), 1), 0)
     return calls, Counter({server: round(tokens * share) for server, tokens in kept_out.items()})

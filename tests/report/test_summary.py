@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from bridge.config.models import Price
 from bridge.report.ledger import CallLog, Pass, TurnLog
-from bridge.report.prices import Cost, rates_for
+from bridge.report.prices import Cost, dollars_for, rates_for
 from bridge.report.summary import one_line, summarise
+from bridge.report.usage import passes_of
 
 OPUS = "claude-opus-5-5"
 
@@ -96,6 +97,74 @@ def test_the_classic_way_has_a_cache_that_expires(gap, read):
     assert summarise(turns, {}).classic.cache_read_tokens == read
 
 
+def attempt(type, model, input, output):
+    return {"type": type, "model": model, "input_tokens": input, "output_tokens": output}
+
+
+FABLE, FALLBACK = "claude-fable-5", attempt("fallback_message", "claude-opus-4-8", 100_000, 1000)
+PLAIN = {"input_tokens": 100_000, "output_tokens": 1000}
+
+
+@pytest.mark.parametrize(
+    ("usage", "stop_reason", "dollars"),
+    [
+        (PLAIN, "end_turn", 1.05),
+        (PLAIN | {"speed": "fast"}, "end_turn", 2.1),
+        (PLAIN | {"inference_geo": "us"}, "end_turn", 1.155),
+        (PLAIN, "refusal", 1.05),
+        (PLAIN | {"output_tokens": 0}, "refusal", 0),
+        (PLAIN | {"output_tokens": 0}, "max_tokens", 1),
+        ({"iterations": [attempt("message", FABLE, 100_000, 0), FALLBACK]}, "end_turn", 0.525),
+        ({"iterations": [attempt("message", FABLE, 100_000, 1000), FALLBACK]}, "end_turn", 1.575),
+        ({"iterations": [attempt("message", FABLE, 9, 0), FALLBACK | {"output_tokens": 0}]}, "refusal", 0),
+        ({"iterations": [PLAIN, FALLBACK | {"type": "advisor_message"}], "speed": "fast"}, "end_turn", 2.625),
+        ({"iterations": [PLAIN | {"type": "compaction"}, PLAIN]}, "end_turn", 2.1),
+    ],
+)
+def test_each_pass_is_priced_as_the_api_bills_it(usage, stop_reason, dollars):
+    passes = passes_of(usage, FABLE, stop_reason)
+    assert dollars_for(passes, {}) == pytest.approx(dollars)
+    assert (summarise([turn(model=FABLE, passes=passes)], {}).billed.dollars or 0) == pytest.approx(dollars)
+
+
+def test_an_advisor_costs_both_ways_the_same_under_its_own_model():
+    advisor = Pass(900_000, 0, 0, 10, model=FABLE, kind="advisor")
+    alone, advised = (summarise([turn(passes=[*more, Pass(4000, 0, 0, 10)])], {}) for more in ([], [advisor]))
+    assert advised.saved_dollars == pytest.approx(alone.saved_dollars)
+    assert advised.by_model[FABLE].billed.dollars == pytest.approx(9.0005)
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "fits"),
+    [
+        ("claude-sonnet-4-5", 100_000, True),
+        ("claude-sonnet-4-5", 500_000, False),
+        (OPUS, 500_000, True),
+        (OPUS, 1_500_000, False),
+    ],
+)
+def test_a_classic_loop_that_overflows_earns_nothing_from_then_on(model, tokens, fits):
+    large = turn(model=model, conversation="c", calls=[call("a", 0, tokens=tokens)])
+    summary = summarise(turns := [large, turn(5, model=model, conversation="c")], {})
+    assert (summary.saved_dollars > 0, summary.overflowing_turns) == (fits, 0 if fits else 2)
+    assert (summary.classic == summary.billed) == ("context window" in one_line(turns, {})) != fits
+
+
+def test_an_untouched_request_is_billed_and_saves_nothing():
+    untouched = turn(1, engine="none")
+    alone, both = summarise([turn()], {}), summarise([turn(), untouched], {})
+    assert (both.billed_input_tokens, both.saved_input_tokens) == (8000, alone.saved_input_tokens)
+    assert one_line([untouched], {}).startswith(
+        "1 turn passed untouched, took 4,000 input tokens, and cost $"
+    )
+
+
+def test_what_was_cut_from_a_clients_result_is_in_every_later_classic_prompt():
+    cut = CallLog("read", "client", {}, None, "ok", 0, 0, 9000, 1000)
+    whole, less = ([turn(0, conversation="c", calls=c), turn(1, conversation="c")] for c in ([], [cut]))
+    assert summarise(less, {}).saved_input_tokens == summarise(whole, {}).saved_input_tokens + 2 * 8000
+
+
 counts = st.integers(0, 10**6)
 turns = st.builds(
     turn,
@@ -103,7 +172,16 @@ turns = st.builds(
     model=st.sampled_from([OPUS, "other"]),
     agent=st.sampled_from([None, "a"]),
     conversation=st.sampled_from("xy"),
-    passes=st.lists(st.builds(Pass, counts, counts, counts, counts), max_size=3),
+    engine=st.sampled_from(["local", "none"]),
+    passes=st.lists(
+        st.builds(
+            Pass,
+            *[counts] * 4,
+            model=st.sampled_from(["", OPUS, "claude-haiku-4-5"]),
+            kind=st.sampled_from(["message", "advisor", "declined"]),
+        ),
+        max_size=3,
+    ),
     calls=st.lists(
         st.builds(call, st.just("t"), counts, server=st.sampled_from(["hr", "client", "bridge"])), max_size=3
     ),
@@ -116,7 +194,7 @@ def test_every_breakdown_adds_up_to_what_was_billed(turns):
     passes = [one for each in turns for one in each.passes]
     billed = sum(p.input_tokens + p.cache_creation_input_tokens + p.cache_read_input_tokens for p in passes)
     assert summary.billed_input_tokens == billed
-    named = (summary.by_model, summary.by_agent, summary.by_server)
+    named = (summary.by_model, summary.by_agent, summary.by_user, summary.by_server)
     for rows in (summary.by_time, *(each.values() for each in named)):
         assert sum(row.billed.input_tokens for row in rows) == billed
         assert sum(row.turns for row in rows) == len(turns)
