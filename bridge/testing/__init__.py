@@ -5,9 +5,9 @@ It shares no logic with the bridge, so that the two cannot agree on the same mis
 
 from .budget import BUDGET_TASK, budget_answer, over_budget
 from .server import Record, StandIn
-from .switches import Cut, ErrorEvent, Fail, Late, Switches
+from .switches import Cut, ErrorEvent, Fail, Late, Stall, Switches
 from .tasks import Task, TaskModel
-from .view import Call, Model, Outcome, PauseTurn, Say, Script, Stop, View, steps
+from .view import Call, Model, Outcome, PauseTurn, Refuse, Say, Script, Stop, View, steps
 
 __all__ = [
     "BUDGET_TASK",
@@ -20,8 +20,10 @@ __all__ = [
     "Outcome",
     "PauseTurn",
     "Record",
+    "Refuse",
     "Say",
     "Script",
+    "Stall",
     "StandIn",
     "Stop",
     "Switches",

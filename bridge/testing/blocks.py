@@ -75,6 +75,20 @@ def is_server_result(block: Json) -> bool:
     return bool(block["type"].endswith("_tool_result"))
 
 
+def is_turn_scoped(message: Json) -> bool:
+    return message.get("clear_at") == "next_user_message"
+
+
+def effort_of(request_or_message: Json) -> str | None:
+    effort: str | None = (request_or_message.get("output_config") or {}).get("effort")
+    return effort
+
+
+def output_schema(body: Json) -> Json | None:
+    schema: Json | None = ((body.get("output_config") or {}).get("format") or {}).get("schema")
+    return schema
+
+
 def kind(tool: Json) -> str:
     return tool.get("type") or "custom"
 

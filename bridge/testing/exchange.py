@@ -1,24 +1,26 @@
 """The server's side of one request: model passes, and the server tools between them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from keyword import iskeyword
 
-from ..jsonio import Json
+from ..jsonio import Json, estimate_tokens
 from .blocks import code_callable, invalid, is_server_tool, kind, new_id, result_text
 from .cache import Usage
 from .containers import Container, Containers
+from .fallbacks import fallback_block, fallback_models, left_out
 from .history import History
 from .interpreter import Answers, DeadlineMissed, Finished, Interpreter, Progress
 from .prompt import Prompt
 from .search import search
 from .switches import Switches
-from .view import Call, Say, Script, Step, Stop
+from .view import Call, Refuse, Say, Script, Step, Stop
 from .wire import Reply
 
 # Server tool rounds in one response, before `pause_turn`.
 SERVER_ROUNDS = 10
+WINDOW_FULL = "model_context_window_exceeded"
 
 
 class Exchange:
@@ -41,6 +43,7 @@ class Exchange:
         self._container = container
         self._sample = sample
         self._now = now
+        self._fallbacks = fallback_models(body)
         self._waiting = list(history.waiting.values())
         self._answers = history.answers if history.needs_container else {}
         self._reply = Reply(
@@ -102,6 +105,9 @@ class Exchange:
 
     def _pass(self) -> tuple[bool, str | None]:
         """Sample the model once. Returns whether it called a client's tool, and any stop reason it chose."""
+        if self._room < 0:
+            return False, WINDOW_FULL
+        start = len(self._reply.content)
         steps, usage = self._sample(self._prompt)
         self._reply.passes.append(usage)
         if self._body.get("tool_choice", {}).get("type") == "none":
@@ -114,7 +120,7 @@ class Exchange:
             text = "Choosing the next step." if "thinking" in self._body else ""
             self._emit(self._prompt.fingerprint.sign(text))
         called_client, stop = False, None
-        for step in steps:
+        for step in self._fitting(steps):
             match step:
                 case Say(text):
                     self._emit({"type": "text", "text": text})
@@ -130,7 +136,43 @@ class Exchange:
                 case Stop(reason):
                     stop = reason
         usage.output = max(1, self._prompt.tokens - before)
+        in_open_call = self._body.get("stream") and Refuse(in_call=True) in steps
+        if stop == "refusal" and self._fallbacks and not in_open_call:
+            self._fall_back(start)
+            return self._pass()
         return called_client, stop
+
+    @property
+    def _room(self) -> int:
+        return self._switches.window(self._reply.model) - self._prompt.tokens
+
+    def _fitting(self, steps: Sequence[Step]) -> Iterator[Step]:
+        """The steps for which the context window has room. A text is cut, and a call is left out."""
+        for step in steps:
+            if (
+                isinstance(step, Stop)
+                or estimate_tokens(step.text if isinstance(step, Say) else step) <= self._room
+            ):
+                yield step
+                continue
+            if isinstance(step, Say) and self._room > 0:
+                yield Say(step.text[: self._room * 4])
+            yield Stop(WINDOW_FULL)
+            return
+
+    def _fall_back(self, start: int) -> None:
+        """Hand over to the next model. The declined pass, from block `start` on, stays only in a stream."""
+        reply, successor = self._reply, self._fallbacks.pop(0)
+        if not self._body.get("stream"):
+            del reply.content[start:]
+        reply.content.append(fallback_block(reply.model, successor))
+        reply.declined += [(reply.model, usage) for usage in reply.passes]
+        reply.model, reply.passes = successor, []
+        self._waiting.clear()
+        dropped = left_out(reply.content)
+        kept = [block for index, block in enumerate(reply.content) if index not in dropped]
+        messages = [*self._body["messages"], {"role": "assistant", "content": kept}]
+        self._prompt = Prompt(self._body | {"model": successor, "messages": messages}, self._switches)
 
     def _runs_on_server(self, name: str) -> bool:
         family = "code_execution" if name in ("bash_code_execution", "text_editor_code_execution") else name

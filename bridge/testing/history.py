@@ -8,13 +8,16 @@ from ..jsonio import Json, digest
 from .blocks import (
     THINKING,
     as_blocks,
+    effort_of,
     invalid,
     is_programmatic,
     is_server_result,
+    output_schema,
     plain,
     references,
     was_issued,
 )
+from .fallbacks import left_out
 from .models import traits
 from .request_rules import check_text, marker_ttl
 from .switches import Switches
@@ -22,7 +25,7 @@ from .switches import Switches
 TOOL_CHANGE_BETAS = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 ONLY_RESULTS = "When responding to programmatic tool calling, only tool_result blocks are allowed"
 ROLE_OF = {
-    **dict.fromkeys(("tool_use", "server_tool_use", *THINKING), "assistant"),
+    **dict.fromkeys(("tool_use", "server_tool_use", "fallback", *THINKING), "assistant"),
     **dict.fromkeys(("tool_addition", "tool_removal"), "system"),
     "tool_result": "user",
 }
@@ -55,7 +58,9 @@ class History:
         # The results that the last turn gives to a script's calls, by id.
         self.answers: dict[str, Json] = {}
 
-        for role, group in groupby(enumerate(body["messages"]), lambda pair: pair[1]["role"]):
+        # A message that only sets the effort may stand anywhere.
+        placed = [(n, m) for n, m in enumerate(body["messages"]) if m.get("content") or not effort_of(m)]
+        for role, group in groupby(placed, lambda pair: pair[1]["role"]):
             numbered = list(group)
             place = f"messages.{numbered[0][0]}"
             turn = [pair for number, message in numbered for pair in self._blocks(number, message)]
@@ -71,7 +76,7 @@ class History:
     def needs_container(self) -> bool:
         return self._role == "user" and any(c["name"] == "code_execution" for c in self.waiting.values())
 
-    def check_end(self, pauses: Container[str], *, thinks: bool) -> None:
+    def check_end(self, pauses: Container[str], *, thinks: bool, may_prefill: bool) -> None:
         """The rules for a request that the model is to go on from."""
         body = self._body
         names = {tool.get("name") for tool in body.get("tools", ())}
@@ -81,17 +86,23 @@ class History:
                     f"`{call['name']}` tool use with id `{call['id']}` was found, "
                     f"but no `{call['name']}` tool was provided"
                 )
-        if self._role == "assistant" and self._turn and not traits(body["model"]).prefill:
+        if self._role == "assistant" and self._turn and not may_prefill:
             last = self._turn[-1][1]
             if not (self.waiting or is_server_result(last) or ending([last]) in pauses):
-                raise invalid(
-                    "This model does not support assistant message prefill. "
-                    "The conversation must end with a user message."
-                )
+                self._check_prefill()
         if thinks and self._loop:
             self._check_loop_thinking()
         if self.answers and marker_ttl(body) and not self._switches.top_level_cache_skips_programmatic:
             raise _marked("Tool use result", list(self.answers)[-1])
+
+    def _check_prefill(self) -> None:
+        if not traits(self._body["model"]).prefill:
+            raise invalid(
+                "This model does not support assistant message prefill. "
+                "The conversation must end with a user message."
+            )
+        if output_schema(self._body):
+            raise invalid("When using output format, pre-filling the `assistant` response is not supported.")
 
     def _check_loop_thinking(self) -> None:
         path, first = self._loop[0]
@@ -110,15 +121,19 @@ class History:
             )
 
     def _blocks(self, number: int, message: Json) -> Turn:
-        role, blocks = message["role"], as_blocks(message["content"])
+        role, blocks = message["role"], as_blocks(message.get("content"))
         final = role == "assistant" and number == len(self._body["messages"]) - 1
-        only_settings = role == "system" and len(message) > 2
-        if not (blocks or final or only_settings):
+        if not (blocks or final):
             raise invalid(
                 f"messages.{number}: all messages must have non-empty content except for the optional "
                 "final assistant message"
             )
         turn = [(f"messages.{number}.content.{index}", block) for index, block in enumerate(blocks)]
+        for index in left_out(blocks):
+            raise invalid(
+                f"{turn[index][0]}: `{blocks[index]['type']}` blocks before the final `fallback` block "
+                "must be left out."
+            )
         for path, block in turn:
             check_text(block, path)
             owner = "assistant" if is_server_result(block) else ROLE_OF.get(block["type"], role)
@@ -145,7 +160,7 @@ class History:
 
     def _assistant(self, place: str, turn: Turn) -> None:
         self.answers = {}
-        self._loop += turn
+        self._loop += [pair for pair in turn if pair[1]["type"] != "fallback"]
         # Calls from earlier responses end before the model writes anything more.
         carried = set(self.waiting)
         for path, block in turn:
@@ -154,7 +169,7 @@ class History:
                     raise _unexpected(path, block, "server_tool_use", "before it")
                 carried.discard(block["tool_use_id"])
                 continue
-            if carried and "tool_id" not in (block.get("caller") or {}):
+            if carried and block["type"] != "fallback" and "tool_id" not in (block.get("caller") or {}):
                 self._require_server_results(place)
             if block["type"] in ("tool_use", "server_tool_use"):
                 self._call(path, block)

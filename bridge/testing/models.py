@@ -30,6 +30,7 @@ class Traits:
     always_thinks: bool
     standard_keywords_only: bool
     min_cached_tokens: int
+    context_window: int
 
 
 def undated(model: str) -> str:
@@ -54,10 +55,11 @@ def traits(model: str) -> Traits:
         always_thinks=always,
         standard_keywords_only=version >= (5, 6),
         min_cached_tokens=4096 if large_minimum else 1024,
+        context_window=200_000 if version < (4, 6) else 1_000_000,
     )
 
 
-def describe(model: str, *, programmatic: bool) -> Json:
+def describe(model: str, *, programmatic: bool, window: int) -> Json:
     can = traits(model)
     yes = {"supported": True}
     return {
@@ -67,7 +69,7 @@ def describe(model: str, *, programmatic: bool) -> Json:
         "created_at": "1970-01-01T00:00:00Z",
         "lifecycle": "active",
         "line": can.line,
-        "max_input_tokens": 200_000 if can.prefill else 1_000_000,
+        "max_input_tokens": window,
         "max_tokens": 64_000,
         "capabilities": {
             **dict.fromkeys(("batch", "citations", "image_input", "pdf_input", "structured_outputs"), yes),

@@ -9,10 +9,13 @@ from ..jsonio import Json, canonical, dumps, estimate_tokens
 from .blocks import (
     THINKING,
     as_blocks,
+    effort_of,
     invalid,
     is_code_execution,
     is_programmatic,
     is_server_result,
+    is_turn_scoped,
+    output_schema,
     plain,
     references,
     result_text,
@@ -49,6 +52,7 @@ class Prompt:
         self._outcomes: list[Outcome] = []
         self._question = ""
         self._asked_at = 0
+        self._effort = effort_of(body)
         self.traits = traits(body["model"])
         self.fingerprint = Fingerprint()
         self.offered: dict[str, Json] = {t["name"]: t for t in body.get("tools", ()) if "name" in t}
@@ -58,10 +62,12 @@ class Prompt:
         # The TTL of each cache marker, by its index in `prefixes`.
         self.markers: dict[int, str] = {}
         self.dropped: list[Json] = []
+        # The latest `tool_addition` or `tool_removal` for each tool.
+        self.tool_changes: dict[str, Json] = {}
 
         self._read_tools()
         self._read_system()
-        self._hash.update(canonical([self._tool_choice, body.get("thinking")]))
+        self._hash.update(canonical([self._tool_choice, body.get("thinking"), output_schema(body)]))
         self._read_messages()
         if ttl := marker_ttl(body):
             self.markers.setdefault(len(self.prefixes) - 1, ttl)
@@ -89,6 +95,10 @@ class Prompt:
             results=self._outcomes[self._asked_at :],
             earlier=self._outcomes[: self._asked_at],
             pieces=list(self._pieces),
+            tokens=self.tokens,
+            effort=self._effort,
+            output_schema=output_schema(self._body),
+            summarizing=bool(self._body.get("compaction")),
         )
 
     def _read_tools(self) -> None:
@@ -112,8 +122,15 @@ class Prompt:
     def _read_messages(self) -> None:
         messages = self._body["messages"]
         latest = max((n for n, m in enumerate(messages) if m["role"] == "assistant"), default=None)
+        last_user = max((n for n, m in enumerate(messages) if m["role"] == "user"), default=0)
         for number, message in enumerate(messages):
-            blocks = as_blocks(message["content"])
+            blocks = as_blocks(message.get("content"))
+            if effort := effort_of(message):
+                self._effort = effort
+                self._bind(message["output_config"])
+            if is_turn_scoped(message):
+                self._read_turn_scoped(blocks, cleared=number < last_user)
+                continue
             for index, block in enumerate(blocks):
                 self.add(message["role"], block, f"messages.{number}.content.{index}", number == latest)
             # Claude Code puts "Tool loaded." beside the references that it returns. That is no question.
@@ -122,7 +139,17 @@ class Prompt:
                 if question := "\n".join(filter(None, texts)):
                     self._question, self._asked_at = question, len(self._outcomes)
 
+    def _read_turn_scoped(self, blocks: list[Json], *, cleared: bool) -> None:
+        """Thinking is bound to such a message even once it is cleared. It is never cached."""
+        for block in map(plain, blocks):
+            self.fingerprint.extend(canonical(["turn-scoped", block]))
+            if not cleared:
+                self._blocks.append(("system", block))
+                self._show(block["text"])
+
     def add(self, role: str, block: Json, path: str = "response", latest: bool = False) -> None:
+        if block["type"] == "fallback":
+            return
         seen = plain(block)
         if block["type"] in ("tool_use", "server_tool_use"):
             self._calls[block["id"]] = block
@@ -164,15 +191,37 @@ class Prompt:
                 self._show(f"{block['name']} {dumps(block['input']).decode()}")
             case "image":
                 self.tokens += IMAGE_TOKENS
-            case "tool_addition":
-                tool = block["tool"]
-                self._load(tool.get("definition") or self._referenced(tool.get("name")))
-            case "tool_removal":
-                self.loaded.pop(block["tool"].get("name"), None)
+            case "tool_addition" | "tool_removal":
+                self._change_tool(block)
+            case "compaction":
+                self._show(block.get("content", ""))
+                for change in block.get("tool_changes", ()):
+                    self._render(change, None)
             case _ if call:
                 self._render_result(block, call)
             case _:
                 self._show(dumps(block).decode())
+
+    def _change_tool(self, change: Json) -> None:
+        named = change["tool"]
+        if named["type"].startswith("mcp_"):
+            return
+        tool = named.get("definition") or self._referenced(named.get("name"))
+        name = tool.get("name", "")
+        if change["type"] == "tool_addition":
+            self.offered[name] = tool
+            self._load(tool)
+        else:
+            self.loaded.pop(name, None)
+        # A summary stands in for the message that defined a tool, so it holds the definition or nothing.
+        if any(tool is declared for declared in self._body.get("tools", ())):
+            self.tool_changes[name] = change
+        elif change["type"] == "tool_addition":
+            self.tool_changes[name] = change | {
+                "tool": {"type": "tool_definition", "definition": plain(tool)}
+            }
+        else:
+            self.tool_changes.pop(name, None)
 
     def _render_result(self, block: Json, call: Json) -> None:
         text, content = result_text(block), block.get("content")

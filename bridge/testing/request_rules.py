@@ -6,11 +6,12 @@ from textwrap import shorten
 import jsonschema_rs
 
 from ..jsonio import Json
-from .blocks import THINKING, as_blocks, invalid
+from .blocks import THINKING, as_blocks, invalid, is_turn_scoped
 from .models import traits
 
 MAX_MARKERS = 4
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+CLEAR_AT_BETA = "mid-conversation-system-clear-at-2026-08-21"
 
 STRING = {"type": "string"}
 ID = {"type": "string", "pattern": "^[a-zA-Z0-9_-]+$"}
@@ -34,7 +35,9 @@ def _or_null(schema: Json) -> Json:
     return schema | {"type": [schema["type"], "null"]}
 
 
+NAMED_MODEL = _object({"model": STRING})
 CALL = {"id": ID, "name": STRING, "input": {"type": "object"}}
+CHANGED_TOOL = _object({"type": STRING}, name=STRING, definition={"$ref": "#/$defs/tool"})
 BLOCK = _object({"type": STRING}, cache_control=MARKER) | {
     "allOf": [
         _when("text", {"text": STRING}),
@@ -43,8 +46,10 @@ BLOCK = _object({"type": STRING}, cache_control=MARKER) | {
         _when("server_tool_use", CALL | {"id": {"type": "string", "pattern": "^srvtoolu_[a-zA-Z0-9_]+$"}}),
         _when("tool_result", {"tool_use_id": ID}, content=CONTENT, is_error={"type": "boolean"}),
         _when("tool_reference", {"tool_name": STRING}),
-        _when("tool_addition", {"tool": _object({"type": STRING})}),
-        _when("tool_removal", {"tool": _object({"type": STRING})}),
+        _when("tool_addition", {"tool": CHANGED_TOOL}),
+        _when("tool_removal", {"tool": CHANGED_TOOL}),
+        _when("fallback", {"from": NAMED_MODEL, "to": NAMED_MODEL}),
+        _when("compaction", {}, content=_or_null(STRING), tool_changes=CONTENT | {"type": ["array", "null"]}),
         _when("tool_search_tool_result", {"tool_use_id": ID, "content": {"$ref": "#/$defs/block"}}),
         _when("tool_search_tool_search_result", {"tool_references": CONTENT | {"type": "array"}}),
         _when("code_execution_tool_result", {"tool_use_id": ID, "content": {"$ref": "#/$defs/block"}}),
@@ -77,7 +82,14 @@ TOOL = _object(
     allowed_callers={"type": "array", "items": {"enum": CALLERS}},
     cache_control=MARKER,
 )
-MESSAGE = _object({"role": {"enum": ["user", "assistant", "system"]}, "content": CONTENT})
+EFFORT = {"enum": ["low", "medium", "high", "xhigh", "max", None]}
+FORMAT = _or_null(_object({"type": {"const": "json_schema"}, "schema": {"type": "object"}}))
+MESSAGE = _object(
+    {"role": {"enum": ["user", "assistant", "system"]}},
+    content=CONTENT,
+    clear_at={"enum": ["next_user_message", "never", None]},
+    output_config=_or_null(_object({}, effort=EFFORT)) | {"additionalProperties": False},
+) | {"if": _object({"role": {"const": "system"}}), "else": {"required": ["content"]}}
 REQUEST = jsonschema_rs.Draft202012Validator(
     _object(
         {
@@ -93,8 +105,12 @@ REQUEST = jsonschema_rs.Draft202012Validator(
         container={"type": ["string", "object", "null"], "properties": {"id": _or_null(STRING)}},
         cache_control=MARKER,
         stream={"type": "boolean"},
+        output_config=_or_null(_object({}, effort=EFFORT, format=FORMAT)),
+        compaction=_or_null(_object({"type": {"const": "summarize"}})),
+        fallbacks={"anyOf": [{"enum": ["default", None]}, {"type": "array", "items": NAMED_MODEL}]},
+        fallback_credit_token={"anyOf": [_or_null(STRING), _object({"token": STRING})]},
     )
-    | {"$defs": {"block": BLOCK}},
+    | {"$defs": {"block": BLOCK, "tool": TOOL}},
     mask="Input",
 )
 
@@ -114,7 +130,27 @@ def check_form(body: Json, headers: Mapping[str, str]) -> None:
     _check_thinking(body, headers.get("anthropic-beta", ""))
     for index, block in enumerate(as_blocks(body.get("system"))):
         check_text(block, f"system.{index}")
+    for number, message in enumerate(body["messages"]):
+        _check_message_settings(message, f"messages.{number}", headers.get("anthropic-beta", ""))
     _check_markers(body)
+
+
+def _check_message_settings(message: Json, path: str, betas: str) -> None:
+    if message.get("clear_at") and CLEAR_AT_BETA not in betas:
+        raise invalid(f"{path}.clear_at: Extra inputs are not permitted")
+    for name in ("clear_at", "output_config"):
+        if message.get(name) and message["role"] != "system":
+            raise invalid(f"{path}.{name}: {name} is only permitted on role 'system' messages")
+    if not is_turn_scoped(message):
+        return
+    scoped, why = "a turn-scoped system message", "(clear_at: 'next_user_message')"
+    if message.get("output_config"):
+        raise invalid(f"{path}: output_config is not permitted on {scoped} {why}")
+    for index, block in enumerate(as_blocks(message.get("content"))):
+        if block["type"] != "text":
+            raise invalid(f"{path}: {scoped} supports text blocks only {why}")
+        if marker_ttl(block):
+            raise invalid(f"{path}.content.{index}: cache_control is not permitted on {scoped} {why}")
 
 
 def check_text(block: Json, path: str) -> None:
@@ -148,7 +184,7 @@ def _cacheable(body: Json) -> Iterator[tuple[str, Json]]:
     for index, block in enumerate(as_blocks(body.get("system"))):
         yield f"system.{index}", block
     for number, message in enumerate(body["messages"]):
-        for index, block in enumerate(as_blocks(message["content"])):
+        for index, block in enumerate(as_blocks(message.get("content"))):
             path = f"messages.{number}.content.{index}"
             if block["type"] == "tool_result":
                 yield from ((f"{path}.content", part) for part in as_blocks(block.get("content")))

@@ -14,7 +14,7 @@ from ..jsonio import BAD_JSON, Json, dumps, loads
 from .blocks import invalid, new_id
 from .models import KNOWN, describe, undated
 from .service import Service
-from .switches import Cut, ErrorEvent, Fail, Late
+from .switches import Cut, ErrorEvent, Fail, Late, Stall
 from .view import Model
 from .wire import Reply, frame
 
@@ -131,12 +131,15 @@ class StandIn(Service):
             case "POST", ["v1", "messages", "count_tokens"]:
                 return _json({"input_tokens": self.count_tokens(record.body, record.headers)}, headers)
             case "GET", ["v1", "models"]:
-                data = [describe(model, programmatic=self.has_ptc(model)) for model in KNOWN]
+                data = [self._describe(model) for model in KNOWN]
                 page = {"data": data, "has_more": False, "first_id": KNOWN[0], "last_id": KNOWN[-1]}
                 return _json(page, headers)
             case "GET", ["v1", "models", model] if undated(model) in KNOWN:
-                return _json(describe(model, programmatic=self.has_ptc(model)), headers)
+                return _json(self._describe(model), headers)
         raise RequestError(404, f"Not found: {record.path}")
+
+    def _describe(self, model: str) -> Json:
+        return describe(model, programmatic=self.has_ptc(model), window=self.window(model))
 
     async def _messages(
         self, request: web.Request, record: Record, headers: dict[str, str]
@@ -151,17 +154,23 @@ class StandIn(Service):
         reply = await self.respond(body, record.headers, late=isinstance(fault, Late))
         record.response = reply.message()
         record.usage = record.response["usage"]
-        broken = fault if isinstance(fault, Cut | ErrorEvent) else None
+        broken = fault if isinstance(fault, Cut | ErrorEvent | Stall) else None
         if body.get("stream"):
             return await self._stream(request, reply, headers, broken)
         if isinstance(broken, ErrorEvent):
             raise _Staged(529, "Overloaded")
+        if isinstance(broken, Stall):
+            await _until_closed(request)
         if broken:
             _hang_up(request)
         return _json(record.response, headers)
 
     async def _stream(
-        self, request: web.Request, reply: Reply, headers: dict[str, str], fault: Cut | ErrorEvent | None
+        self,
+        request: web.Request,
+        reply: Reply,
+        headers: dict[str, str],
+        fault: Cut | ErrorEvent | Stall | None,
     ) -> web.StreamResponse:
         events = list(reply.events())
         if fault:
@@ -177,6 +186,8 @@ class StandIn(Service):
             await response.write(chunk)
         if isinstance(fault, Cut):
             _hang_up(request)
+        if isinstance(fault, Stall):
+            await _until_closed(request)
         return response
 
 
@@ -186,6 +197,11 @@ class _Staged(RequestError):
 
 def _json(body: Json, headers: dict[str, str], status: int = 200) -> web.Response:
     return web.Response(body=dumps(body), status=status, headers=headers, content_type="application/json")
+
+
+async def _until_closed(request: web.Request) -> None:
+    while request.transport and not request.transport.is_closing():
+        await asyncio.sleep(0.02)
 
 
 def _hang_up(request: web.Request) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import RequestError
-from ..jsonio import Json
+from ..jsonio import Json, estimate_tokens
 from .blocks import invalid, is_server_tool, kind
 from .cache import PromptCache, Usage
+from .compaction import check_compaction, summarize
 from .containers import Container, Containers
 from .exchange import Exchange
+from .fallbacks import check_fallbacks, redeem, refusal_details
 from .history import History, ending
 from .prompt import Prefix, Prompt
 from .request_rules import check_form
@@ -64,7 +66,12 @@ class Service(Switches):
             raise invalid("max_tokens: Field required")
         if body["max_tokens"] == 0 and body.get("stream"):
             raise invalid("max_tokens: 0 cannot be used with stream: true")
-        history.check_end(self._pauses, thinks=prompt.thinks)
+        if prompt.tokens > (window := self.window(body["model"])):
+            raise invalid(f"prompt is too long: {prompt.tokens} tokens > {window} maximum")
+        if body.get("compaction"):
+            return self._compact(body, history, prompt)
+        credit = redeem(body)
+        history.check_end(self._pauses, thinks=prompt.thinks, may_prefill=credit == {"type": "redeemed"})
         container = self._named_container(body)
         if history.needs_container and container is None:
             raise invalid(
@@ -75,7 +82,20 @@ class Service(Switches):
         reply = await exchange.run(late=late)
         if reply.stop_reason == "pause_turn":
             self._pauses.append(ending(reply.content))
+        elif reply.stop_reason == "refusal":
+            reply.stop_details = refusal_details(body, headers.get("anthropic-beta", ""), reply.content)
+        reply.credit = credit
         return reply
+
+    def _compact(self, body: Json, history: History, prompt: Prompt) -> Reply:
+        if history.waiting:
+            raise invalid(
+                "compaction: The last turn has tool uses with no result.", "compaction_incomplete_turn"
+            )
+        steps, usage = self._sample(prompt)
+        content, stop_reason = summarize(steps, list(prompt.tool_changes.values()))
+        usage.output = estimate_tokens(content)
+        return Reply(body["model"], content=content, stop_reason=stop_reason, compaction=usage)
 
     def _now(self) -> float:
         return time.monotonic() + self._skipped
@@ -83,7 +103,10 @@ class Service(Switches):
     def _read(self, body: Json, headers: Mapping[str, str]) -> tuple[History, Prompt]:
         check_form(body, headers)
         check_tools(body, self)
-        return History(body, headers.get("anthropic-beta", ""), self), Prompt(body, self)
+        betas = headers.get("anthropic-beta", "")
+        check_fallbacks(body, betas)
+        check_compaction(body, betas)
+        return History(body, betas, self), Prompt(body, self)
 
     def _named_container(self, body: Json) -> Container | None:
         named = body.get("container")

@@ -31,11 +31,18 @@ class ErrorEvent:
 
 
 @dataclass(frozen=True)
+class Stall:
+    """Like `Cut`, but keep the connection open and silent until the other side closes it."""
+
+    after_events: int = 0
+
+
+@dataclass(frozen=True)
 class Late:
     """This continuation missed the container's deadline."""
 
 
-Fault = Fail | Cut | ErrorEvent | Late
+Fault = Fail | Cut | ErrorEvent | Stall | Late
 
 
 @dataclass(kw_only=True, eq=False)
@@ -54,6 +61,8 @@ class Switches:
     cell_limit: float = 90.0
     # Add `usage.iterations`, as some betas do.
     report_iterations: bool = False
+    # In tokens, for every model. With None, each model has its own.
+    context_window: int | None = None
 
     # False: a deferred tool is a NameError in code even after it was found.
     found_tools_in_code: bool = True
@@ -83,6 +92,9 @@ class Switches:
     # With adaptive thinking too, refuse a tool loop that comes back with all its thinking left out.
     open_call_needs_thinking: bool = False
     fingerprint_programmatic: bool = True
+
+    def window(self, model: str) -> int:
+        return self.context_window or traits(model).context_window
 
     def has_ptc(self, model: str) -> bool:
         return traits(model).programmatic and undated(model) not in self.models_without_ptc

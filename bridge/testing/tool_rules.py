@@ -10,7 +10,7 @@ import jsonschema_rs
 
 from ..errors import RequestError
 from ..jsonio import Json
-from .blocks import code_callable, directly_callable, invalid, is_code_execution, is_search, kind
+from .blocks import as_blocks, code_callable, directly_callable, invalid, is_code_execution, is_search, kind
 from .models import traits
 from .switches import Switches
 
@@ -27,6 +27,12 @@ def check_tools(body: Json, switches: Switches) -> None:
     tools: list[Json] = body.get("tools", [])
     for index, tool in enumerate(tools):
         _check_tool(tool, f"tools.{index}.{kind(tool)}", body["model"], switches)
+    for number, message in enumerate(body["messages"]):
+        for index, block in enumerate(as_blocks(message.get("content"))):
+            if block["type"] == "tool_addition" and (added := block["tool"].get("definition")):
+                _check_tool(
+                    added, f"messages.{number}.content.{index}.tool.definition", body["model"], switches
+                )
     names = [tool["name"] for tool in tools if "name" in tool]
     if len(set(names)) < len(names):
         raise invalid("tools: Tool names must be unique.")

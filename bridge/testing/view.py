@@ -37,6 +37,17 @@ class PauseTurn(Stop):
     reason: str = "pause_turn"
 
 
+@dataclass(frozen=True)
+class Refuse(Stop):
+    """Decline after the steps before this one. The request's next fallback model, if any, takes over.
+
+    With `in_call` the last call is still open, and a streaming request gets no fallback.
+    """
+
+    reason: str = "refusal"
+    in_call: bool = False
+
+
 Step = Say | Call | Script | Stop
 
 
@@ -64,6 +75,12 @@ class View:
     results: list[Outcome]
     earlier: list[Outcome] = field(repr=False)
     pieces: list[str] = field(repr=False)
+    tokens: int
+    effort: str | None
+    # The schema that each text of this pass has to follow.
+    output_schema: Json | None
+    # The pass is to write a summary for a compaction request.
+    summarizing: bool
 
     @cached_property
     def text(self) -> str:

@@ -21,10 +21,16 @@ class Reply:
     passes: list[Usage] = field(default_factory=list)
     report_iterations: bool = False
     dropped: list[Json] = field(default_factory=list)
+    stop_details: Json | None = None
+    # The passes of models that declined, and of a summariser. The totals leave both out.
+    declined: list[tuple[str, Usage]] = field(default_factory=list)
+    compaction: Usage | None = None
+    # What became of the request's `fallback_credit_token`.
+    credit: Json | None = None
 
     @property
     def repeat_pause(self) -> bool:
-        return not self.passes
+        return not (self.passes or self.compaction) and self.stop_reason == "tool_use"
 
     def usage(self) -> Json:
         if self.repeat_pause:
@@ -41,7 +47,11 @@ class Reply:
             yield {"type": "message_start", "message": self.message()}
         else:
             opening: Json = self.message() | {"content": [], "stop_reason": None}
-            opening["usage"] = self.passes[0].detailed() | {"output_tokens": 1} | SERVICE
+            opening["stop_details"] = None
+            first = self.passes[0] if self.passes else Usage()
+            if self.declined and self.content[0]["type"] != "fallback":
+                opening["model"], first = self.declined[0]
+            opening["usage"] = first.detailed() | {"output_tokens": 1} | SERVICE
             opening.pop("container", None)
             yield {"type": "message_start", "message": opening}
             for index, block in enumerate(self.content):
@@ -58,11 +68,25 @@ class Reply:
 
     def _ending(self) -> Json:
         container = {"container": self.container} if self.container else {}
-        return {"stop_reason": self.stop_reason, "stop_sequence": None, "stop_details": None, **container}
+        stop = {"stop_reason": self.stop_reason, "stop_sequence": None, "stop_details": self.stop_details}
+        return stop | container
 
     def _closing_usage(self) -> Json:
         iterations = [{"type": "message", **usage.detailed()} for usage in self.passes]
-        return {**SERVER_TOOL_USE, **({"iterations": iterations} if self.report_iterations else {})}
+        if self.compaction:
+            iterations = [{"type": "compaction", **self.compaction.detailed()}]
+        if self.declined:
+            attempts = [*self.declined, *((self.model, usage) for usage in self.passes)]
+            iterations = [
+                {"type": "message", "model": model, **usage.detailed()} for model, usage in attempts
+            ]
+            iterations[-1]["type"] = "fallback_message"
+        usage: Json = dict(SERVER_TOOL_USE)
+        if self.report_iterations or self.compaction or self.declined:
+            usage["iterations"] = iterations
+        if self.credit:
+            usage["fallback_credit"] = {"status": self.credit}
+        return usage
 
 
 def frame(event: Json, *, crlf: bool = False) -> bytes:
