@@ -25,14 +25,16 @@ load_embedder(cache_dir())'
 if command -v npm >/dev/null; then
     mkdir -p .tools/node
     npm install --prefix .tools/node --no-audit --no-fund --no-package-lock --loglevel error \
+        @ai-sdk/anthropic@4.0.129 @ai-sdk/mcp@2.0.108 ai@7.1.21 \
         @anthropic-ai/claude-code@2.1.358 \
+        @anthropic-ai/sdk@1.25.0 \
         @modelcontextprotocol/conformance@0.2.0-alpha.12 \
         @modelcontextprotocol/server-everything@2026.8.31 \
         @modelcontextprotocol/server-filesystem@2026.8.31 \
         @modelcontextprotocol/server-memory@2026.8.31
 fi
 
-# The conformance suite needs Node 22.
+# The conformance suite and the Vercel AI SDK need Node 22.
 if command -v micromamba >/dev/null && [ ! -d .tools/node22 ]; then
     micromamba create -q -y -p "$PWD/.tools/node22" -c conda-forge nodejs=22
 fi
