@@ -13,7 +13,8 @@ import structlog
 
 from ..jsonio import Json
 from ..listing import Listing
-from .names import Origin, assign, identifier
+from .duplicates import Duplicates
+from .names import Origin, assign
 from .overview import overview
 from .prose import tidy
 from .search.embeddings import Embedder
@@ -102,6 +103,7 @@ class Catalog:
         for tool in tools.values():
             self._families.setdefault(tool.family, []).append(tool)
         self._classic_tokens: dict[str, int] | None = None
+        self._duplicates: Duplicates | None = None
         self._overview: str | None = None
         self._advice: dict[str, str | None] = {}
 
@@ -111,14 +113,22 @@ class Catalog:
         view._show({name: tool for name, tool in self.tools.items() if predicate(tool)})
         return view
 
+    def duplicates(self, client_tools: Sequence[Json]) -> dict[str, str]:
+        """Those of our tools that the client has too: its name for each, by ours."""
+        if not client_tools:
+            return {}
+        if self._duplicates is None:
+            self._duplicates = Duplicates(self.tools.values())
+        return self._duplicates.among(client_tools)
+
     def adopting(self, client_tools: Sequence[Json]) -> "Catalog":
         """With a client's tools, and without those of ours that it has too.
 
         The rest of ours keep their names, as the gate knows them by no others.
         """
-        sent = _adopted(client_tools)
-        ours = _not_among(sent.values(), self.tools)
-        theirs = self._named(sent, taken=ours)
+        doubled = self.duplicates(client_tools)
+        ours = {name: tool for name, tool in self.tools.items() if name not in doubled}
+        theirs = self._named(_adopted(client_tools), taken=ours)
         both = copy.copy(self)
         both._all = dict(sorted((ours | theirs).items()))
         both._index = _LazyIndex(list(theirs.values()), self._index.embedder, base=self._index)
@@ -277,24 +287,8 @@ def _within(limit: int, tools: dict[Origin, Tool]) -> dict[Origin, Tool]:
     ranked = sorted((place, server) for server, listed in servers.items() for place in range(len(listed)))
     cut = Counter(server for _, server in ranked[limit:])
     log.warning("tools over the catalog limit were left out", limit=limit, servers=dict(cut))
-    return {(server, servers[server][place].tool): servers[server][place] for place, server in ranked[:limit]}
-
-
-def _not_among(theirs: Iterable[Tool], ours: Mapping[str, Tool]) -> dict[str, Tool]:
-    """Those of our tools that the client does not have too."""
-    sent = {tool.tool: tool for tool in theirs}
-    prefixed = {identifier(name) for name in sent if name.startswith("mcp__")}
-
-    def is_duplicate(tool: Tool) -> bool:
-        twin = sent.get(tool.tool)
-        return (
-            (twin is not None and twin.input_schema == tool.input_schema)
-            or tool.name in sent
-            or tool.full_name in sent
-            or identifier(f"mcp__{tool.full_name}") in prefixed
-        )
-
-    return {name: tool for name, tool in ours.items() if not is_duplicate(tool)}
+    kept = (servers[server][place] for place, server in ranked[:limit])
+    return {(tool.server, tool.tool): tool for tool in kept}
 
 
 def _by_server(tools: Iterable[Tool]) -> dict[str, list[Tool]]:

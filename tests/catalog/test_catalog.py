@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.catalog import Catalog, postings
+from bridge.catalog import Catalog
+from bridge.catalog.search import bm25
 from bridge.config.models import ToolOverride
 from bridge.listing import Listing
 from tests.support.catalogs import entry, listings, live_listings, one_tool
@@ -83,6 +84,38 @@ def test_the_clients_duplicate_wins(name):
     assert (tool.adopted, tool.server, tool.full_name, tool.read_only) == (True, "client", name, False)
 
 
+def test_a_bare_name_hides_no_tool_that_may_be_another():
+    search = {"name": "search", "description": "Search.", "input_schema": {"type": "object"}}
+    for servers in (
+        {"jira": {"search": "Search."}, "wiki": {"search": "Search."}},
+        {"jira": {"search": "Search the tickets."}},
+    ):
+        ours = Catalog(listings(**servers))
+        assert ours.duplicates([search]) == {}
+        assert ours.adopting([search]).tools.keys() == {"search", *ours.tools}
+
+
+@pytest.mark.parametrize(
+    ("server", "tool", "theirs"),
+    [
+        ("1password", "get", "mcp__1password__get"),
+        ("1password", "get", "1password__get"),
+        ("my.crm", "read-all", "mcp__my_crm__read-all"),
+        ("My Notes", "a.b", "mcp__My_Notes__a_b"),
+        ("s", "long_" * 14, "mcp__s__" + "long_" * 14),
+    ],
+)
+def test_a_duplicate_is_known_however_the_two_names_were_altered(server, tool, theirs):
+    ours = Catalog(listings(**{server: {tool: "", "other": ""}}))
+    [name] = [each.name for each in ours.tools.values() if each.tool == tool]
+    assert ours.duplicates([{"name": theirs}, {"type": "web_search"}]) == {name: theirs}
+
+
+def test_of_two_tools_that_are_spelled_alike_only_the_clients_own_is_a_duplicate():
+    ours = Catalog(listings(s={"a-b": "", "a_b": ""}))
+    assert [ours.tools[name].tool for name in ours.duplicates([{"name": "mcp__s__a-b"}])] == ["a-b"]
+
+
 def test_a_clients_tool_that_only_looks_alike_is_kept_beside_ours():
     sent = [
         {"name": name, "input_schema": {"required": ["x"]}} for name in ("pay", "mcp__hr_pay", "print", "a-b")
@@ -104,8 +137,8 @@ def test_adopting_renames_none_of_ours_and_loses_none_of_theirs(pairs, others):
 def test_adopting_reads_only_the_clients_tools_and_leaves_ours_as_they_were(monkeypatch):
     ours = Catalog(listings(hr={"pay": "Pay a salary.", "list": "List salaries."}))
     before, read = ours.search("salary"), []
-    fields = postings._fields
-    monkeypatch.setattr(postings, "_fields", lambda tool: read.append(tool.name) or fields(tool))
+    fields = bm25._fields
+    monkeypatch.setattr(bm25, "_fields", lambda tool: read.append(tool.name) or fields(tool))
     both = ours.adopting([{"name": "hr__pay", "description": "Send a wage."}, {"name": "cut_salary"}])
     assert {tool.name for tool in both.search("salary", 20)} == {"cut_salary", "hr__list"}
     assert both.search("wage") == both.search("hr.pay") == [both.tools["hr__pay"]]
