@@ -9,13 +9,17 @@ from .jsonio import BAD_JSON, Json, digest
 
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
+# The key that is added to a JSON result for the content blocks that came beside it.
+BESIDE = "_content"
+_BESIDE_NOTE = f'A result\'s "{BESIDE}" lists the text, links and files that came beside its JSON.'
+
 
 @dataclass(frozen=True, slots=True)
 class Result:
     # What code receives: `structuredContent` as JSON where there is one, else the text.
     text: str
     is_error: bool = False
-    # MCP content blocks that are not text: images, audio and embedded files.
+    # The MCP content blocks that `text` cannot hold: images, audio and embedded files.
     media: tuple[Json, ...] = ()
     # What the model must know about the call, such as a schema mismatch. Code never receives it.
     note: str = ""
@@ -34,13 +38,23 @@ class Result:
         """The name under which `read_result` finds it."""
         return f"res_{digest(self.text, self.media)[:16]}"
 
-    def as_text(self) -> "Result":
-        """For a script, which takes only text."""
+    def as_text(self, read_tool: str = "read_result") -> "Result":
+        """For a script, which takes only text. Its note says where the other blocks are."""
+        result = self.noting(_BESIDE_NOTE) if has_blocks_beside(self.text) else self
         if not self.media:
-            return self
-        kinds = ", ".join(str(item.get("resource", item).get("mimeType") or "file") for item in self.media)
-        pointer = f'[{kinds}: to see it, call read_result directly with id "{self.id}"]'
-        return replace(self, text=f"{self.text}\n{pointer}" if self.text else pointer, media=())
+            return result
+        kinds = ", ".join(dict.fromkeys(map(media_type, self.media)))
+        pointer = f'[{kinds}: to see it, call {read_tool} directly with id "{self.id}"]'
+        return replace(result, text=self.text or pointer, media=()).noting(pointer)
+
+
+def media_type(block: Json) -> str:
+    return str(block.get("resource", block).get("mimeType") or "file")[:100]
+
+
+def has_blocks_beside(text: str) -> bool:
+    """Whether this is a JSON object that ends with the `BESIDE` key."""
+    return text.endswith("}]}") and f'"{BESIDE}":[{{' in text
 
 
 def join_texts(texts: list[str]) -> str:

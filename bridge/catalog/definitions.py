@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ..jsonio import Json, dumps
+from ..result import BESIDE
 from .prose import tidy
 from .schema import simplify, types_of
 from .shape import field_label
@@ -47,7 +48,8 @@ def _returns(tool: Tool, shape: str | None) -> str:
         return tool.returns if re.match(r"Returns\b", tool.returns) else f"Returns {tool.returns}"
     declared = simplify(tool.output_schema, {}) if tool.output_schema else None
     if declared and (_has_structure(declared) or not shape):
-        shape = _declared_shape(declared)
+        has_more = f"{BESIDE}: [" in (shape or "").replace("?", "")
+        shape = _declared_shape(declared) + f', with the text and files beside it in "{BESIDE}"' * has_more
     return f"Returns {shape}." if shape else ""
 
 

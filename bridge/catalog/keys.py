@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..jsonio import Json, digest
-from .walk import COMBINATORS, References, mapping, objects_in, sequence
+from .walk import References, item_schema, mapping, objects_in
 
 VALID_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 # Comparisons are spelled out, or `after>` and `after<` could not be told apart.
@@ -31,35 +31,20 @@ def restore_keys(arguments: Json, schema: Json, renamed: Mapping[str, str]) -> J
     originals = {alias: key for key, alias in renamed.items()}
     references = References(schema)
 
-    def applicable(stack: list[Any]) -> list[Json]:
-        found: dict[int, Json] = {}
-        while stack:
-            node = stack.pop()
-            if isinstance(node, dict) and id(node) not in found:
-                found[id(node)] = node
-                stack += [references.target(node), node.get("if"), node.get("then"), node.get("else")]
-                stack += [branch for keyword in COMBINATORS for branch in sequence(node, keyword)]
-                stack += [
-                    *mapping(node, "dependentSchemas").values(),
-                    *mapping(node, "dependencies").values(),
-                ]
-        return list(found.values())
-
-    def for_item(node: Json, index: int) -> list[Any]:
-        leading = sequence(node, "prefixItems") or sequence(node, "items")
-        rest = [node.get("items"), node.get("additionalItems")]
-        return [node.get("contains"), *(leading[index : index + 1] or rest)]
-
     def for_key(node: Json, key: str) -> list[Any]:
         if key in mapping(node, "properties"):
             return [node["properties"][key]]
         return [node.get("additionalProperties"), *mapping(node, "patternProperties").values()]
 
     def restore(value: Any, schemas: list[Any]) -> Any:
-        if not isinstance(value, dict | list) or not (nodes := applicable(schemas)):
+        if not isinstance(value, dict | list) or not (nodes := references.applicable(*schemas)):
             return value
         if isinstance(value, list):
-            return [restore(item, [s for n in nodes for s in for_item(n, i)]) for i, item in enumerate(value)]
+            anywhere = [node.get("contains") for node in nodes]
+            return [
+                restore(item, [*anywhere, *(item_schema(node, index) for node in nodes)])
+                for index, item in enumerate(value)
+            ]
         restored = {}
         for key, item in value.items():
             original = originals.get(key, key)

@@ -4,14 +4,16 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
 
 from ..errors import StoreError
-from ..jsonio import Json, digest, dumps, loads
+from ..jsonio import BAD_JSON, Json, digest, dumps, loads
+from ..result import BESIDE, has_blocks_beside
 from ..store.base import Store
-from .shape import WHOLE_CHARS, Observer, merge, render
+from .shape import CUT, WHOLE_CHARS, Observer, merge, render
 from .tool import Tool
 from .words import words
 
@@ -62,6 +64,14 @@ def _names_a_source(arguments: Json) -> bool:
     )
 
 
+def _only_blocks_beside(text: str) -> str:
+    """Of a source's result, the one part whose form holds for the next: where a file's text is found."""
+    with suppress(*BAD_JSON, KeyError, TypeError):
+        if has_blocks_beside(text):
+            return dumps({BESIDE: loads(text)[BESIDE], CUT: None}).decode()
+    return ""
+
+
 class Shapes:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -69,7 +79,9 @@ class Shapes:
 
     async def learn(self, scope_id: str, tool: Tool, text: str, arguments: Json) -> None:
         """Take in one successful result. A shape is only a help, so a failure here is only logged."""
-        if not text or _names_a_source(arguments):
+        if _names_a_source(arguments):
+            text = _only_blocks_beside(text)
+        if not text:
             return
         place = (scope_id, PREFIX + tool.full_name)
         progress = self._progress.setdefault(place, _Progress())

@@ -1,6 +1,6 @@
 """Rewrites any JSON Schema as a small, finite one that the API accepts.
 
-The rewrite only informs the model. Arguments are checked against the original.
+The rewrite only informs the model. Arguments are compared with the original.
 """
 
 import math
@@ -108,6 +108,15 @@ def types_of(node: Json) -> list[str]:
     return list(dict.fromkeys(name for name in names if name))
 
 
+def plain_keywords(node: Json) -> Json:
+    """The valid keywords that hold no schema, in their draft 2020-12 form."""
+    kept = {key: value for key, value in node.items() if key in PLAIN and PLAIN[key](value)}
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if node.get(exclusive) is True and bound in kept:
+            kept[exclusive] = kept.pop(bound)
+    return kept
+
+
 def _set_types(node: Json, types: list[str]) -> None:
     if types:
         node["type"] = types[0] if len(types) == 1 else types
@@ -172,12 +181,9 @@ class _Rewriter:
             )
         if text and _letters(text) != _letters(label):
             out["description"] = text
-        out.update({key: value for key, value in node.items() if key in PLAIN and PLAIN[key](value)})
+        out.update(plain_keywords(node))
         if "example" in node:
             out.setdefault("examples", [node["example"]])
-        for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-            if node.get(exclusive) is True and bound in out:
-                out[exclusive] = out.pop(bound)
         meanings = sequence(node, "enumDescriptions") or sequence(node, "enumNames")
         if pairs := list(zip(sequence(node, "enum"), meanings, strict=False)):
             _note(out, tidy("; ".join(f"{value}: {text}" for value, text in pairs), self._text_limit))

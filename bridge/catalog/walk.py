@@ -32,6 +32,13 @@ def sequence(node: Json, keyword: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def item_schema(node: Json, index: int) -> Any:
+    """The schema of a list's item, in any draft's spelling."""
+    old_tuple = isinstance(node.get("items"), list)
+    leading = sequence(node, "items" if old_tuple else "prefixItems")
+    return leading[index] if index < len(leading) else node.get("additionalItems" if old_tuple else "items")
+
+
 class References:
     """Follows `$ref` inside one document. Nothing is ever fetched."""
 
@@ -53,6 +60,22 @@ class References:
                 found = {str(index): item for index, item in enumerate(found)}
             found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
         return found
+
+    def applicable(self, *schemas: Any) -> list[Json]:
+        """These schemas, and every other that may describe the same value."""
+        found: dict[int, Json] = {}
+        stack = list(schemas)
+        while stack:
+            node = stack.pop()
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                stack += [self.target(node), node.get("if"), node.get("then"), node.get("else")]
+                stack += [branch for keyword in COMBINATORS for branch in sequence(node, keyword)]
+                stack += [
+                    *mapping(node, "dependentSchemas").values(),
+                    *mapping(node, "dependencies").values(),
+                ]
+        return list(found.values())
 
     def _by_name(self, name: str) -> Json | None:
         if self._named is None:

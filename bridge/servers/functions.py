@@ -26,7 +26,7 @@ def _check_parameters(fn: Callable[..., Any]) -> None:
 
 
 def _input_schema(fn: Callable[..., Any], schema: Json) -> Json:
-    """The SDK calls a parameter with no hint a string, and drops a misspelt argument in silence."""
+    """The SDK calls a parameter with no hint a string, and does not say that there are no others."""
     properties = dict(schema.get("properties", {}))
     for name, parameter in signature(fn).parameters.items():
         if parameter.annotation is parameter.empty and name in properties:
@@ -67,6 +67,9 @@ class Functions:
         if name not in self._tools:
             raise ServerError(f"Server {self._name!r}: it has no tool named {name!r}")
         tool, started = self._tools[name], False
+        # The SDK would drop a misspelt argument in silence.
+        if unknown := arguments.keys() - tool.parameters.get("properties", {}).keys():
+            return Result.error(f"{name} has no parameter {min(unknown)[:100]!r}.")
         with anyio.move_on_after(self._settings.timeout):
             async with self._slots:
                 started = True

@@ -48,7 +48,8 @@ def repair(tool: Any, nesting: int) -> Json:
     if not isinstance(schema, dict):
         raise ValueError("its input schema is not an object")
     kind = schema.get("type") or "object"
-    if "object" not in (kind if isinstance(kind, list) else [kind]):
+    # Some generators describe a tool that takes no arguments as null.
+    if kind != "null" and "object" not in (kind if isinstance(kind, list) else [kind]):
         raise ValueError("its input schema does not describe an object")
     # Some serialisers write an absent field as null, and an empty object as an empty list.
     schema = {

@@ -23,7 +23,7 @@ def accepted(tool):
     """The tool's schema, once the stand-in has taken its definition and Python its stub."""
     offered = definition(tool) | {"allowed_callers": ["code_execution_20260120"]}
     runner = {"type": "code_execution_20260120", "name": "code_execution"}
-    check_tools({"model": "claude-opus-5-5", "tools": [runner, offered]}, Switches())
+    check_tools({"model": "claude-opus-5-5", "tools": [runner, offered], "messages": []}, Switches())
     [function] = ast.parse(stub(tool)).body
     assert function.name == tool.name and len(function.body) == 1
     return tool.schema

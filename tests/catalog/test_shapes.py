@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.catalog import Shapes, describe
+from bridge.catalog import Shapes, definition, describe
 from bridge.errors import StoreError
 from bridge.store import open_store
 from tests.support.catalogs import one_tool
@@ -252,3 +252,15 @@ async def test_a_shape_is_learned_again_after_an_outage_or_erasure(store):
         assert await shapes.get("a", [TOOL]) == {TOOL.name: "JSON [int]"}
         await store.erase("a")
         assert await shapes.get("a", [TOOL]) == {}
+
+
+@pytest.mark.parametrize("declared", [None, {"properties": {"size": {"type": "integer"}}}])
+async def test_the_shape_says_where_a_files_text_is_beside_structured_facts(declared):
+    tool = one_tool(outputSchema=declared)
+    result = '{"size":3,"_content":[{"type":"text","text":"abc"}]}'
+    async with open_store("memory://") as store:
+        shapes = Shapes(store)
+        await shapes.learn("scope", tool, result, {"path": "/a.txt"})
+        shape = (await shapes.get("scope", [tool]))[tool.name]
+    assert shape == "JSON {_content: [{type: str, text: str}], [key]: any}"
+    assert "_content" in definition(tool, shape)["description"]

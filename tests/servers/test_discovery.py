@@ -29,6 +29,7 @@ async def test_one_bad_tool_hides_no_other():
         {"name": "missing"},
         tool("untyped_output", outputSchema={"description": "x"}),
         tool("nulls", description=None, annotations=[], inputSchema={"properties": [], "required": None}),
+        tool("unit", inputSchema={"type": "null"}),
         tool("array", inputSchema={"type": "array"}),
         tool("deep", inputSchema=nested(300)),
         tool("task", execution={"taskSupport": "required"}),
@@ -38,7 +39,7 @@ async def test_one_bad_tool_hides_no_other():
     ]
     async with connected(awkward({"tools": tools})) as it:
         listed = await it.tools()
-        assert list(listed) == ["good", "empty", "missing", "untyped_output", "nulls"]
+        assert list(listed) == ["good", "empty", "missing", "untyped_output", "nulls", "unit"]
         for name in ("good", "empty", "missing", "nulls"):
             assert listed[name] == tool(name)
 

@@ -81,6 +81,8 @@ async def test_a_parameter_with_no_hint_takes_anything_and_a_misspelt_one_is_ref
         servers.add_function(page)
         [tool] = (await servers.listings(ANYONE))[0].tools
         assert await servers.call(ANYONE, "app", "page", {"customer": 7, "size": 2}) == Result("[7,2]")
+        misspelt = await servers.call(ANYONE, "app", "page", {"customer": 7, "sinse": "May"})
+        assert misspelt == Result.error("page has no parameter 'sinse'.")
     accepts = Draft202012Validator(tool["inputSchema"]).is_valid
     assert accepts({"customer": 7, "size": 2})
     assert not accepts({"customer": 7, "since": 1})

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from bridge.result import Result
 from bridge.servers.results import to_result
 from bridge.servers.stdio import Lines
+from bridge.servers.tools import Wrapper
 from tests.support.mcp_kit import awkward, connected
 
 IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
@@ -15,6 +16,21 @@ BLOB = {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}}
 
 def texts(*values):
     return [{"type": "text", "text": value} for value in values]
+
+
+ROWS_JSON = '{"n":"\\u00e9","rows":[1,{"a":2}]}'
+LINK = {"type": "resource_link", "uri": "a:b"}
+FILE = {"type": "resource", "resource": {"uri": "file:///a", "text": "in"}}
+SVG = {"type": "image", "mimeType": "image/svg+xml", "data": "PHN2Zy8+"}
+CSV = {"type": "resource", "resource": {"uri": "file:///c", "mimeType": "text/csv", "blob": "YSxi"}}
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"))
+
+
+def aside(text):
+    return {"type": "resource", "resource": {"uri": "about:blank", "mimeType": "text/plain", "text": text}}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +42,34 @@ async def it():
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
-        ({"content": texts("2 rows"), "structuredContent": {"rows": [1, 2]}}, Result('{"rows":[1,2]}')),
+        *(
+            ({"content": mirror, "structuredContent": {"n": "é", "rows": [1, {"a": 2}]}}, Result(ROWS_JSON))
+            for mirror in (
+                texts('{\n "rows": [1, {"a": 2}], "n": "é"}'),
+                texts('[1, {"a": 2}]'),
+                texts("1", '{"a": 2}'),
+                texts("é", " "),
+            )
+        ),
+        (
+            {"content": [*texts("The file.", '{"size": 9}'), LINK, FILE], "structuredContent": {"size": 9}},
+            Result(compact({"size": 9, "_content": [*texts("The file."), LINK, FILE]})),
+        ),
+        ({"content": [LINK], "structuredContent": {}}, Result(compact({"_content": [LINK]}))),
+        (
+            {"content": texts("2 rows"), "structuredContent": [1, 2]},
+            Result("[1,2]", media=(aside("2 rows"),)),
+        ),
+        (
+            {"content": texts("more"), "structuredContent": {"_content": 1}},
+            Result('{"_content":1}', media=(aside("more"),)),
+        ),
+        ({"content": [SVG]}, Result("<svg/>")),
+        ({"content": [CSV]}, Result("a,b")),
+        ({"content": [*texts('{"a": 1}'), SVG]}, Result('{"a": 1}', media=(aside("<svg/>"),))),
+        ({"content": [FILE, FILE]}, Result(compact([FILE, FILE]))),
+        ({"content": texts("no"), "structuredContent": [7], "isError": True}, Result.error("no\n[7]")),
+        ({"content": texts("[ 7 ]"), "structuredContent": [7], "isError": True}, Result.error("[ 7 ]")),
         ({"content": [], "structuredContent": [1, "é", 10**30]}, Result(f'[1,"\\u00e9",{10**30}]')),
         ({"content": [], "structuredContent": None}, Result("null")),
         ({"content": texts("real"), "structuredContent": None}, Result("real")),
@@ -86,6 +129,27 @@ async def test_wrappers_come_off_as_the_schema_says(schema, structured, shown, t
         assert (await it.tools())["t"].get("outputSchema") == (schema if shown is SAME else shown)
         assert (await it.call("t", reply={"result": {"structuredContent": structured}})).text == text
         assert (await it.call("t", reply={"result": {"content": texts("only text")}})).text == "only text"
+
+
+@pytest.mark.parametrize(
+    ("held", "beside", "expected"),
+    [
+        ("The whole file.", "The whole file.", Result("The whole file.")),
+        ("The whole file.", "1 line", Result("The whole file.", media=(aside("1 line"),))),
+        ('{"a": 1}', "It has one line.", Result('{"a": 1}', media=(aside("It has one line."),))),
+        ("a.txt", "The whole file.", Result("a.txt\nThe whole file.")),
+    ],
+)
+def test_text_beside_a_wrapped_string_is_kept_and_a_file_is_not_altered(held, beside, expected):
+    reply = {"content": texts(beside), "structuredContent": {"result": held}}
+    assert to_result(reply, Wrapper("result", holds_text=True)) == expected
+
+
+def test_a_script_can_parse_json_that_came_with_an_image():
+    result = to_result({"content": [*texts('{"a": 1}'), IMAGE]}, None)
+    for_script = result.as_text("bridge_read_result")
+    assert (json.loads(for_script.text), for_script.media) == ({"a": 1}, ())
+    assert f'bridge_read_result directly with id "{result.id}"' in for_script.note
 
 
 def reply_line(value):
@@ -166,3 +230,23 @@ def test_any_reply_gives_a_result(reply):
     result = to_result(reply, None)
     assert result.is_error == bool(reply.get("isError"))
     assert result.text.startswith("Error:") or not result.is_error
+
+
+BLOCKS = st.sampled_from([LINK, FILE, SVG, CSV, IMAGE, *texts("word one", '{"other": true}')])
+
+
+@given(st.lists(BLOCKS, max_size=4), JSON.filter(lambda value: value is not None))
+def test_no_block_is_lost_and_structured_content_stays_json(blocks, structured):
+    result = to_result({"content": blocks, "structuredContent": structured}, None)
+    value = json.loads(result.text)
+    assert value == structured or {**structured, "_content": value["_content"]} == value
+    everything = result.text + json.dumps(result.media)
+    marks = {
+        "a:b": LINK,
+        "in": FILE,
+        "<svg/>": SVG,
+        "a,b": CSV,
+        "AAAA": IMAGE,
+        "word one": texts("word one")[0],
+    }
+    assert all(mark in everything for mark, block in marks.items() if block in blocks)
