@@ -23,6 +23,7 @@ from ...runtime import Bridge
 from ...scope import Scope
 from . import library, tools
 from .caller import NAME, McpCaller, is_bridge
+from .list_changes import ListChanges
 from .questions import Questions
 
 log = structlog.get_logger()
@@ -55,6 +56,8 @@ class Front(Server[Any]):
         self._bridge, self._tasks, self._caller_of = bridge, tasks, caller_of
         self._questions = Questions(tasks, bridge.config.approvals.timeout + _GRACE_SECONDS)
         self._sessions: LRUCache[tuple[str, ...], tools.Session] = LRUCache(_SESSIONS)
+        self._changes = ListChanges(bridge, _SESSIONS)
+        tasks.start_soon(_aside, "clients will not be told of changed tools", self._changes.watch)
         self._is_warm = False
         self.middleware.clear()  # The SDK's only traces, and our spans are made from the turn's log.
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
@@ -74,11 +77,11 @@ class Front(Server[Any]):
         if not self._is_warm:
             self._is_warm = True
             self._tasks.start_soon(_aside, "scripts cannot run here", self._bridge.sandboxes.prepare)
-        scope, was_ready = self._caller_of(request).scope, self._bridge.is_ready
-        listed = await tools.listing(self._bridge, scope)
-        if not was_ready:
-            tell = partial(self._tell_of_late_servers, request, scope, listed)
-            self._tasks.start_soon(_aside, "a client was not told of new tools", tell)
+        scope = self._caller_of(request).scope
+        if request.protocol_version in MODERN_PROTOCOL_VERSIONS:  # Such a client does not keep the list.
+            listed = await tools.listing(self._bridge, scope)
+        else:
+            listed = await self._changes.list_for(_session_key(request, scope), request.session, scope)
         return {"tools": listed, **_UNCACHED}
 
     async def _call_tool(self, request: ServerRequestContext, params: types.CallToolRequestParams) -> Json:
@@ -110,23 +113,18 @@ class Front(Server[Any]):
         return self._caller_of(request)
 
     def _session(self, request: ServerRequestContext, scope: Scope) -> tools.Session:
-        key: tuple[str, ...] = (scope.id,)
-        if http := request.request:
-            if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
-                # This era has no sessions. These are all that tell one caller's clients apart.
-                key += (digest(_client_name(request), http.headers.get("x-bridge-session")), "stateless")
-            else:
-                key += (http.headers["mcp-session-id"],)
-        if key not in self._sessions:
+        if (key := _session_key(request, scope)) not in self._sessions:
             self._sessions[key] = tools.Session()
         return self._sessions[key]
 
-    async def _tell_of_late_servers(
-        self, request: ServerRequestContext, scope: Scope, listed: list[Json]
-    ) -> None:
-        await self._bridge.ready()
-        if await tools.listing(self._bridge, scope) != listed:
-            await request.session.send_tool_list_changed()
+
+def _session_key(request: ServerRequestContext, scope: Scope) -> tuple[str, ...]:
+    if not (http := request.request):
+        return (scope.id,)
+    if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        # This era has no sessions. These are all that tell one caller's clients apart.
+        return scope.id, digest(_client_name(request), http.headers.get("x-bridge-session")), "stateless"
+    return scope.id, http.headers["mcp-session-id"]
 
 
 async def _aside(failure: str, work: Callable[[], Awaitable[None]]) -> None:
