@@ -48,8 +48,11 @@ class ServerError(BridgeError):
 class RequestError(BridgeError):
     """A request is refused. It is answered in the Messages API's error shape."""
 
-    def __init__(self, status: int, message: str, *, code: str | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, *, code: str | None = None, headers: dict[str, str] | None = None
+    ) -> None:
         super().__init__(message)
+        self.headers = headers or {}
         self.status = status
         self.code = code
 

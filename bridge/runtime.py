@@ -11,8 +11,10 @@ from cachetools import LRUCache
 from .catalog import Shapes, load_embedder
 from .config import Config
 from .config.paths import cache_dir
-from .errors import StoreError
-from .gate import Gate, Scrubber
+from .errors import RequestError, StoreError
+from .gate import Caller, Gate, Scrubber, identify
+from .gate.identity import USER_TOKEN, bare_token
+from .gate.oidc import Issuer
 from .report.ledger import TurnLog, entry
 from .sandbox import Sandboxes, Script
 from .scope import Scope
@@ -35,6 +37,7 @@ class Bridge:
         self.shapes = Shapes(store)
         self.capabilities = Capabilities(store)
         self.observers: list[Observer] = []
+        self._issuer: Issuer | None = None
         self.open_turns = 0
         # Those that passed untouched too, of which observers hear nothing.
         self.requests_seen = 0
@@ -50,6 +53,19 @@ class Bridge:
     @property
     def is_ready(self) -> bool:
         return self._servers.is_ready
+
+    async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:
+        """Authenticate a request's agent, and its end user if it has a signed one."""
+        config = self.config
+        if not (token := headers.get(USER_TOKEN)):
+            return identify(config, headers)
+        if config.oidc is None:
+            identify(config, headers)
+            raise RequestError(400, f"{USER_TOKEN} cannot be checked, as the bridge's config has no [oidc].")
+        if self._issuer is None or self._issuer.settings != config.oidc:
+            self._issuer = Issuer(config.oidc)
+        signed = await self._issuer.verify(bare_token(token))
+        return identify(config, headers, signed, needs_agent=needs_agent)
 
     async def ready(self) -> None:
         """Wait until every server has connected or failed once."""

@@ -21,6 +21,8 @@ class Scope:
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     # Remote servers that this request brings, by name. One hides a configured server of its name.
     connectors: Mapping[str, "Server"] = field(default_factory=dict, repr=False, compare=False)
+    # The groups in the user's signed token. None if they are not known.
+    groups: frozenset[str] | None = field(default=None, compare=False)
 
     @cached_property
     def id(self) -> str:

@@ -32,6 +32,7 @@ if command -v npm >/dev/null; then
         @modelcontextprotocol/server-everything@2026.8.31 \
         @modelcontextprotocol/server-filesystem@2026.8.31 \
         @modelcontextprotocol/server-memory@2026.8.31
+    npm install --prefix .tools/oidc --no-audit --no-fund --no-package-lock --loglevel error oidc-provider@9.13.3
 fi
 
 # The conformance suite and the Vercel AI SDK need Node 22.

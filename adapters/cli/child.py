@@ -39,15 +39,15 @@ def agent_token(config: Config, name: str | None) -> str | None:
     if name not in config.agents:
         known = ", ".join(config.agents)
         raise click.UsageError(f"--agent should be one of: {known}" if known else "The config has no agents.")
-    return config.agents[name].token.get_secret_value()
+    return config.agents[name].all_tokens[-1]
 
 
 def environment_for(
     inherited: Mapping[str, str], config: Config, url: str, token: str | None
 ) -> dict[str, str]:
     # With any of these, the command could act as another agent, approve its own calls, or skip the bridge.
-    secrets = [config.operator_token, config.upstream.api_key, *(a.token for a in config.agents.values())]
-    withheld = {secret.get_secret_value() for secret in secrets if secret} - {token}
+    key = config.upstream.api_key
+    withheld = {*config.tokens, key and key.get_secret_value()} - {token}
     variables = {name: value for name, value in inherited.items() if value.strip() not in withheld}
 
     variables[BASE_URL] = url

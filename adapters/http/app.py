@@ -6,10 +6,11 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ...errors import RequestError, StoreError
-from ...gate.identity import identify, require_api_key
+from ...gate.identity import require_api_key
 from ...runtime import Bridge
 from ...upstream.api import Upstream
 from ..mcp.endpoint import McpEndpoint
+from ..mcp.sign_in import METADATA_PATH
 from . import routes
 from .metrics import metrics_route
 from .origins import check_origin
@@ -31,6 +32,8 @@ class App:
                 Route("/readyz", routes.readiness),
                 metrics_route(bridge),
                 *ui_routes(),
+                Route(METADATA_PATH, routes.protected_resource),
+                Route(f"{METADATA_PATH}/mcp", routes.protected_resource),
                 Route("/turns/{id}", routes.turn),
                 Route("/approvals", routes.waiting_approvals),
                 Route("/approvals/{id}", routes.answer_approval, methods=["POST"]),
@@ -46,7 +49,7 @@ class App:
             if scope["path"] not in _PROBES:
                 check_origin(config, headers)
             if scope["path"].startswith("/v1/"):
-                caller = identify(config, headers)
+                caller = await self._bridge.identify(headers)
                 require_api_key(config, caller)
                 await proxy(self._bridge, self._upstream, caller, scope, receive, client)
             elif scope["path"] in ("/mcp", "/mcp/"):
@@ -54,4 +57,6 @@ class App:
             else:
                 await self._router(scope, receive, send)
         except RequestError as error:
-            await client.refuse(error)
+            # Once a response has begun, only cutting it short can tell the client.
+            if not client.started:
+                await routes.error_response(error)(scope, receive, send)

@@ -1,20 +1,11 @@
 """Keeps web pages out: one could otherwise reach a loopback port by DNS rebinding or a plain POST."""
 
 from collections.abc import Mapping
-from functools import lru_cache
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from ...config import Config
+from ...config.checks import is_loopback
 from ...errors import RequestError
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def check_origin(config: Config, headers: Mapping[str, str]) -> None:

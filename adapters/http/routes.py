@@ -5,11 +5,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ...config.models import Role
 from ...errors import RequestError
-from ...gate import identify, is_operator
+from ...gate import identify, operator_of
+from ...gate.identity import bare_token
 from ...jsonio import BAD_JSON, dumps
 from ...report.ledger import read_turn
 from ...runtime import Bridge
+from ..mcp.sign_in import resource_metadata
 from .proxy import headers_of, read_body
 
 _ANSWER_BYTES = 65536
@@ -28,11 +31,22 @@ def json_response(value: object, status: int = 200) -> Response:
     return Response(dumps(value), status, {"cache-control": "no-store"}, "application/json")
 
 
-def require_operator(request: Request) -> None:
+def error_response(error: RequestError) -> Response:
+    response = json_response(error.body(), error.status)
+    response.headers.update(error.headers)
+    return response
+
+
+def require_operator(request: Request, *roles: Role) -> tuple[str, tuple[Role, ...]]:
+    """The name and roles of the request's operator, who must have one of `roles`."""
     headers = request.headers
-    token = headers.get("x-bridge-token") or headers.get("authorization", "").removeprefix("Bearer ")
-    if not is_operator(bridge_of(request).config, token):
+    token = headers.get("x-bridge-token") or bare_token(headers.get("authorization", ""))
+    if (operator := operator_of(bridge_of(request).config, token)) is None:
         raise RequestError(401, "This takes the operator's token, as `Authorization: Bearer`.")
+    name, held = operator
+    if set(held).isdisjoint(roles):
+        raise RequestError(403, f"This takes the role {' or '.join(roles)}, which operator {name!r} lacks.")
+    return operator
 
 
 async def refusal(request: Request, error: Exception) -> Response:
@@ -44,8 +58,7 @@ async def refusal(request: Request, error: Exception) -> Response:
             )
         except RequestError as unauthenticated:
             error = unauthenticated
-    refused = error if isinstance(error, RequestError) else RequestError(503, str(error))
-    return json_response(refused.body(), refused.status)
+    return error_response(error if isinstance(error, RequestError) else RequestError(503, str(error)))
 
 
 async def health(request: Request) -> Response:
@@ -57,9 +70,13 @@ async def readiness(request: Request) -> Response:
     return json_response({"status": "ready" if ready else "starting"}, 200 if ready else 503)
 
 
+async def protected_resource(request: Request) -> Response:
+    return json_response(resource_metadata(bridge_of(request).config, request.headers))
+
+
 async def turn(request: Request) -> Response:
     bridge = bridge_of(request)
-    scope = identify(bridge.config, headers_of(request.scope)).scope
+    scope = (await bridge.identify(headers_of(request.scope), needs_agent=False)).scope
     if found := await read_turn(bridge.store, scope.id, request.path_params["id"]):
         for call in found.calls:
             if call.outcome == "unknown_tool":
@@ -69,7 +86,7 @@ async def turn(request: Request) -> Response:
 
 
 async def waiting_approvals(request: Request) -> Response:
-    require_operator(request)
+    require_operator(request, "view", "approve")
     return json_response(await bridge_of(request).gate.approvals.pending())
 
 
@@ -79,12 +96,12 @@ async def answer_approval(request: Request) -> Response:
     if "x-bridge-signature" in request.headers:
         answered = await approvals.answer_signed(request.headers, body, approval_id)
     else:
-        require_operator(request)
+        name, _ = require_operator(request, "approve")
         try:
             answer = msgspec.json.decode(body, type=_Answer)
         except BAD_JSON as error:
             raise RequestError(400, f'Expected {{"approve": true or false}}: {error}') from None
-        answered = await approvals.answer(approval_id, answer.approve)
+        answered = await approvals.answer(approval_id, answer.approve, name)
     if not answered:
-        raise RequestError(404, "No call waits under that id. It may have been answered, or have expired.")
+        raise RequestError(404, await approvals.why_not_waiting(approval_id))
     return json_response({"id": approval_id})

@@ -10,12 +10,12 @@ import anyio
 import uvicorn
 
 from ...config import Config
+from ...config.checks import is_loopback
 from ...errors import ConfigError
 from ...runtime import Bridge
 from ...telemetry import exporting_spans
 from ...upstream.http import HttpUpstream
 from .app import App
-from .origins import is_loopback
 
 _BACKLOG = 2048
 _UNWIND_SECONDS = 3

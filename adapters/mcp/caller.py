@@ -10,8 +10,10 @@ NAME = "ptc-bridge"
 @dataclass(frozen=True, slots=True)
 class McpCaller:
     scope: Scope
-    # Only the operator is asked to approve calls: a client's answer may be its agent's own.
+    # Only an operator is asked to approve calls: a client's answer may be its agent's own.
     is_operator: bool
+    # None for the person who started the bridge.
+    operator_name: str | None = None
 
 
 def is_bridge(client_name: object) -> bool:

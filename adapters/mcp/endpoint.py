@@ -10,10 +10,12 @@ from anyio.abc import TaskGroup, TaskStatus
 from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import RequestError
-from ...gate import identify, is_operator
+from ...gate.identity import USER_TOKEN, agent_of, operator_of
 from ...own_tools import SEARCH
 from ...runtime import Bridge
+from ...scope import Scope as CallerScope
 from .caller import McpCaller
+from .sign_in import challenge
 
 if TYPE_CHECKING:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -45,10 +47,8 @@ class McpEndpoint:
             stream.cancel()
 
     async def serve(self, headers: Mapping[str, str], scope: Scope, receive: Receive, send: Send) -> None:
-        config, token = self._bridge.config, headers.get(OPERATOR_HEADER)
-        caller = McpCaller(identify(config, headers).scope, is_operator(config, token))
-        if token and not caller.is_operator:
-            raise RequestError(401, f"{OPERATOR_HEADER} is not the operator's token.")
+        owner_scope, approver = await self._identify(headers), self._approver(headers)
+        caller = McpCaller(owner_scope, approver is not None, approver)
         async with self._starting:
             self._manager = self._manager or await self._tasks.start(self._run_manager)
         from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -63,6 +63,31 @@ class McpEndpoint:
             await self._quick_manager.handle_request(scope, receive, send)
         else:
             await self._manager.handle_request(scope, receive, send)
+
+    async def _identify(self, headers: Mapping[str, str]) -> CallerScope:
+        """With an issuer, a bearer token that is no agent's is the user's. A 401 says where to sign in."""
+        config = self._bridge.config
+        if config.oidc is None:
+            return (await self._bridge.identify(headers)).scope
+        bearer = headers.get("authorization", "")
+        if bearer and agent_of(config, {"authorization": bearer}) is None:
+            headers = {USER_TOKEN: bearer} | {k: v for k, v in headers.items() if k != "authorization"}
+        try:
+            if not headers.get(USER_TOKEN) and agent_of(config, headers) is None:
+                raise RequestError(401, "Sign in, or send an agent's token.")
+            return (await self._bridge.identify(headers, needs_agent=False)).scope
+        except RequestError as error:
+            if error.status == 401:
+                error.headers |= challenge(headers)
+            raise
+
+    def _approver(self, headers: Mapping[str, str]) -> str | None:
+        if not (token := headers.get(OPERATOR_HEADER)):
+            return None
+        name, roles = operator_of(self._bridge.config, token) or (None, ())
+        if "approve" not in roles:
+            raise RequestError(401, f"{OPERATOR_HEADER} is not the token of an operator who may approve.")
+        return name
 
     async def _run_manager(self, task_status: TaskStatus[Any]) -> None:
         await anyio.to_thread.run_sync(import_module, "mcp")

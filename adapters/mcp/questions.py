@@ -43,7 +43,7 @@ class Questions:
         if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             return await work(_context(caller, partial(_send, request) if _has_forms(request) else None))
         subject = [request.method, *map(params.get, ("name", "uri")), params.get("arguments") or {}]
-        key = partial(digest, caller.scope.id, caller.is_operator, subject)
+        key = partial(digest, caller.scope.id, caller.is_operator, caller.operator_name, subject)
         if state := params.get("requestState"):
             if (run := self._paused.pop(key(state), None)) is None:
                 raise MCPError(
@@ -143,15 +143,16 @@ async def _send(request: ServerRequestContext, form: types.ElicitRequestFormPara
 def _context(caller: McpCaller, ask: Ask | None) -> CallContext:
     if ask is None:
         return CallContext(caller.scope)
-    approve = partial(_approve, ask) if caller.is_operator else None
+    approve = partial(_approve, ask, caller.operator_name) if caller.is_operator else None
     return CallContext(caller.scope, ask=approve, elicit=partial(_relay, ask))
 
 
-async def _approve(ask: Ask, call: Request) -> bool:
+async def _approve(ask: Ask, operator: str | None, call: Request) -> bool | tuple[bool, str]:
     # In ASCII, no character of an argument can hide or reorder the others.
     message = f"Allow this call to {json.dumps(call.tool)}?\n{json.dumps(call.arguments, indent=2)}"
     answer = await ask(types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS))
-    return answer.get("action") == "accept"
+    approve = answer.get("action") == "accept"
+    return (approve, operator) if operator else approve
 
 
 async def _relay(ask: Ask, question: Json) -> Json:

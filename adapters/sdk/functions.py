@@ -31,7 +31,7 @@ def register(bridge: Bridge, function: Callable[..., Any], read_only: bool) -> N
 def _check_let_in(config: Config, name: str, read_only: bool) -> None:
     """A rule that denies a function was written on purpose. Being left out by the default is a slip."""
     full_name, policy = f"{SERVER}__{name}", Policy(config)
-    subject = Subject(identifier(full_name), full_name, read_only, own_name=name)
+    subject = Subject(identifier(full_name), full_name, read_only, own_name=name, server=SERVER)
     agents: list[str | None] = [*config.agents] or [None]
     plans = [policy.plan(agent, subject) for agent in agents]
     if not any(plan.visible or plan.otherwise.rule != "default" for plan in plans):

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
@@ -25,6 +27,7 @@ def check_config(config: Config) -> Problems:
     for name, server in config.servers.items():
         yield from ((("servers", name, *keys), cause) for keys, cause in check_server(name, server))
     yield from _tokens(config)
+    yield from _oidc(config)
     yield from _agents(config, "rules", config.rules)
     yield from _agents(config, "rate_limits", config.rate_limits)
     if (url := config.approvals.webhook_url) is not None:
@@ -69,15 +72,47 @@ def _url(url: str, *keys: str) -> Problems:
         yield keys, "should be an http:// or https:// URL"
 
 
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_private_or_https(url: str) -> bool:
+    """Whether nobody on the network can change what this URL answers."""
+    if any(_url(url)):
+        return False
+    parts = urlsplit(url)
+    return parts.scheme == "https" or is_loopback(parts.hostname or "")
+
+
+def _oidc(config: Config) -> Problems:
+    if config.oidc is None:
+        for index, rule in enumerate(config.rules):
+            if rule.groups:
+                yield ("rules", index, "groups"), "needs [oidc], as groups come only from a signed token"
+        return
+    if not is_private_or_https(config.oidc.issuer):
+        yield ("oidc", "issuer"), "should be an https:// URL, or an http:// one on loopback"
+    if (name := config.oidc.agent) is not None and name not in config.agents:
+        yield ("oidc", "agent"), f'no agent is named "{name}"{suggestion(name, config.agents)}'
+
+
 def _tokens(config: Config) -> Problems:
     tokens: list[tuple[Keys, str, SecretStr | None]] = [
-        (("upstream", "api_key"), "the upstream's API key", config.upstream.api_key),
-        *(
-            (("agents", name, "token"), f'the token of agent "{name}"', agent.token)
-            for name, agent in config.agents.items()
-        ),
-        (("operator_token",), "the operator's token", config.operator_token),
+        (("upstream", "api_key"), "the upstream's API key", config.upstream.api_key)
     ]
+    for name, agent in config.agents.items():
+        if (agent.token is None) == (not agent.tokens):
+            yield ("agents", name), "needs either a token or tokens" + (", not both" if agent.tokens else "")
+        label = f'the token of agent "{name}"'
+        tokens.append((("agents", name, "token"), label, agent.token))
+        tokens += [(("agents", name, "tokens", i), label, token) for i, token in enumerate(agent.tokens)]
+    tokens.append((("operator_token",), "the operator's token", config.operator_token))
+    for name, operator in config.operators.items():
+        tokens.append((("operators", name, "token"), f'the token of operator "{name}"', operator.token))
     seen: dict[str, str] = {}
     for keys, label, secret in tokens:
         if secret is None:

@@ -21,6 +21,7 @@ MB = 1024 * 1024
 
 Engine = Literal["container", "local", "direct"]
 SearchMode = Literal["bridge", "bm25", "regex", "off"]
+Role = Literal["metrics", "view", "approve"]
 
 
 # What a program is given as text, and people write without quotes: PORT = 8080, DEBUG = true.
@@ -74,13 +75,38 @@ class Upstream(Section):
 
 
 class Agent(Section):
+    token: SecretStr | None = None
+    # In place of `token`, while one is rotated.
+    tokens: list[SecretStr] = []
+    # Globs of the servers that it sees. None is all.
+    servers: list[str] | None = None
+
+    @property
+    def all_tokens(self) -> list[str]:
+        return [token.get_secret_value() for token in (self.token, *self.tokens) if token is not None]
+
+
+class Operator(Section):
     token: SecretStr
+    roles: list[Role] = Field(min_length=1)
+
+
+class Oidc(Section):
+    issuer: str
+    audience: str = Field(min_length=1)
+    user_claim: str = Field(default="sub", min_length=1)
+    groups_claim: str = Field(default="groups", min_length=1)
+    # What MCP clients are told to ask the issuer for.
+    scopes: list[str] = []
+    # The agent that a signed user acts as on `/mcp`, when the request has no agent's token.
+    agent: str | None = None
 
 
 class Rule(Section):
     effect: Literal["allow", "ask", "deny"]
     tools: list[str] = Field(min_length=1)
     agents: list[str] | None = None
+    groups: list[str] | None = Field(default=None, min_length=1)
     args: dict[str, dict[str, Any]] = {}
 
 
@@ -88,6 +114,7 @@ class RateLimit(Section):
     calls: PositiveInt
     seconds: PositiveFloat = 60
     tools: list[str] = ["*"]
+    per: Literal["agent", "user"] = "agent"
     agents: list[str] | None = None
 
 
@@ -155,6 +182,8 @@ class Config(Section):
     upstream: Upstream = Upstream()
     servers: dict[str, Server] = {}
     agents: dict[str, Agent] = {}
+    operators: dict[str, Operator] = {}
+    oidc: Oidc | None = None
     rules: list[Rule] = []
     rate_limits: list[RateLimit] = []
     approvals: Approvals = Approvals()
@@ -168,6 +197,13 @@ class Config(Section):
     def skipped_servers(self) -> dict[str, str]:
         """The entries in clients' files that the bridge cannot use, each with its place and the reason."""
         return self._skipped_servers
+
+    @property
+    def tokens(self) -> list[str]:
+        """Every configured token of an agent or an operator."""
+        operators = [self.operator_token, *(operator.token for operator in self.operators.values())]
+        agents = [token for agent in self.agents.values() for token in agent.all_tokens]
+        return agents + [token.get_secret_value() for token in operators if token is not None]
 
     @property
     def store_is_in_memory(self) -> bool:

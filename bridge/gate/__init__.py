@@ -8,7 +8,7 @@ from .approvals import Approvals, Request
 from .calls import CallContext, Journal, Outcome
 from .catalogs import Explanation
 from .gate import Gate
-from .identity import Caller, identify, is_operator, operator_token
+from .identity import Caller, identify, operator_of, operator_token
 from .scrub import Scrubber
 
 __all__ = [
@@ -22,6 +22,6 @@ __all__ = [
     "Request",
     "Scrubber",
     "identify",
-    "is_operator",
+    "operator_of",
     "operator_token",
 ]

@@ -1,16 +1,18 @@
 """Calls that wait for a person. They live in the store, so any process can answer them.
 
 A question's entry holds the request until one atomic swap replaces it with the answer. So the first
-answer stands, and it is used by the one call that asked.
+answer stands, and it is used by the one call that asked. That call then notes how the question ended.
 """
 
+import getpass
 import hmac
 import secrets
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import anyio
 import msgspec
@@ -26,7 +28,9 @@ from .identity import same_secret
 log = structlog.get_logger()
 
 _KIND = "approval:"
-_ANSWERS = {True: b"approved", False: b"refused"}
+_ENDED = "approval-ended:"
+_ENDED_SECONDS = 3600
+_NAME_CHARS = 256
 _POLL_SECONDS = 0.2
 _CLEANUP_SECONDS = 5
 _SIGNATURE_SECONDS = 300
@@ -45,13 +49,23 @@ class Request:
     expires: float
 
 
-# Puts the question to someone. None is no answer, and leaves it open for others.
-Ask = Callable[[Request], Awaitable[bool | None]]
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """How a question ended. It is cancelled when the turn that asked ends first."""
+
+    status: Literal["approved", "refused", "expired", "cancelled"]
+    by: str | None = None
+
+
+# Puts the question to someone, and returns their answer, with their name unless they are at this machine.
+# None is no answer, and leaves it open for others.
+Ask = Callable[[Request], Awaitable[bool | tuple[bool, str] | None]]
 
 
 class _SignedAnswer(msgspec.Struct):
     id: str
     approve: bool
+    by: str | None = None
 
 
 class Approvals:
@@ -66,15 +80,35 @@ class Approvals:
         requests = [request for entry in entries if (request := _open_request(entry.value))]
         return sorted(requests, key=lambda request: request.expires)
 
-    async def answer(self, id: str, approve: bool) -> bool:
-        """False if there is no such question, or it is already answered or has expired."""
-        if not (id.isascii() and id.isalnum()):
+    async def ended(self, ids: Sequence[str]) -> dict[str, Answer]:
+        """How these questions ended, for those that did so in the last hour."""
+        ids = [id for id in ids if _is_id(id)]
+        held = await self._store.get(SHARED, [kind + id for id in ids for kind in (_KIND, _ENDED)])
+        answers = (
+            _answer_in(one) or _answer_in(other) for one, other in zip(held[::2], held[1::2], strict=True)
+        )
+        return {id: answer for id, answer in zip(ids, answers, strict=True) if answer}
+
+    async def why_not_waiting(self, id: str) -> str:
+        if (answer := (await self.ended([id])).get(id)) is None:
+            return "No call waits under that id. It may have been answered, or have expired."
+        if answer.status in ("approved", "refused"):
+            return f"No call waits under that id: {answer.by or 'someone'} has already {answer.status} it."
+        cause = "its time ran out" if answer.status == "expired" else "the turn that asked has ended"
+        return f"No call waits under that id: {cause}."
+
+    async def answer(self, id: str, approve: bool, by: str | None = None) -> bool:
+        """False if there is no such question, or it is already answered or has expired.
+
+        Without `by`, the answer is that of this machine's account.
+        """
+        if not _is_id(id):
             return False
         [held] = await self._store.get(SHARED, [_KIND + id])
         if _open_request(held) is None:
             return False
-        answer = _ANSWERS[approve is True]
-        return await self._store.swap(SHARED, _KIND + id, held, answer, self._settings.timeout)
+        answer = Answer("approved" if approve is True else "refused", (by or _local_account())[:_NAME_CHARS])
+        return await self._store.swap(SHARED, _KIND + id, held, dumps(answer), self._settings.timeout)
 
     async def answer_signed(self, headers: Mapping[str, str], body: bytes, id: str | None = None) -> bool:
         """Take the application's later answer. `id` is the one in the URL, which is not signed."""
@@ -93,10 +127,10 @@ class Approvals:
             raise RequestError(400, f'Expected {{"id": "…", "approve": true or false}}: {error}') from error
         if id not in (None, signed.id):
             raise RequestError(400, "The id in the body is not the one in the URL.")
-        return await self.answer(signed.id, signed.approve)
+        return await self.answer(signed.id, signed.approve, _webhook_name(signed.by))
 
-    async def wait(self, scope: Scope, tool: str, arguments: Json, ask: Ask | None) -> bool | None:
-        """Hold a call until someone answers. None if no one does in time."""
+    async def wait(self, scope: Scope, tool: str, arguments: Json, ask: Ask | None) -> Answer:
+        """Hold a call until someone answers, or its time is up."""
         if self._waiting[scope.id] >= _WAITING_PER_SCOPE:
             raise BridgeError(f"{_WAITING_PER_SCOPE} calls are already waiting for approval")
         timeout = self._settings.timeout
@@ -105,6 +139,7 @@ class Approvals:
         )
         key, question = _KIND + request.id, dumps(request)
         held: bytes | None = question
+        answer = Answer("cancelled")
         self._waiting[scope.id] += 1
         try:
             await self._store.put(SHARED, {key: question}, timeout + _CLEANUP_SECONDS)
@@ -121,21 +156,26 @@ class Approvals:
                 askers.cancel_scope.cancel()
             if held == question and not await self._store.swap(SHARED, key, question, None):
                 [held] = await self._store.get(SHARED, [key])  # Answered at the last moment.
+            answer = _answer_in(held) or Answer("expired")
         finally:
             self._waiting -= Counter([scope.id])
             with anyio.move_on_after(_CLEANUP_SECONDS, shield=True), suppress(StoreError):
+                await self._store.put(SHARED, {_ENDED + request.id: dumps(answer)}, _ENDED_SECONDS)
                 await self._store.swap(SHARED, key, held, None)
-        return held == _ANSWERS[True] if held in _ANSWERS.values() else None
+        return answer
 
     async def _relay(self, ask: Ask, request: Request) -> None:
         try:
             # A copy, so that nothing the asker does can change the call.
-            if (approve := await ask(msgspec.json.decode(dumps(request), type=Request))) is not None:
-                await self.answer(request.id, approve)
+            answer = await ask(msgspec.json.decode(dumps(request), type=Request))
+            if isinstance(answer, tuple):
+                await self.answer(request.id, *answer)
+            elif answer is not None:
+                await self.answer(request.id, answer)
         except Exception as error:
             log.warning("could not ask for approval", id=request.id, error=f"{type(error).__name__}: {error}")
 
-    async def _call_webhook(self, request: Request) -> bool | None:
+    async def _call_webhook(self, request: Request) -> tuple[bool, str] | None:
         import aiohttp
 
         body, timestamp = dumps(request), str(int(time.time()))
@@ -156,7 +196,7 @@ class Approvals:
                 reply += chunk
         with suppress(*BAD_JSON):
             if isinstance(answer := loads(reply), dict) and isinstance(answer.get("approve"), bool):
-                return bool(answer["approve"])
+                return answer["approve"], _webhook_name(answer.get("by"))
         return None
 
     def _sign(self, timestamp: str, body: bytes) -> str:
@@ -165,8 +205,30 @@ class Approvals:
         return "v1=" + hmac.new(secret, f"{timestamp}.".encode() + body, "sha256").hexdigest()
 
 
+def _is_id(id: str) -> bool:
+    return id.isascii() and id.isalnum()
+
+
+def _webhook_name(by: object) -> str:
+    return f"webhook:{by}" if by else "webhook"
+
+
+def _local_account() -> str:
+    try:
+        return f"local:{getpass.getuser()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "local"
+
+
+def _answer_in(held: bytes | None) -> Answer | None:
+    """None for an entry that still holds its question."""
+    if held in (b"approved", b"refused"):  # As version 0.1 wrote an answer.
+        return Answer("approved" if held == b"approved" else "refused")
+    return msgspec.json.decode(held, type=Answer) if held and held.startswith(b'{"status"') else None
+
+
 def _open_request(held: bytes | None) -> Request | None:
-    if held is None or held in _ANSWERS.values():
+    if held is None or _answer_in(held):
         return None
     request = msgspec.json.decode(held, type=Request)
     return request if request.expires > time.time() else None

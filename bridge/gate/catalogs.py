@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Literal
 
 import anyio
@@ -12,7 +13,7 @@ from ..config.models import Config
 from ..jsonio import Json, digest
 from ..listing import Listing
 from ..servers.registry import METHODS
-from .policy import NOT_READ_ONLY, Policy, Subject
+from .policy import NOT_READ_ONLY, Policy, Principal, Subject
 from .scrub import Scrubber
 
 _CATALOGS_KEPT = 512
@@ -33,15 +34,15 @@ class _Entry:
     listings: Sequence[Listing]
     lock: anyio.Lock = field(default_factory=anyio.Lock)
     whole: Catalog | None = None
-    views: dict[str | None, Catalog] = field(default_factory=dict)
+    views: dict[Principal, Catalog] = field(default_factory=dict)
 
 
 def subject_of(tool: Tool) -> Subject:
-    return Subject(tool.name, tool.full_name, tool.read_only, tool.adopted, tool.tool)
+    return Subject(tool.name, tool.full_name, tool.read_only, tool.adopted, tool.tool, tool.server)
 
 
 def subject_of_request(server: str, method: str) -> Subject:
-    return Subject(f"{server}__{method}", f"{server}__{method}", read_only=True)
+    return Subject(f"{server}__{method}", f"{server}__{method}", read_only=True, server=server)
 
 
 def absent_user_servers(config: Config, catalog: Catalog) -> list[str]:
@@ -68,18 +69,18 @@ class Catalogs:
         return await self._whole(self._entry(listings, ""), ())
 
     async def view(
-        self, listings: Sequence[Listing], agent: str | None, client_tools: Sequence[Json], key: str
+        self, listings: Sequence[Listing], who: Principal, client_tools: Sequence[Json], key: str
     ) -> Catalog:
         entry = self._entry(listings, (key or digest(client_tools)) if client_tools else "")
-        if agent not in entry.views:
+        if who not in entry.views:
             whole = await self._whole(entry, client_tools)
             async with entry.lock:
-                if agent not in entry.views:
-                    entry.views[agent] = await anyio.to_thread.run_sync(self._visible, whole, agent)
-        return entry.views[agent]
+                if who not in entry.views:
+                    entry.views[who] = await anyio.to_thread.run_sync(self._visible, whole, who)
+        return entry.views[who]
 
-    def _visible(self, whole: Catalog, agent: str | None) -> Catalog:
-        view = whole.only(lambda tool: self._policy.plan(agent, subject_of(tool)).visible)
+    def _visible(self, whole: Catalog, who: Principal) -> Catalog:
+        view = whole.only(lambda tool: self._policy.plan(who.agent, subject_of(tool), who.groups).visible)
         # A view keeps these, so they are worked out here and not on the event loop.
         _ = view.overview(), view.classic_tokens
         return view
@@ -124,10 +125,10 @@ class Catalogs:
         return listing if clean == listing else clean
 
 
-def explain(policy: Policy, agent: str | None, catalog: Catalog) -> list[Explanation]:
+def explain(policy: Policy, who: Principal, catalog: Catalog) -> list[Explanation]:
     explanations = []
     for tool in catalog.tools.values():
-        plan = policy.plan(agent, subject_of(tool))
+        plan = policy.plan(who.agent, subject_of(tool), who.groups)
         if not (plan.conditions and plan.visible):
             explanations.append(Explanation(tool, plan.otherwise.effect, plan.otherwise.reason))
             continue
@@ -165,15 +166,14 @@ def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
         f"{label} limits the argument {argument!r}, which {name} does not declare"
         for (label, argument), name in strays.items()
     ]
-    agents: list[str | None] = [*config.agents] or [None]
-    left_out = [
-        tool
-        for tool in tools
-        if all(
-            plan.otherwise is NOT_READ_ONLY and not plan.visible
-            for plan in (policy.plan(agent, subject_of(tool)) for agent in agents)
-        )
+    known = {*config.servers, *(tool.server for tool in tools)}
+    found += [
+        f"{glob!r} in the servers of agent {name!r} matches no server"
+        for name, agent in config.agents.items()
+        for glob in agent.servers or ()
+        if not any(glob == server or fnmatchcase(server, glob) for server in known)
     ]
+    left_out = [tool for tool in tools if _is_left_out(config, policy, subject_of(tool))]
     if left_out:
         names = ", ".join(tool.name for tool in left_out[:_NAMES_TOLD]) + (
             ", …" * (len(left_out) > _NAMES_TOLD)
@@ -184,3 +184,15 @@ def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
             f"Let tools in with --allow GLOB, such as --allow '{left_out[0].server}__*'"
         )
     return found
+
+
+def _is_left_out(config: Config, policy: Policy, subject: Subject) -> bool:
+    """Whether nobody can call a tool, only because it is not marked read-only."""
+    agents: list[str | None] = [*config.agents] or [None]
+    plans = [policy.plan(agent, subject) for agent in agents]
+    plans = [plan for plan in plans if plan.otherwise.rule != "servers"]
+    return (
+        bool(plans)
+        and all(plan.otherwise is NOT_READ_ONLY and not plan.visible for plan in plans)
+        and not any(rule.source.groups for rule in policy.covering(subject))
+    )

@@ -35,7 +35,7 @@ from .scrub import Scrubber
 
 log = structlog.get_logger()
 
-_RELOADED = ("agents", "rules", "default", "rate_limits")
+_RELOADED = ("agents", "operators", "oidc", "rules", "default", "rate_limits")
 _JOURNAL_SECONDS = 10
 
 
@@ -60,6 +60,7 @@ class _Call:
     arguments: Json | None = None
     decision: Decision | None = None
     approval: str | None = None
+    approver: str | None = None
     sent: bool = False
     status: str = "cancelled"
 
@@ -100,13 +101,15 @@ class Gate:
         """The tools that this agent can ever call. `key` is the caller's digest of `client_tools`."""
         await self._servers.listed()
         listings = await self._servers.listings(scope)
-        return await self._catalogs.view(listings, scope.agent, client_tools, key)
+        return await self._catalogs.view(listings, self._policy.principal(scope), client_tools, key)
 
     async def explain(self, scope: Scope) -> list[Explanation]:
         """What policy says of every tool, hidden ones too. For the operator's eyes."""
         await self._servers.ready()
         whole = await self.whole(scope)
-        return await anyio.to_thread.run_sync(catalogs.explain, self._policy, scope.agent, whole)
+        return await anyio.to_thread.run_sync(
+            catalogs.explain, self._policy, self._policy.principal(scope), whole
+        )
 
     async def warnings(self) -> list[str]:
         await self._servers.ready()
@@ -212,7 +215,7 @@ class Gate:
                 await self._servers.listed()  # Its server may still be starting.
             if tool := (await self.whole(scope)).tools.get(call.name):
                 call.full_name = tool.full_name
-                plan = self._policy.plan(scope.agent, subject_of(tool))
+                plan = self._plan(scope, subject_of(tool))
                 if plan.visible:
                     call.tool = tool
                     return tool
@@ -227,24 +230,30 @@ class Gate:
         """A user's token can lapse in mid-conversation, and the tools that the model knows go with it."""
         for server in catalogs.absent_user_servers(self.config, await self.whole(scope)):
             prefix = identifier(f"{server}__")
-            subject = Subject(name, f"{server}__{name.removeprefix(prefix)}", read_only=True)
-            if name.startswith(prefix) and self._policy.plan(scope.agent, subject).visible:
+            subject = Subject(name, f"{server}__{name.removeprefix(prefix)}", read_only=True, server=server)
+            if name.startswith(prefix) and self._plan(scope, subject).visible:
                 if server in scope.credentials:
                     return f" Server {server!r} refused the user's credential, or cannot be reached."
                 return f" Server {server!r} needs the user's own credential, and this request has none."
         return ""
 
+    def _plan(self, scope: Scope, subject: Subject) -> Plan:
+        who = self._policy.principal(scope)
+        return self._policy.plan(who.agent, subject, who.groups)
+
     def _authorize(self, call: _Call, subject: Subject, arguments: Json) -> Plan:
         scope = call.context.scope
-        plan = self._policy.plan(scope.agent, subject)
+        plan = self._plan(scope, subject)
         call.decision = plan.decide(arguments, scope.user)
         if call.decision.effect == "deny":
             raise _Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
         return plan
 
     async def _count(self, call: _Call, plan: Plan) -> None:
+        scope = call.context.scope
         for limit in plan.rate_limits:
-            key = f"rate:{digest(call.context.scope.agent, limit.tools, limit.calls, limit.seconds)}"
+            whose = scope.agent if limit.per == "agent" else [scope.user, limit.agents]
+            key = f"rate:{digest(whose, limit.tools, limit.calls, limit.seconds)}"
             if await self._store.increment(SHARED, key, limit.seconds) > limit.calls:
                 raise _Stop(
                     "rate_limited",
@@ -255,12 +264,12 @@ class Gate:
         if call.decision is None or call.decision.effect != "ask":
             return
         shown = call.scrub.json(arguments)
-        approved = await self.approvals.wait(call.context.scope, subject.name, shown, call.context.ask)
-        call.approval = {True: "approved", False: "refused", None: "expired"}[approved]
-        if approved is None:
+        answer = await self.approvals.wait(call.context.scope, subject.name, shown, call.context.ask)
+        call.approval, call.approver = answer.status, answer.by
+        if answer.status == "expired":
             seconds = self.config.approvals.timeout
             raise _Stop("refused", f"{call.name} needs a person's approval, and none came in {seconds:g} s.")
-        if not approved:
+        if answer.status != "approved":
             raise _Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
         # The policy may have changed during the wait.
         self._authorize(call, subject, arguments)
@@ -301,6 +310,7 @@ class Gate:
             "decision": decision and decision.effect,
             "rule": decision and decision.rule,
             "approval": call.approval,
+            "approver": call.approver,
             "outcome": call.status,
             "sent": call.sent,
             "seconds": round(seconds, 6),

@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from hmac import compare_digest
 from pathlib import Path
+from typing import get_args
 
-from ..config.models import Config, Upstream
+from ..config.models import Config, Role, Upstream
 from ..config.paths import state_dir
 from ..errors import ConfigError, RequestError
 from ..scope import Scope
+from .oidc import SignedUser
 
+USER_TOKEN = "x-bridge-user-token"
+# The name of whoever holds `operator_token`.
+OPERATOR = "operator"
 _CREDENTIAL = "x-bridge-credential-"
 _MAX_USER_CHARS = 256
 # A shorter token can occur inside an honest header by chance.
@@ -34,14 +39,19 @@ class Caller:
     oauth: bool
 
 
-def identify(config: Config, headers: Mapping[str, str]) -> Caller:
-    """Authenticate a request by its headers, whose names are in lower case."""
-    tokens = {name: agent.token.get_secret_value() for name, agent in config.agents.items()}
-    agent = _authenticate(tokens, headers) if tokens else None
-    private = list(tokens.values())
-    if config.operator_token:
-        private.append(config.operator_token.get_secret_value())
-    upstream = _without(private, headers)
+def identify(
+    config: Config, headers: Mapping[str, str], signed: SignedUser | None = None, *, needs_agent: bool = True
+) -> Caller:
+    """Authenticate a request by its headers, whose names are in lower case.
+
+    `signed` is the user of a token that has been verified. Without `needs_agent`, that is enough.
+    """
+    agent = agent_of(config, headers)
+    if agent is None and config.agents:
+        if needs_agent or config.oidc is None or "x-bridge-token" in headers:
+            raise RequestError(401, "No valid agent token. Send one as the API key, or in x-bridge-token.")
+        agent = config.oidc.agent
+    upstream = _without(config.tokens, headers)
     own = _api_credentials(upstream)
     if key := config.upstream.api_key:
         upstream.pop("authorization", None)
@@ -51,18 +61,35 @@ def identify(config: Config, headers: Mapping[str, str]) -> Caller:
     if user and len(user) > _MAX_USER_CHARS:
         raise RequestError(400, f"x-bridge-user is longer than {_MAX_USER_CHARS} characters.")
     credentials = _user_credentials(config, headers)
-    apart = [] if tokens else own
+    apart = [] if config.agents or signed else own
+    if signed:
+        user = signed.name
+    elif config.oidc and user:
+        # An unsigned name grants nothing. It only keeps its bearer's data apart from others'.
+        user, apart = None, [*apart, f"unsigned user {user}"]
     if user is None:
         # People who are not named are still told apart, by the credentials that they bring.
         apart = [*apart, *sorted(credentials.values())]
-    sent = _api_credentials(upstream)
+    sent, groups = _api_credentials(upstream), signed.groups if signed else None
     return Caller(
-        Scope(agent, user, _fingerprint(apart) if apart else None, credentials),
+        Scope(agent, user, _fingerprint(apart) if apart else None, credentials, groups=groups),
         upstream,
         own_key=bool(key),
         credential_id=_fingerprint(sent),
         oauth=any(credential.startswith("sk-ant-oat") for credential in sent),
     )
+
+
+def agent_of(config: Config, headers: Mapping[str, str]) -> str | None:
+    """The agent whose token is in these headers."""
+    if not config.agents:
+        return None
+    named = headers.get("x-bridge-token")
+    for offered in [named] if named else _api_credentials(headers):
+        for name, agent in config.agents.items():
+            if any(same_secret(offered, token) for token in agent.all_tokens):
+                return name
+    return None
 
 
 def require_api_key(config: Config, caller: Caller) -> None:
@@ -106,8 +133,14 @@ def known_operator_token(config: Config) -> str:
         return ""
 
 
-def is_operator(config: Config, token: str | None) -> bool:
-    return bool(token and same_secret(token, operator_token(config)))
+def operator_of(config: Config, token: str | None) -> tuple[str, tuple[Role, ...]] | None:
+    """The name and the roles of the operator whose token this is."""
+    if not token:
+        return None
+    for name, operator in config.operators.items():
+        if same_secret(token, operator.token.get_secret_value()):
+            return name, tuple(operator.roles)
+    return (OPERATOR, get_args(Role)) if same_secret(token, operator_token(config)) else None
 
 
 def same_secret(one: str, other: str) -> bool:
@@ -126,20 +159,12 @@ def _fingerprint(credentials: list[str]) -> str:
     return sha256(_bytes("\n".join(credentials))).hexdigest()[:32]
 
 
-def _bare(value: str) -> str:
+def bare_token(value: str) -> str:
     return value[7:].strip() if value[:7].lower() == "bearer " else value
 
 
 def _api_credentials(headers: Mapping[str, str]) -> list[str]:
-    return [_bare(value) for name in ("x-api-key", "authorization") if (value := headers.get(name))]
-
-
-def _authenticate(tokens: Mapping[str, str], headers: Mapping[str, str]) -> str:
-    named = headers.get("x-bridge-token")
-    for offered in [named] if named else _api_credentials(headers):
-        if offered and (agents := [name for name, token in tokens.items() if same_secret(offered, token)]):
-            return agents[0]
-    raise RequestError(401, "No valid agent token. Send one as the API key, or in x-bridge-token.")
+    return [bare_token(value) for name in ("x-api-key", "authorization") if (value := headers.get(name))]
 
 
 def _without(tokens: list[str], headers: Mapping[str, str]) -> dict[str, str]:
@@ -165,5 +190,5 @@ def _user_credentials(config: Config, headers: Mapping[str, str]) -> dict[str, s
         # Ignored, it would leave the user without the tools, or acting under the operator's account.
         if not (servers and config.servers[servers[0]].per_user):
             raise RequestError(400, f"{_CREDENTIAL}{spelling} names no server that has per_user = true.")
-        credentials[servers[0]] = _bare(value)
+        credentials[servers[0]] = bare_token(value)
     return credentials

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
@@ -11,15 +12,24 @@ from ..config.checks import check_config
 from ..config.models import Config, RateLimit, Rule
 from ..errors import ConfigError
 from ..jsonio import Json, dumps
+from ..scope import Scope
 from .constraints import DOUBT, YES, Check, any_accepts, check_fields, compile_check, text_limits, unambiguous
 from .globs import Globs, LooseGlobs
 
 Effect = Literal["allow", "ask", "deny"]
 
-_CHECKED = ("agents", "operator_token", "rules", "rate_limits", "approvals")
+_CHECKED = ("agents", "operator_token", "operators", "oidc", "rules", "rate_limits", "approvals")
 _LIMITS_TOLD = 5
 _BATCH = 32
 _SUBJECTS_KEPT = 65536
+
+
+class Principal(NamedTuple):
+    """All that policy knows of a caller, but for the user's name."""
+
+    agent: str | None = None
+    # Those of the user's groups that a rule names. None if they are not known.
+    groups: frozenset[str] | None = None
 
 
 class Subject(NamedTuple):
@@ -31,6 +41,7 @@ class Subject(NamedTuple):
     adopted: bool = False
     # What its server calls it.
     own_name: str = ""
+    server: str = ""
 
     def spellings(self) -> set[str]:
         names = {self.name, self.full_name}
@@ -74,6 +85,9 @@ class CompiledRule:
         self.condition = " and ".join(terms)
         verb = {"allow": "allows it", "ask": "asks a person", "deny": "denies it"}[rule.effect]
         reason = f"{self.label} {verb}"
+        if rule.groups:
+            reason += f" for the groups {', '.join(rule.groups)}"
+            reason += "" if rule.effect == "allow" else " and for users whose groups are not known"
         if terms:
             reason += f" when {self.condition}"
             reason += "" if rule.effect == "allow" else " (or is missing, or of another type)"
@@ -111,7 +125,7 @@ _sieve = lru_cache(maxsize=256)(_Sieve)
 
 @dataclass(frozen=True)
 class Plan:
-    """What is left of the policy for one agent and one tool."""
+    """What is left of the policy for one caller and one tool."""
 
     # Rules with `args`, in the order in which they are tried.
     conditions: tuple[CompiledRule, ...]
@@ -152,8 +166,14 @@ class Policy:
         self._exact = Globs(rule.tools for rule in config.rules)
         self._loose = LooseGlobs(rule.tools for rule in config.rules)
         self._rated = LooseGlobs(limit.tools for limit in config.rate_limits)
+        self._groups = frozenset(group for rule in config.rules for group in rule.groups or ())
         self.plan = lru_cache(maxsize=_SUBJECTS_KEPT)(self._plan)
         self._matching = lru_cache(maxsize=_SUBJECTS_KEPT)(self._match)
+
+    def principal(self, scope: Scope) -> Principal:
+        """Users whose groups differ only in ways that no rule names share their plans and catalogs."""
+        is_known = self._groups and scope.groups is not None
+        return Principal(scope.agent, self._groups.intersection(scope.groups or ()) if is_known else None)
 
     def covering(self, subject: Subject) -> list[CompiledRule]:
         """The rules that match a tool, for any agent. Only a name's true spellings can grant."""
@@ -171,9 +191,11 @@ class Policy:
             tuple(sorted(self._rated.matching(names))) if self._rated else (),
         )
 
-    def _plan(self, agent: str | None, subject: Subject) -> Plan:
+    def _plan(self, agent: str | None, subject: Subject, groups: frozenset[str] | None = None) -> Plan:
         if agent is not None and self._config.agents and agent not in self._config.agents:
             return Plan((), Decision("deny", "agents", f"there is no agent {agent!r}"))
+        if not subject.adopted and (refusal := self._outside_servers(agent, subject.server)):
+            return Plan((), refusal)
         names = subject.spellings()
         exact, loose, _ = self._matching(subject)
         near = {index: self.rules[index] for index in loose}
@@ -181,7 +203,7 @@ class Policy:
         default = self._default(subject, limit)
 
         def applies(index: int, rule: Rule) -> bool:
-            if not _is_for(rule, agent):
+            if not _is_for(rule, Principal(agent, groups)):
                 return False
             if rule.effect == "deny":
                 return True
@@ -193,7 +215,7 @@ class Policy:
 
         mine = [rule for index, rule in near.items() if applies(index, rule.source)]
         mine.sort(key=lambda rule: ("deny", "ask", "allow").index(rule.source.effect))
-        rate_limits = tuple(each for each in self.rating(subject) if _is_for(each, agent))
+        rate_limits = tuple(each for each in self.rating(subject) if _names(each.agents, agent))
         for position, rule in enumerate(mine):
             if not rule.checks:
                 return Plan(tuple(mine[:position]), rule.decision, rate_limits)
@@ -202,6 +224,14 @@ class Policy:
             more = f"; or under {len(allows) - _LIMITS_TOLD} more rules" if allows[_LIMITS_TOLD:] else ""
             default = Decision("deny", allows[0].label, f"it is allowed only when {told}{more}")
         return Plan(tuple(mine), default, rate_limits)
+
+    def _outside_servers(self, agent: str | None, server: str) -> Decision | None:
+        """A signed user without an agent sees only the servers that every agent sees."""
+        for name in self._config.agents.keys() & {agent} or self._config.agents:
+            globs = self._config.agents[name].servers
+            if globs is not None and not any(glob == server or fnmatchcase(server, glob) for glob in globs):
+                return Decision("deny", "servers", f"its server is not among those of agent {name!r}")
+        return None
 
     def _default(self, subject: Subject, limit: CompiledRule | None) -> Decision:
         if subject.adopted:
@@ -220,5 +250,15 @@ class Policy:
 NOT_READ_ONLY = Decision("deny", "default", "no rule allows it, and by default only read-only tools run")
 
 
-def _is_for(rule: Rule | RateLimit, agent: str | None) -> bool:
-    return rule.agents is None or agent in rule.agents
+def _names(agents: list[str] | None, agent: str | None) -> bool:
+    """Whether a limit on these agents holds. A caller with no agent could be any of them."""
+    return agents is None or agent is None or agent in agents
+
+
+def _is_for(rule: Rule, who: Principal) -> bool:
+    """Leaving out a token must gain nothing, so an unknown agent or group fails only an `allow`."""
+    is_in_doubt = (rule.agents and who.agent is None) or (rule.groups and who.groups is None)
+    if is_in_doubt and rule.effect == "allow":
+        return False
+    is_in_groups = not rule.groups or who.groups is None or not who.groups.isdisjoint(rule.groups)
+    return is_in_groups and _names(rule.agents, who.agent)

@@ -120,8 +120,8 @@ def _forms(secret: str) -> set[str]:
 
 def _secrets(config: Config) -> Iterator[str]:
     declared = [config.upstream.api_key, config.approvals.webhook_secret]
-    declared += [agent.token for agent in config.agents.values()]
     yield from (secret.get_secret_value() for secret in declared if secret)
+    yield from config.tokens
     yield known_operator_token(config)
     yield from _guess(
         ("", url or "") for url in (config.upstream.url, config.store, config.approvals.webhook_url)

@@ -35,8 +35,8 @@ class Store(Protocol):
     ) -> bool:
         """Write `new` only if the key holds `old`. None stands for absent."""
 
-    async def increment(self, owner: str, key: str, ttl: float) -> int:
-        """Count one more and return the count. The first count starts the `ttl`."""
+    async def increment(self, owner: str, key: str, ttl: float, by: int = 1) -> int:
+        """Add `by`, which is not negative, and return the count. The first count starts the `ttl`."""
 
     async def scan(
         self, prefix: str, *, owner: str | None = None, before: str | None = None, limit: int = 1000

@@ -60,12 +60,12 @@ class MemoryStore:
             self._delete((key, owner))
         return True
 
-    async def increment(self, owner: str, key: str, ttl: float) -> int:
+    async def increment(self, owner: str, key: str, ttl: float, by: int = 1) -> int:
         now = self._sweep()
         held = self._values.get((key, owner))
-        count = next_count(held)
+        count = next_count(held, by)
         if held is None:
-            self._write((key, owner), b"1", now, ttl)
+            self._write((key, owner), b"%d" % count, now, ttl)
         else:
             self._set((key, owner), b"%d" % count)
         return count

@@ -126,10 +126,10 @@ end
 
 function operations.increment()
   local name = name_of(keys[1])
-  if call('EXISTS', VALUE .. name) == 1 then return call('INCR', VALUE .. name) end
-  write(name, '1', option)
+  if call('EXISTS', VALUE .. name) == 1 then return call('INCRBY', VALUE .. name, ARGV[2]) end
+  write(name, ARGV[2], option)
   sweep()
-  return 1
+  return tonumber(ARGV[2])
 end
 
 function operations.scan()

@@ -66,8 +66,8 @@ class RedisStore:
         option = (_milliseconds(ttl), old is not None, new is not None)
         return bool(await self._run("swap", owner, [key], option, (old or b"", new or b"")))
 
-    async def increment(self, owner: str, key: str, ttl: float) -> int:
-        return int(await self._run("increment", owner, [key], _milliseconds(ttl)))
+    async def increment(self, owner: str, key: str, ttl: float, by: int = 1) -> int:
+        return int(await self._run("increment", owner, [key], _milliseconds(ttl), [b"%d" % by]))
 
     async def scan(
         self, prefix: str, *, owner: str | None = None, before: str | None = None, limit: int = 1000

@@ -212,16 +212,16 @@ class SqliteStore:
 
         return await self._write(swap, self._cost({key: new}))
 
-    async def increment(self, owner: str, key: str, ttl: float) -> int:
+    async def increment(self, owner: str, key: str, ttl: float, by: int = 1) -> int:
         def increment(table: Table) -> int:
             row = table.read(owner, [key]).get(key)
-            count = next_count(row.value if row else None)
+            count = next_count(row.value if row else None, by)
             if row:
                 table.db.execute(
                     "UPDATE entries SET value = ? WHERE owner = ? AND key = ?", (b"%d" % count, owner, key)
                 )
             else:
-                table.write(owner, {key: b"1"}, ttl)
+                table.write(owner, {key: b"%d" % count}, ttl)
             return count
 
         return await self._write(increment, LOGGED_PER_ENTRY)

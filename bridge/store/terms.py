@@ -36,10 +36,10 @@ class Terms:
         return size
 
 
-def next_count(value: bytes | None) -> int:
+def next_count(value: bytes | None, by: int) -> int:
     if value is not None and not value.isdigit():
         raise StoreError("Cannot count on an entry that is not a counter.")
-    return int(value or 0) + 1
+    return int(value or 0) + by
 
 
 def wrong_format(place: str, found: object) -> StoreError:

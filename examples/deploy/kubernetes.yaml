@@ -14,6 +14,10 @@ data:
     [agents.example]
     token = "${file:/etc/ptc-bridge-secrets/agent-token}"
 
+    [operators.prometheus]
+    token = "${file:/etc/ptc-bridge-secrets/scrape-token}"
+    roles = ["metrics"]
+
     # Made-up HR data that comes with the bridge. Put your own servers here.
     [servers.hr]
     command = "python"

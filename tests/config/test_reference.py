@@ -15,6 +15,8 @@ HEADINGS = {
     "Server": "`[servers.NAME]`",
     "OAuth": "`[servers.NAME.oauth]`",
     "Agent": "`[agents.NAME]`",
+    "Operator": "`[operators.NAME]`",
+    "Oidc": "`[oidc]`",
     "Rule": "`[[rules]]`",
     "RateLimit": "`[[rate_limits]]`",
     "Approvals": "`[approvals]`",

@@ -6,6 +6,7 @@ import kubernetes_validate
 import pytest
 
 from bridge.config import load_config
+from bridge.gate import operator_of
 from tests.support.deploy import EXAMPLES, SECRET, VARIABLES, Pod, compose_config, compose_services
 from tests.support.outside import ROOT, program
 
@@ -38,6 +39,7 @@ def test_the_compose_config_loads_and_fits_its_container(monkeypatch):
         monkeypatch.setenv(name, value)
     config = load_config(EXAMPLES / "bridge.toml")
     assert config.upstream.api_key.get_secret_value() == VARIABLES["ANTHROPIC_API_KEY"]
+    assert operator_of(config, VARIABLES["SCRAPE_TOKEN"]) == ("prometheus", ("metrics",))
     assert [(port["host_ip"], port["target"]) for port in bridge["ports"]] == [("127.0.0.1", config.port)]
     assert int(bridge["stop_grace_period"].removesuffix("s")) >= config.drain_seconds + SECONDS_TO_EXIT
     assert config.limits.sandboxes * config.limits.script_memory_bytes <= int(bridge["mem_limit"]) / 2
@@ -71,6 +73,7 @@ def test_the_sidecars_config_loads_and_fits_its_pod(tmp_path):
     path.write_text(re.sub(r"(?<=file:)[^}]+(?=/)", lambda folder: str(mounts[folder[0]]), path.read_text()))
     config = load_config(path)
     assert config.operator_token.get_secret_value() == SECRET["operator-token"]
+    assert operator_of(config, SECRET["scrape-token"]) == ("prometheus", ("metrics",))
     assert pod.environment(pod.agent)["ANTHROPIC_BASE_URL"] == f"http://{config.host}:{config.port}"
     assert pod.spec["terminationGracePeriodSeconds"] >= config.drain_seconds + SECONDS_TO_EXIT
     startup = pod.bridge["startupProbe"]

@@ -17,8 +17,8 @@ HR_TOKEN = "hr-9f8e7d6c5b4a/+secret"
 AGENTS = {"finance": {"token": "finance-token-1"}, "support": {"token": "support-token-2"}}
 
 
-def rule(effect, *tools, agents=None, **args):
-    return {"effect": effect, "tools": list(tools), "agents": agents, "args": args}
+def rule(effect, *tools, agents=None, groups=None, **args):
+    return {"effect": effect, "tools": list(tools), "agents": agents, "groups": groups, "args": args}
 
 
 def read_lines(path):
@@ -45,8 +45,9 @@ class Rig:
     def use(self, *rules, **changes):
         self.gate.reload(self.config(rules=list(rules), **changes))
 
-    async def call(self, name, arguments, agent="finance", user=None, **context):
-        return await self.gate.call(CallContext(Scope(agent, user), **context), name, arguments, id="call-1")
+    async def call(self, name, arguments, agent="finance", user=None, groups=None, **context):
+        scope = Scope(agent, user, groups=groups)
+        return await self.gate.call(CallContext(scope, **context), name, arguments, id="call-1")
 
     async def question(self):
         with anyio.fail_after(10):

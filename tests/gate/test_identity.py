@@ -5,7 +5,7 @@ import pytest
 from bridge.config.models import Config
 from bridge.config.paths import state_dir
 from bridge.errors import RequestError
-from bridge.gate import Scrubber, identify, is_operator, operator_token
+from bridge.gate import Scrubber, identify, operator_of, operator_token
 from bridge.gate.identity import require_api_key
 from tests.gate.rig import AGENTS
 
@@ -84,10 +84,6 @@ def test_the_operators_token_is_made_once_and_kept_private():
     token = operator_token(PASSING)
     assert token == operator_token(PASSING) and len(token) >= 32
     assert [stat.S_IMODE(path.stat().st_mode) for path in state_dir().iterdir()] == [0o600]
-    assert [is_operator(PASSING, offered) for offered in (token, TOKEN, "", None)] == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    assert operator_of(PASSING, token) == ("operator", ("metrics", "view", "approve"))
+    assert not any(operator_of(PASSING, offered) for offered in (TOKEN, "", None))
     assert Scrubber(PASSING)(token) == "[redacted]"

@@ -153,8 +153,8 @@ class Model:
             del self.data[key, owner]
         return True
 
-    def increment(self, owner, key, ttl):
-        count = int(self.data.get((key, owner), 0)) + 1
+    def increment(self, owner, key, ttl, by):
+        count = int(self.data.get((key, owner), 0)) + by
         self.data[key, owner] = b"%d" % count
         return count
 
@@ -185,7 +185,13 @@ calls = st.one_of(
     call("put", owner=owners, items=items, ttl=ttls),
     call("add", owner=owners, items=items),
     call("swap", owner=owners, key=keys, old=st.none() | values, new=st.none() | values, ttl=ttls),
-    call("increment", owner=owners, key=st.sampled_from(["n:1", "n:2"]), ttl=st.just(3600)),
+    call(
+        "increment",
+        owner=owners,
+        key=st.sampled_from(["n:1", "n:2"]),
+        ttl=st.just(3600),
+        by=st.integers(0, 10**12),
+    ),
     call("scan", prefix=keys, owner=st.none() | owners, before=st.none() | keys, limit=st.integers(0, 6)),
     call("erase", owner=owners),
 )

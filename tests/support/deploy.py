@@ -12,12 +12,14 @@ VARIABLES = {
     "ANTHROPIC_API_KEY": "upstream-key-0123456789",
     "AGENT_TOKEN": "agent-token-0123456789",
     "OPERATOR_TOKEN": "operator-token-0123456789",
+    "SCRAPE_TOKEN": "scrape-token-0123456789",
     "REDIS_PASSWORD": "redis-password-0123456789",
 }
 SECRET = {
     "api-key": VARIABLES["ANTHROPIC_API_KEY"],
     "agent-token": VARIABLES["AGENT_TOKEN"],
     "operator-token": VARIABLES["OPERATOR_TOKEN"],
+    "scrape-token": VARIABLES["SCRAPE_TOKEN"],
 }
 
 

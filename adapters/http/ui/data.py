@@ -8,6 +8,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ....config.models import Role
 from ....errors import RequestError, StoreError
 from ....gate import Explanation
 from ....jsonio import Json, dumps
@@ -24,8 +25,8 @@ _DESCRIPTION_CHARS = 2000
 _QUERY_WORDS = 10
 
 
-def operators_bridge(request: Request) -> Bridge:
-    require_operator(request)
+def operators_bridge(request: Request, *also: Role) -> Bridge:
+    require_operator(request, "view", *also)
     return bridge_of(request)
 
 
@@ -37,7 +38,7 @@ def whole_number(request: Request, name: str, default: int) -> int:
 
 
 async def status(request: Request) -> Response:
-    bridge = operators_bridge(request)
+    bridge = operators_bridge(request, "approve")
     waiting, problem = 0, None
     try:
         waiting = len(await bridge.gate.approvals.pending())
@@ -56,7 +57,7 @@ async def status(request: Request) -> Response:
 
 
 async def approvals(request: Request) -> Response:
-    waiting = await operators_bridge(request).gate.approvals.pending()
+    waiting = await operators_bridge(request, "approve").gate.approvals.pending()
     return json_response(
         [
             {

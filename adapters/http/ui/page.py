@@ -35,7 +35,7 @@ async def page(request: Request) -> Response:
     }
     status = 200
     try:
-        require_operator(request)
+        require_operator(request, "view", "approve")
     except RequestError:
         status, headers["www-authenticate"] = 401, 'Bearer realm="ptc-bridge"'
     where = _where_the_token_is(bridge_of(request).config)
