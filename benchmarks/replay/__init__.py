@@ -1,0 +1,1 @@
+"""Real agents' recorded runs, replayed with and without the bridge."""

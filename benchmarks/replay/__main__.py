@@ -1,0 +1,63 @@
+"""The classic bill divided by the bridge's on recorded runs, as Markdown.
+
+RUNS is a folder with a `.jsonl.gz` file for each set. Each option can be given several times.
+"""
+
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+import anyio
+import click
+
+from benchmarks.replay.rows import CACHES, CLASSIC, ROWS, replay
+from benchmarks.replay.runs import SETS, read_set
+from bridge.logs import configure_logging
+
+
+async def measure(folder, sets, rows, caches):
+    bills = {}
+    for name in sets:
+        runs = read_set(folder, name)
+        for row in (CLASSIC, *rows):
+            for cache in caches:
+                bill = bills[name, row, cache] = await replay(runs, row, cache)
+                parts = ", ".join(f"{part} {cost:,.0f}" for part, cost in bill.parts.items() if cost)
+                print(f"{name}, {row}, {cache}: {bill.total:,.0f} ({parts})", file=sys.stderr)
+    return bills
+
+
+def markdown(bills, sets, row, caches):
+    def ratio(name, cache):
+        return bills[name, CLASSIC, cache].total / bills[name, row, cache].total
+
+    lines = [[ROWS[row], *map(str.title, caches), "Classic passes", "Passes", "Searches", "Looks"]]
+    lines.append(["---", *["--:"] * (len(lines[0]) - 1)])
+    for name in sets:
+        ours = [bills[name, row, cache] for cache in caches]
+        counts = (
+            " / ".join(dict.fromkeys(str(getattr(bill, count)) for bill in ours))
+            for count in ("passes", "searches", "looks")
+        )
+        classic_passes = str(bills[name, CLASSIC, caches[0]].passes)
+        lines.append([name, *(f"{ratio(name, cache):.2f}" for cache in caches), classic_passes, *counts])
+    means = (geometric_mean(ratio(name, cache) for name in sets) for cache in caches)
+    lines.append(["**Geometric mean**", *(f"**{mean:.2f}**" for mean in means), *[""] * 4])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+@click.command(help=__doc__)
+@click.argument(
+    "runs", type=click.Path(exists=True, file_okay=False, path_type=Path), default="../shared/data/runs"
+)
+@click.option("--set", "sets", multiple=True, type=click.Choice(SETS), default=SETS)
+@click.option("--row", "rows", multiple=True, type=click.Choice(list(ROWS)), default=list(ROWS))
+@click.option("--cache", "caches", multiple=True, type=click.Choice(CACHES), default=CACHES)
+def main(runs, sets, rows, caches):
+    configure_logging(level="error")
+    bills = anyio.run(measure, runs, sets, rows, caches)
+    print("\n\n".join(markdown(bills, sets, row, caches) for row in rows))
+
+
+if __name__ == "__main__":
+    main()
