@@ -25,6 +25,10 @@ lint: .venv/installed
 bench: .venv/installed
 	.venv/bin/python -m benchmarks.speed $(ARGS)
 	.venv/bin/python benchmarks/policy.py
+	.venv/bin/python -m benchmarks.results
+ifneq ($(wildcard ../shared/data/runs),)
+	.venv/bin/python -m benchmarks.replay
+endif
 ifneq ($(wildcard ../shared/data/score_search.py),)
 	PYTHONPATH=. .venv/bin/python ../shared/data/score_search.py --pool --search benchmarks.search:build
 endif

@@ -1,0 +1,50 @@
+"""The mark that stands wherever something was left out of a result."""
+
+from ..jsonio import dumps
+
+# No ordinary text has this, so a write that holds it was copied from a cut result.
+CUT_MARK = "⟦✂"
+# A clipped value keeps its end too, if this much of it is shown.
+_MIN_CHARS_WITH_END = 400
+
+
+def mark(note: str = "") -> str:
+    return f"{CUT_MARK} {note}⟧" if note else f"{CUT_MARK}⟧"
+
+
+def holds_cut_mark(arguments: object) -> bool:
+    return CUT_MARK.encode() in dumps(arguments)
+
+
+def clip(text: str, room: int) -> str:
+    """About `room` characters of a value inside a preview."""
+    if len(text) <= room + room // 4:
+        return text
+    if room < _MIN_CHARS_WITH_END:
+        return text[: _word_end(text, room)] + mark()
+    start, end = _ends(text, room)
+    return f"{text[:start]}{mark(f'{end - start:,} characters')}{text[end:]}"
+
+
+def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
+    """The start and the end of a text. `offsets` is false if it is not the text that was kept."""
+    start, end = _ends(text, room)
+    left_out = (
+        f"{end - start:,} of {len(text):,} characters are left out here, from offset {start}"
+        if offsets
+        else f"{text.count(chr(10), start, end):,} lines are left out here"
+    )
+    return f"{text[:start]}\n{mark(f'{left_out}. {advice}')}\n{text[end:]}"
+
+
+def _ends(text: str, room: int) -> tuple[int, int]:
+    """Where the part to leave out starts and ends, at line breaks if any are near."""
+    head, tail = room * 3 // 4, room // 4
+    start = text.rfind("\n", head * 3 // 4, head)
+    end = text.find("\n", len(text) - tail, len(text) - tail * 3 // 4)
+    return start if start > 0 else _word_end(text, head), end + 1 if end > 0 else len(text) - tail
+
+
+def _word_end(text: str, limit: int) -> int:
+    space = text.rfind(" ", limit * 3 // 4, limit + 1)
+    return space if space > 0 else limit

@@ -1,0 +1,272 @@
+"""A preview of a large JSON value: the telling fields of every row, and the names of those left out."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+from .fields import TELLING, USEFUL, is_name, worth
+from .marks import clip, mark
+from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, label, parse, with_tables
+
+# In characters. The room for fields grows with the rows, but more slowly.
+_BASE_ROOM, _ROOM_PER_ROW, _GROWTH = 1800, 250, 0.75
+# Each long text gets `_CLIP`, and together they get `_PROSE_ROOM` more.
+_CLIP, _PROSE_ROOM = 100, 1500
+# Fields that are the same in every row, or of little use, are shown only while the preview is this small.
+_ROOM_FOR_ANY = 1800
+_LEFT_OUT_ROOM = 400
+# A value without spaces is of no use in part, so up to this length it is never clipped.
+_LONGEST_TOKEN = 500
+# A longer list is for code to read, and only `_FEW_ROWS` of it are shown.
+MAX_ROWS, _FEW_ROWS = 300, 24
+# Bounds on the work: members at one place, keys before an object counts as a map, and places in all.
+_MAX_MEMBERS, _MAX_KEYS, _MAX_PLACES = 1500, 150, 1200
+_SAMPLE = 16
+# A field's worth is multiplied by these for each object that it is nested in, and for a wide one.
+_NESTED, _NESTED_IN_WIDE, _WIDE_KEYS = 0.85, 0.55, 15
+
+
+class Preview(NamedTuple):
+    text: str
+    # What the reader must know of its form, as sentences.
+    notes: str
+
+
+@dataclass(slots=True, eq=False)
+class _Place:
+    """All the values at one path, with the members of lists taken together."""
+
+    path: str
+    fields: dict[str, "_Place"] = field(default_factory=dict)
+    # The members of its lists, or the values of its maps, and how many of them each one shows.
+    members: "_Place | None" = None
+    most: int = MAX_ROWS
+    holds_json: bool = False
+    # Its values that have no parts.
+    leaves: list[Any] = field(default_factory=list)
+    worth: float = 0
+    chars: float = 0
+    is_constant: bool = False
+    shown: bool = False
+
+    def inner(self) -> list["_Place"]:
+        return [*self.fields.values(), *([self.members] if self.members else [])]
+
+    def walk(self) -> Iterator["_Place"]:
+        yield self
+        for place in self.inner():
+            yield from place.walk()
+
+
+class _Position(NamedTuple):
+    path: str = ""
+    name: str = ""
+    depth: int = 0
+    weight: float = 1
+    # It is inside a row, and inside a list that a table writes as JSON, with its keys every time.
+    in_row: bool = False
+    in_cell: bool = False
+
+
+def preview(value: Any, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
+    """None if it cannot fit in `limit` characters. A value that is mostly one text gets `text_room`."""
+    for max_rows in (MAX_ROWS, _FEW_ROWS, 4):
+        survey = _Survey(max_rows, asked)
+        root = survey.place(_Position(), [value])
+        places = [place for place in root.walk() if place.leaves]
+        room = min(limit * 0.7, _BASE_ROOM + _ROOM_PER_ROW * survey.rows**_GROWTH)
+        _choose(places, room)
+        _show_parents(root)
+        text = with_tables(_pruned(value, root, _clip_for(places, min(text_room, limit // 2))))
+        if len(text) <= limit:
+            return Preview(text, _notes(root))
+    return None
+
+
+class _Survey:
+    def __init__(self, max_rows: int, asked: Collection[str]) -> None:
+        self._max_rows, self._asked = max_rows, asked
+        self._places_left = _MAX_PLACES
+        # Those of the longest list that is shown.
+        self.rows = 1
+
+    def place(self, at: _Position, values: list[Any]) -> _Place:
+        place = _Place(at.path)
+        self._places_left -= 1
+        if len(values) == 1 and at.depth < 4 and (inner := _json_in(values[0])):
+            place.holds_json, values = True, [inner]
+        kinds = set(map(type, values))
+        if kinds.isdisjoint((dict, list)) or at.depth >= MAX_DEPTH or self._places_left <= 0:
+            place.leaves = values
+        else:
+            objects = [value for value in values if type(value) is dict and value]
+            lists = [value for value in values if type(value) is list and value]
+            if len(objects) + len(lists) < len(values):
+                place.leaves = [value for value in values if type(value) not in (dict, list) or not value]
+            keys = dict.fromkeys(chain.from_iterable(objects))
+            if len(keys) > _MAX_KEYS:
+                lists += [list(each.values()) for each in objects]
+            elif objects:
+                self._add_fields(place, at, keys, objects)
+            if lists:
+                self._add_members(place, at, lists)
+        if place.leaves:
+            self._rate(place, at)
+        return place
+
+    def _add_fields(self, place: _Place, at: _Position, keys: Collection[str], objects: list[Any]) -> None:
+        weight = at.weight
+        if at.depth and not at.path.endswith("]") and not place.holds_json:
+            weight *= _NESTED_IN_WIDE if len(keys) > _WIDE_KEYS else _NESTED
+        for key in keys:
+            values = [each[key] for each in objects if key in each]
+            path = f"{at.path}.{label((key[:60],))}".removeprefix(".")
+            # A title is no less telling for being wrapped in objects.
+            inner_weight = 1 if is_name(key) and type(values[0]) in (dict, list) else weight
+            inner = _Position(path, key, at.depth + 1, inner_weight, at.in_row, at.in_cell)
+            place.fields[key] = self.place(inner, values)
+
+    def _add_members(self, place: _Place, at: _Position, lists: list[Any]) -> None:
+        longest = max(map(len, lists))
+        place.most = self._max_rows if longest <= self._max_rows else min(self._max_rows, _FEW_ROWS)
+        if sum(min(len(each), place.most) for each in lists) > _MAX_MEMBERS:
+            place.most = max(2, _MAX_MEMBERS // len(lists))
+        self.rows = max(self.rows, min(longest, place.most))
+        if longest > place.most:
+            lists = [chain(*_ends(each, place.most)) for each in lists]
+        members = list(chain.from_iterable(lists))
+        inner = _Position(
+            f"{at.path}[]",
+            at.name,
+            at.depth + 1,
+            at.weight * (_NESTED if at.in_row and longest > 1 else 1),
+            in_row=len(members) > 1,
+            in_cell=at.in_cell or (at.in_row and longest > MAX_SPREAD),
+        )
+        place.members = self.place(inner, members)
+
+    def _rate(self, place: _Place, at: _Position) -> None:
+        leaves = place.leaves
+        sample = leaves[:: -(-len(leaves) // _SAMPLE)]
+        size = sum(len(_leaf_text(leaf)) + 1 for leaf in sample) / len(sample)
+        key = len(at.name) + 4
+        place.is_constant = len(leaves) > 2 and leaves.count(leaves[0]) == len(leaves)
+        place.worth = at.weight * worth(at.name, sample, self._asked, nested=at.in_row and at.weight < 1)
+        if at.in_cell:
+            place.chars = (key + size) * len(leaves)
+        else:
+            place.chars = key + size * (1 if place.is_constant else len(leaves))
+
+
+def _json_in(value: Any) -> Any:
+    """Servers often wrap their JSON in a string."""
+    return parse(value) if type(value) is str and len(value) > _LONGEST_TOKEN else None
+
+
+def _ends(members: list[Any], most: int) -> tuple[list[Any], list[Any]]:
+    if len(members) <= most:
+        return members, []
+    last = max(1, most // 6)
+    return members[: most - last], members[-last:]
+
+
+def _leaf(value: Any, room: int) -> Any:
+    if type(value) is str:
+        return value if len(value) <= _LONGEST_TOKEN and " " not in value else clip(value, room)
+    if type(value) in (dict, list) and len(text := compact(value)) > room:
+        return clip(text, min(room, len(text) // 2))
+    return value
+
+
+def _leaf_text(value: Any) -> str:
+    shown = _leaf(value, _CLIP)
+    return shown if type(shown) is str else compact(shown)
+
+
+def _choose(places: list[_Place], room: float) -> None:
+    """Show the fields that tell most for their size, and the few best whatever their size."""
+    varying = [place for place in places if not place.is_constant]
+    best = [place for place in sorted(varying, key=lambda place: -place.worth)[:3] if place.worth >= TELLING]
+    # Beside the rows are totals, cursors and flags such as `has_more`.
+    outer = [place for place in places if "[" not in place.path and "." not in place.path]
+    needed = [*best, *(outer if len(outer) <= _WIDE_KEYS else [])]
+    ranked = sorted(places, key=lambda place: -place.worth / place.chars**0.15 / (1 + place.is_constant))
+    used, seen = 0.0, []
+    for place in [*needed, *ranked]:
+        is_minor = place.worth < (TELLING * 0.9 if place.is_constant else USEFUL)
+        fits = used + place.chars <= (min(room, _ROOM_FOR_ANY) if is_minor else room)
+        if place.shown or not (fits or place in needed):
+            continue
+        # A copy of another field adds nothing.
+        if place.chars > _CLIP:
+            if place.leaves in seen:
+                continue
+            seen.append(place.leaves)
+        place.shown = True
+        used += place.chars
+
+
+def _show_parents(place: _Place) -> bool:
+    place.shown |= any([_show_parents(inner) for inner in place.inner()])  # noqa: C419
+    return place.shown
+
+
+def _clip_for(places: list[_Place], text_room: int) -> int:
+    """The length to which texts are clipped, so that the short ones stay whole and the long ones share."""
+    lengths = sorted(
+        len(leaf) for place in places if place.shown for leaf in place.leaves if type(leaf) is str
+    )
+    is_one_text = bool(lengths) and lengths[-1] > 4 * sum(lengths[:-1])
+    spare, level = text_room if is_one_text else min(text_room, _PROSE_ROOM), _CLIP
+    for done, length in enumerate(lengths):
+        if length > level:
+            longer = len(lengths) - done
+            if (length - level) * longer > spare:
+                return level + spare // longer
+            spare, level = spare - (length - level) * longer, length
+    return level
+
+
+def _pruned(value: Any, place: _Place, room: int) -> Any:
+    if place.holds_json:
+        value = _json_in(value)
+    if type(value) is dict and value and place.fields:
+        fields = place.fields
+        return {key: _pruned(item, fields[key], room) for key, item in value.items() if fields[key].shown}
+    if type(value) not in (dict, list) or not value or not place.members:
+        return _leaf(value, room)
+    if not place.members.shown:
+        return mark(f"{len(value):,} items")
+    is_map = type(value) is dict
+    first, last = _ends(list(value.items()) if is_map else value, place.most)
+    gap = [Gap(mark(f"{len(value) - place.most:,} more of {len(value):,}"))] if last else []
+    if not is_map:
+        shown = [_pruned(item, place.members, room) for item in (*first, *last)]
+        return [*shown[: len(first)], *gap, *shown[len(first) :]]
+    pairs = [(key, _pruned(item, place.members, room)) for key, item in (*first, *last)]
+    return dict([*pairs[: len(first)], *((str(each), None) for each in gap), *pairs[len(first) :]])
+
+
+def _notes(root: _Place) -> str:
+    notes = [f"{place.path} is a string that holds JSON." for place in root.walk() if place.holds_json]
+    for depth in (MAX_DEPTH, 4, 3, 2, 1):
+        if len(left_out := _left_out(root, depth)) <= _LEFT_OUT_ROOM:
+            break
+    if len(left_out) > _LEFT_OUT_ROOM:
+        left_out = left_out[:_LEFT_OUT_ROOM].rpartition(",")[0] + ",…"
+    return " ".join([*notes[:3], *([f"Fields left out: {left_out}."] if left_out else [])])
+
+
+def _left_out(place: _Place, depth: int) -> str:
+    """The fields under `place` that are not shown, as `a,b{c,d}`. Past `depth` objects it is `b{…}`."""
+    if place.members and not place.fields:
+        return _left_out(place.members, depth)
+    parts = []
+    # Links come last, as they are the least missed.
+    for key, inner in sorted(place.fields.items(), key=lambda pair: pair[0].lower().endswith("url")):
+        if not inner.shown:
+            parts.append(label((key[:60],)))
+        elif deeper := _left_out(inner, depth - 1):
+            parts.append(f"{label((key[:60],))}{{{deeper if depth > 1 else '…'}}}")
+    return ",".join(parts)

@@ -1,0 +1,186 @@
+"""Tables lose nothing, and previews and cuts say what they leave out."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.results import CUT_MARK, holds_cut_mark, shorten
+from bridge.results.table import parse, with_tables
+from tests.support.tables import decode, exact, spelled
+
+ADVICE = "Ask for res_1."
+seeded = settings(max_examples=250, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+
+awkward = ["", " ", "a|b", "a\nb", "1", "1e3", "-0.5", "true", "null", '"', "[", "]", "{}", "x ", "a\\n", "é"]
+keys = st.sampled_from(["id", "name", "user", "a.b", "a=b", "x|y", "", "0", "[0]", "(other)", "all have"])
+scalars = st.one_of(
+    st.sampled_from([*awkward, None, True, False, 0, 1, 1.0, 10**30, "open", "closed"]),
+    st.text(max_size=8),
+    st.floats(allow_nan=False, allow_infinity=False),
+)
+values = st.recursive(
+    scalars,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=4),
+    max_leaves=12,
+)
+nested_rows = st.recursive(
+    st.dictionaries(keys, scalars, min_size=1, max_size=4),
+    lambda inner: st.dictionaries(
+        keys, scalars | inner | st.lists(inner, max_size=4), min_size=1, max_size=4
+    ),
+    max_leaves=6,
+)
+
+
+@st.composite
+def similar_rows(draw):
+    """Rows made from one template, as a server's are, each with a few changes."""
+    template, random = draw(nested_rows), draw(st.randoms(use_true_random=True))
+    others = draw(st.lists(values, min_size=1, max_size=4))
+
+    def varied(value):
+        if random.random() < (0.05 if isinstance(value, dict | list) else 0.3):
+            return random.choice(others)
+        if isinstance(value, dict):
+            return {key: varied(item) for key, item in value.items() if random.random() > 0.1}
+        return [varied(item) for item in value if random.random() > 0.2] if isinstance(value, list) else value
+
+    rows = [{"padding_to_make_it_pay": n, "row": varied(template)} for n in range(random.randint(2, 30))]
+    for row in rows:
+        if isinstance(row["row"], dict) and random.random() < 0.7:
+            row |= row["row"]
+        if random.random() < 0.15:
+            row[random.choice("vwxyz")] = random.choice(others)
+    return rows
+
+
+def short(text, arguments=None, **options):
+    return shorten(text, arguments or {}, **{"limit": 20_000, "advice": ADVICE} | options)
+
+
+def issues(count):
+    return [
+        {
+            "id": 7000 + n,
+            "node_id": f"I_kwDO{n:030}",
+            "title": f"Crash number {n} on start",
+            "state": "open" if n % 3 else "closed",
+            "body": f"Steps to see crash {n}. " * 60,
+            "user": {"login": f"user{n % 7}", "avatar_url": f"https://example.com/avatars/{n % 7}"},
+            "comments_url": f"https://example.com/issues/{n}/comments",
+        }
+        for n in range(count)
+    ]
+
+
+@seeded
+@given(similar_rows() | values.map(lambda value: [value, value]), st.booleans())
+def test_a_table_decodes_to_the_original(rows, wrapped):
+    text = json.dumps({"items": rows, "more": [rows[:2]]} if wrapped else rows)
+    assert spelled(decode(with_tables(parse(text)))) == exact(text)
+
+
+def test_a_list_of_objects_becomes_a_table():
+    rows = [
+        {"id": n, "state": "open", "user": {"login": f"u{n}"}, "labels": [{"name": "a"}] * n}
+        for n in range(3)
+    ]
+    assert short(json.dumps({"total": 3, "items": rows})) == (
+        '{"total":3,"items":[table of 3 JSON objects\nall have {"state":"open"}\n'
+        'id|user.login|labels[].name\n0|u0|[]\n1|u1|["a"]\n2|u2|["a","a"]\n]}',
+        False,
+    )
+
+
+def test_numbers_keep_every_digit_and_repeated_keys_are_left_alone():
+    row = '{"amount_in_dollars": 0.12345678901234567890123, "count_of_all": 12345678901234567890123%d}'
+    shown = short(f"[{', '.join(row % n for n in range(9))}]").text
+    assert "0.12345678901234567890123" in shown and "123456789012345678901238" in shown and "table" in shown
+    twice = json.dumps(issues(2), indent=8).replace('"state"', '"title"')
+    assert short(twice).text == twice
+
+
+def test_printed_python_rows_become_a_table():
+    rows = [{"title": name, "rate": Decimal("5.49"), "note": None} for name in ("Up", "It's", "Big") * 2]
+    lines = short(str({"rows": rows, "source": str(rows[:2])})).text.splitlines()
+    assert lines[:4] == [
+        "{'rows': [table of 6 Python dicts",
+        "title|rate|note",
+        "Up|Decimal('5.49')|None",
+        "\"It's\"|Decimal('5.49')|None",
+    ]
+    assert lines[-1] == f"], 'source': {str(rows[:2])!r}}}"
+
+
+def test_a_preview_has_every_rows_telling_fields_and_names_the_rest():
+    shown, is_cut = short(json.dumps({"items": issues(60), "next_cursor": "c" * 200}))
+    assert is_cut and len(shown) < 15_000 and ADVICE in shown and "c" * 200 in shown
+    for n in range(60):
+        assert f"\n{7000 + n}|Crash number {n} on start|" in shown
+    note = shown.splitlines()[0]
+    assert "node_id" in note and "comments_url" in note
+
+
+def test_a_very_long_list_shows_its_ends_and_its_length():
+    shown = short(json.dumps(issues(2000))).text
+    assert "\n7000|" in shown and "\n8999|" in shown and "more of 2,000" in shown
+
+
+@seeded
+@given(similar_rows(), st.integers(1, 40), st.sampled_from([600, 3000, 20_000]))
+def test_a_result_is_whole_or_says_how_to_get_it_whole(rows, times, limit):
+    text = json.dumps([{**row, "text": f"line {n} " * times} for n, row in enumerate(rows * times)])
+    shown, is_cut = short(text, limit=limit)
+    assert len(shown) <= limit + 700
+    if is_cut:
+        assert CUT_MARK in shown and ADVICE in shown
+    else:
+        assert shown == text or spelled(decode(shown)) == exact(text)
+
+
+def test_text_gets_more_room_than_json_and_keeps_its_end():
+    lines = [f"line {n} of the log" for n in range(5000)]
+    assert short("\n".join(lines[:500])) == ("\n".join(lines[:500]), False)
+    text = "\n".join(lines)
+    shown, is_cut = short(text)
+    head, note, tail = shown.partition(next(line for line in shown.splitlines() if CUT_MARK in line))
+    assert is_cut and text.startswith(head) and text.endswith(tail) and tail.endswith(lines[-1])
+    assert f"from offset {len(head) - 1}." in note and holds_cut_mark({"content": [shown]})
+    assert not holds_cut_mark({"content": text})
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"path": "a.json"}, {"filePath": "x"}, {"paths": ["a", "b"]}, {"target": "/srv/data.json"}]
+)
+def test_a_files_text_is_never_a_table_and_is_cut_late(arguments):
+    text = json.dumps(issues(22), indent=1)
+    assert 35_000 < len(text) <= 40_000 and short(text, arguments) == (text, False)
+    shown, is_cut = short(text * 2, arguments)
+    assert is_cut and shown.startswith(text[:20_000]) and shown.endswith(text[-5000:])
+
+
+def test_nothing_is_left_out_where_it_could_not_be_read_back():
+    text = json.dumps(issues(200), indent=8)
+    shown, is_cut = short(text, advice=None)
+    assert not is_cut and spelled(decode(shown)) == exact(text)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {f"key{n}": {"name": f"n{n}", "size": n} for n in range(20_000)},
+        [[n, f"row {n}"] for n in range(20_000)],
+        [{f"key{n}": n} for n in range(20_000)],
+        {"type": "text", "text": json.dumps(issues(100), indent=2)},
+        {"content": "word " * 50_000},
+        list(range(50_000)),
+        json.loads("[" * 200 + json.dumps(issues(50)) + "]" * 200),
+    ],
+    ids=["map", "rows as lists", "no shared keys", "JSON in a string", "one text", "numbers", "deep"],
+)
+def test_any_shape_fits(value):
+    shown, is_cut = short(json.dumps(value))
+    assert is_cut and 150 < len(shown) < 20_000 and ADVICE in shown
