@@ -28,7 +28,7 @@ REFUSED = [
     *(("k__write", GOOD | {"amount": amount}) for amount in (100.01, "50", None, True, [1])),
     ("k__write", {"path": "/data/a"}),
     ("k__write", GOOD | {"path": "/data/../etc"}),
-    ("k__write", GOOD | {"count": "not the integer that the server's schema asks for"}),
+    ("k__write", GOOD | {"amount_override": 900}),
     ("k__crash", {}),  # Not read-only, and no rule lets it in.
     ("k__environment", {}),
     ("k__rows", {"count": 1}),  # Nobody approves it.

@@ -10,6 +10,7 @@ from typing import Literal
 from ..config import Config
 from ..errors import BridgeError
 from ..gate import operator_token
+from ..gate.validation import schema_fault
 from ..result import Result
 from ..runtime import Bridge, open_bridge
 from ..sandbox import Finished
@@ -48,7 +49,12 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         # In memory, so that a broken store does not hide the other findings.
         async with open_bridge(config.model_copy(update={"store": "memory://"})) as bridge:
             await bridge.ready()
-            checks = [*_servers(bridge), *await _policy(bridge), await _sandbox(bridge)]
+            checks = [
+                *_servers(bridge),
+                *await _schemas(bridge),
+                *await _policy(bridge),
+                await _sandbox(bridge),
+            ]
             checks.append(await _search_model(bridge))
     except BridgeError as error:
         checks = [Check("policy", "problem", str(error), "Mend that setting in the config.")]
@@ -88,6 +94,15 @@ def _servers(bridge: Bridge) -> Iterator[Check]:
         else:
             fix = "Check its include_tools and exclude_tools, and its own settings."
             yield Check(name, "warning", "connected, but it lists no tools", fix)
+
+
+async def _schemas(bridge: Bridge) -> list[Check]:
+    fix = "Its calls are still sent, but the model may miss what that part says. Tell the server's makers."
+    return [
+        Check("schema", "warning", f"{tool.name} has a faulty input schema: {fault}", fix)
+        for tool in (await bridge.gate.whole(Scope())).tools.values()
+        if (fault := schema_fault(tool.input_schema))
+    ]
 
 
 async def _policy(bridge: Bridge) -> list[Check]:

@@ -1,17 +1,16 @@
-"""Checks a call's arguments: that they are plain JSON, and that they fit the server's own schema."""
+"""A call's arguments: they must be plain JSON, and the model is told where they break the tool's schema."""
 
-from functools import lru_cache
-from itertools import islice
+from collections.abc import Collection, Sequence
 from math import isfinite
 from typing import Any
 
-import jsonschema_rs
-
+from ..catalog import Tool
 from ..errors import BridgeError
-from ..jsonio import Json, dumps, loads
+from ..jsonio import Json
+from .policy import CompiledRule
+from .validation import MISMATCHES_TOLD, UNDECLARED, schema_of
 
-_ERRORS_TOLD = 5
-_MESSAGE_CHARS = 400
+_NAMES_CHARS = 600
 
 
 class InvalidArguments(BridgeError):
@@ -50,36 +49,45 @@ def snapshot(arguments: object, nesting: int) -> Json:
     return copied
 
 
-def validate(schema: Json, arguments: Json) -> None:
-    validator = _validator(dumps(schema))
-    if isinstance(validator, str):
-        raise InvalidArguments(f"they cannot be checked, as the tool's own schema is faulty: {validator}")
-    if not validator.is_valid(arguments):
-        errors = islice(validator.iter_errors(arguments), _ERRORS_TOLD)
-        raise InvalidArguments("; ".join(map(_describe, errors)))
+class Review:
+    """How a call's arguments compare with its tool's schema."""
 
+    def __init__(self, tool: Tool, arguments: Json) -> None:
+        self._tool, self._arguments = tool, arguments
+        self._schema = schema_of(tool.input_schema)
+        self._mismatches = self._schema.mismatches(arguments)
 
-def _describe(error: jsonschema_rs.ValidationError) -> str:
-    place = ".".join(map(str, error.instance_path))
-    return (f"{place}: {error.message}" if place else error.message)[:_MESSAGE_CHARS]
+    @property
+    def doubtful(self) -> Collection[str]:
+        """The arguments that break the schema. Nobody knows what the server will make of them."""
+        places = {mismatch.path[:1] for mismatch in self._mismatches}
+        return [name for name in self._arguments if (name,) in places or () in places]
 
+    @property
+    def note(self) -> str:
+        if not self._mismatches:
+            return ""
+        told = "; ".join(map(str, self._mismatches[:MISMATCHES_TOLD]))
+        return f"{self._tool.name} got its arguments as written, but they do not fit its schema ({told})."
 
-@lru_cache(maxsize=4096)
-def _validator(encoded: bytes) -> jsonschema_rs.Validator | str:
-    """A validator that never fetches a reference, or why there is none."""
-    schema = loads(encoded)
-    unlabelled = {key: value for key, value in schema.items() if key != "$schema"}
-    # Servers often leave out the draft that they write in, or name the wrong one.
-    drafts = [{**unlabelled, "$schema": f"http://json-schema.org/draft-0{n}/schema#"} for n in (7, 4)]
-    # Linear-time patterns where they do; lookaround needs backtracking, which is bounded.
-    engines = (jsonschema_rs.RegexOptions(), jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000))
-    faults = []
-    for reading in (schema, unlabelled, *drafts):
-        for engine in engines:
-            try:
-                return jsonschema_rs.validator_for(
-                    reading, offline=True, validate_formats=False, pattern_options=engine, mask="the value"
-                )
-            except (ValueError, jsonschema_rs.ReferencingError) as error:
-                faults.append(str(error))
-    return faults[0].partition("\n")[0][:_MESSAGE_CHARS]
+    def refuse_undeclared(self, rules: Sequence[CompiledRule]) -> None:
+        """Raises `InvalidArguments` for an undeclared argument that could do harm.
+
+        It could get around `rules`, the tool's rules with `args`. Or a server could ignore it, and make
+        a write without the misspelt `dry_run`.
+        """
+        forbidden = {m.path for m in self._mismatches if m.message == UNDECLARED}
+        # A schema that declares nothing takes any argument.
+        is_limited = rules and self._schema.names
+        for name in self._arguments if forbidden or is_limited else ():
+            if self._schema.declares(name):
+                continue
+            is_forbidden = (name,) in forbidden
+            if is_forbidden and not self._tool.read_only:
+                cause = "its schema forbids others"
+            elif (is_limited or (rules and is_forbidden)) and not any(name in r.checks for r in rules):
+                cause = "a rule limits its arguments, so it can be given no others"
+            else:
+                continue
+            declared = ", ".join(sorted(self._schema.names))[:_NAMES_CHARS] or "none"
+            raise InvalidArguments(f"{name[:100]!r} is not among its arguments ({declared}), and {cause}.")

@@ -4,7 +4,7 @@ Every call goes the same way: resolve, validate, authorize, rate limit, approve,
 audit. A step that cannot say yes says no.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -26,7 +26,7 @@ from ..servers.registry import METHODS
 from ..store.base import SHARED, Store
 from . import catalogs
 from .approvals import Approvals, Ask
-from .arguments import InvalidArguments, snapshot, validate
+from .arguments import InvalidArguments, Review, snapshot
 from .audit import Audit, argument_fields, printable
 from .calls import CallContext, Outcome, Status
 from .catalogs import Catalogs, Explanation, subject_of, subject_of_request
@@ -58,6 +58,9 @@ class _Call:
     tool: Tool | None = None
     full_name: str | None = None
     arguments: Json | None = None
+    # The arguments that break the tool's schema, and what the model is told of that.
+    doubtful: Collection[str] = ()
+    note: str = ""
     decision: Decision | None = None
     approval: str | None = None
     approver: str | None = None
@@ -132,6 +135,8 @@ class Gate:
             call.status = status
         finally:
             seconds = self._close(call)
+        if call.sent and call.note:
+            result = result.noting(call.scrub(call.note))
         effect = call.decision.effect if call.decision else ""
         return Outcome(result, call.tool, status, seconds, call.approval or effect)
 
@@ -188,9 +193,12 @@ class Gate:
         tool = await self._resolve(call, arguments)
         call.arguments = written = snapshot(arguments, self.config.limits.nesting)
         call.arguments = checked = tool.restore(written)
-        validate(tool.input_schema, checked)
+        review = Review(tool, checked)
+        call.doubtful = review.doubtful
         subject = subject_of(tool)
         plan = self._authorize(call, subject, checked)
+        review.refuse_undeclared(plan.conditions)
+        call.note = review.note
         journal = None if tool.read_only else call.context.journal
         if journal and (recorded := journal.recall(call.name, written, call.script)):
             return "replayed", recorded
@@ -244,7 +252,7 @@ class Gate:
     def _authorize(self, call: _Call, subject: Subject, arguments: Json) -> Plan:
         scope = call.context.scope
         plan = self._plan(scope, subject)
-        call.decision = plan.decide(arguments, scope.user)
+        call.decision = plan.decide(arguments, scope.user, call.doubtful)
         if call.decision.effect == "deny":
             raise _Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
         return plan

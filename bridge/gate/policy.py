@@ -1,7 +1,7 @@
 """Who may call what, with which arguments. Plain functions of the config, without I/O."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
@@ -140,12 +140,17 @@ class Plan:
     def _sieve(self) -> _Sieve:
         return _sieve(self.conditions)
 
-    def decide(self, arguments: Json, user: str | None) -> Decision:
+    def decide(self, arguments: Json, user: str | None, doubtful: Collection[str] = ()) -> Decision:
+        """The `doubtful` arguments break the tool's schema, so a deny or an ask counts them as missing."""
         if self.conditions:
             fields = unambiguous(arguments)
-            for rule in self._sieve.candidates(fields):
+            sure = (
+                {key: value for key, value in fields.items() if key not in doubtful} if doubtful else fields
+            )
+            for rule in self._sieve.candidates(sure):
                 try:
-                    if check_fields(rule.checks, fields, user) >= rule.threshold:
+                    known = fields if rule.source.effect == "allow" else sure
+                    if check_fields(rule.checks, known, user) >= rule.threshold:
                         return rule.decision
                 except Exception:
                     return Decision("deny", rule.label, f"{rule.label} cannot be checked on these arguments")

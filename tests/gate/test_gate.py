@@ -6,12 +6,10 @@ import pytest
 
 from bridge.errors import BridgeError, ConfigError, StoreError
 from bridge.gate import CallContext
-from bridge.gate.arguments import InvalidArguments, validate
 from bridge.result import Result
 from bridge.scope import Scope
 from tests.gate.hr_server import LONG_NAME
 from tests.gate.rig import HR_TOKEN, open_rig, rule
-from tests.support.outside import live_catalogs
 from tests.support.redis import RedisServer
 
 FINANCE = Scope("finance")
@@ -54,7 +52,6 @@ async def test_a_limit_of_100(rig):
 async def test_bad_arguments_never_reach_the_server(rig):
     deep = json.loads('{"a":' * 101 + "1" + "}" * 101)
     for arguments, cause in [
-        ({"id": "7"}, 'id: the value is not of type "integer"'),
         ([7], "JSON object"),
         ({"a": ["\ud800"]}, "surrogate"),
         ({"\ud800": 1}, "surrogate"),
@@ -64,35 +61,7 @@ async def test_bad_arguments_never_reach_the_server(rig):
     ]:
         outcome = await rig.call("hr__lookup", arguments)
         assert outcome.status == "invalid" and cause in outcome.result.text
-    assert (rig.reached(), len(rig.audited())) == ([], 7)
-
-
-def test_a_schema_cannot_refer_to_a_file(tmp_path):
-    (tmp_path / "any.json").write_text("{}")
-    with pytest.raises(InvalidArguments, match="schema is faulty"):
-        validate({"$ref": (tmp_path / "any.json").as_uri()}, {})
-
-
-@pytest.mark.parametrize(
-    ("schema", "good", "bad"),
-    [
-        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
-        ({"items": [{"type": "string"}]}, ["a"], [1]),
-        ({"pattern": "^(?!-)"}, "a", "-a"),
-    ],
-)
-def test_schemas_in_older_dialects_are_enforced(schema, good, bad):
-    validate({"properties": {"a": schema}}, {"a": good})
-    with pytest.raises(InvalidArguments, match=r"^a"):
-        validate({"properties": {"a": schema}}, {"a": bad})
-
-
-def test_every_real_schema_can_be_checked():
-    for tool in (tool for catalog in live_catalogs() for tool in catalog["tools"]):
-        try:
-            validate(tool["inputSchema"], {})
-        except InvalidArguments as error:
-            assert "faulty" not in str(error), tool["name"]
+    assert (rig.reached(), len(rig.audited())) == ([], 6)
 
 
 async def test_a_hidden_tool_looks_like_an_unknown_one(rig):
