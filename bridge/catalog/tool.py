@@ -25,6 +25,8 @@ class Tool:
     # The client sent it and runs it.
     adopted: bool = False
     title: str = field(default="", repr=False)
+    # A person must confirm every call, whatever the rules allow.
+    always_asks: bool = False
 
     @cached_property
     def full_name(self) -> str:
@@ -39,6 +41,11 @@ class Tool:
     @cached_property
     def name_terms(self) -> frozenset[str]:
         return frozenset(terms(self.full_name))
+
+    @cached_property
+    def own_terms(self) -> frozenset[str]:
+        """The terms of its name, less those of its server's."""
+        return self.name_terms.difference(terms(self.family)) or self.name_terms
 
     @cached_property
     def schema(self) -> Json:
