@@ -9,6 +9,11 @@ from .schema import rewrite
 from .words import terms
 
 
+def server_label(server: str) -> str:
+    """A server's name in reports, where "bridge" is for built-in tools and "client" for adopted ones."""
+    return f"{server} (server)" if server in ("bridge", "client") else server
+
+
 @dataclass(frozen=True)
 class Tool:
     # What the model calls it.
@@ -32,6 +37,11 @@ class Tool:
     def full_name(self) -> str:
         """The name that rules match: never cut, never altered."""
         return self.tool if self.adopted else f"{self.server}__{self.tool}"
+
+    @property
+    def source(self) -> str:
+        """Who runs it, as reports say."""
+        return self.server if self.adopted else server_label(self.server)
 
     @cached_property
     def family(self) -> str:
