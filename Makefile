@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PINNED = -q -c constraints.txt
 
-.PHONY: demo test image-test lint bench constraints
+.PHONY: demo test image-test lint bench eval constraints
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/ptc-bridge demo
@@ -35,6 +35,14 @@ endif
 ifneq ($(wildcard ../shared/data/catalogs-live),)
 	.venv/bin/python -m benchmarks.tokens
 endif
+
+# With BRIDGE_LIVE_API_KEY this spends money: see `make eval ARGS=--help`.
+eval: .venv/installed .tools/bfcl/bfcl_eval
+	PYTHONPATH=.tools/bfcl .venv/bin/python -m benchmarks.bfcl $(ARGS)
+
+# BFCL's multi-turn checker needs only mpmath, of the gigabytes that the package depends on.
+.tools/bfcl/bfcl_eval: | .venv/installed
+	.venv/bin/pip install -q --no-deps --target .tools/bfcl bfcl-eval==2026.3.23 mpmath==1.3.0
 
 constraints: .venv/installed
 	.venv/bin/uv pip compile -q --universal --python-version 3.11 --all-extras --no-header --no-annotate \

@@ -1,0 +1,1 @@
+"""Answer quality with and without the bridge, on BFCL's multi-turn tasks."""
