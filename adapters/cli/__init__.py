@@ -12,6 +12,7 @@ from .doctor import doctor
 from .erase import erase
 from .estimate import estimate
 from .exec import exec_script
+from .init import init
 from .login import login
 from .mcp import mcp
 from .probe import probe
@@ -31,6 +32,7 @@ def main() -> None:
     """
 
 
+main.add_command(init)
 main.add_command(serve)
 main.add_command(mcp)
 main.add_command(exec_script)

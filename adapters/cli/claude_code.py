@@ -1,15 +1,17 @@
 """What `ptc-bridge run` does for Claude Code."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
 
 import click
 
+from ...config.clients.claude_code import user_folder
 from ...jsonio import BAD_JSON, Json, dumps, loads
 from .child import BASE_URL
+from .claude_code_session import Session
 
 _PACKAGE = "@anthropic-ai/claude-code"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
@@ -35,6 +37,10 @@ class ClaudeCode:
                     return cls(command[:end], command[end:])
         return None
 
+    @cached_property
+    def session(self) -> Session:
+        return Session(self.arguments)
+
     def base_url(self) -> str | None:
         """The one in the user's settings, which Claude Code prefers to the environment's."""
         for path in _project_settings():
@@ -45,12 +51,14 @@ class ClaudeCode:
                 )
         return _url_in(_user_settings())
 
-    def prepare(self, variables: dict[str, str], served: Sequence[str]) -> list[str]:
+    def prepare(self, variables: dict[str, str], served: Sequence[str], permissions: Json) -> list[str]:
         """Adds to `variables`. Gives a command that leaves the `served` servers to the bridge."""
         # With a base URL of its own, it would otherwise send every tool with every request.
         variables.setdefault("ENABLE_TOOL_SEARCH", "true")
         # This list is joined with the user's own, and holds wherever a server is configured.
         settings: Json = {"deniedMcpServers": [{"serverName": name} for name in served]} if served else {}
+        if permissions:
+            settings["permissions"] = permissions
         has_own = any(word.partition("=")[0] == "--settings" for word in self.arguments)
         if rival := next(filter(_url_in, [*_project_settings(), _user_settings()]), None):
             if has_own:
@@ -65,7 +73,7 @@ class ClaudeCode:
 
 
 def _user_settings() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+    return user_folder() / "settings.json"
 
 
 def _project_settings() -> list[Path]:

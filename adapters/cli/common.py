@@ -37,7 +37,7 @@ config_options = options(
         type=click.Path(),
         multiple=True,
         callback=_only_one,
-        help="An MCP client's JSON file, or bridge.toml.",
+        help="An MCP client's file, or bridge.toml.",
     ),
     click.option(
         "--allow", multiple=True, metavar="GLOB", help="Let in tools that are not read-only. Repeatable."

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,15 +13,18 @@ import structlog
 
 from ...config import Config
 from ...config.checks import check_config
+from ...config.models import without_version
 from ...config.paths import state_dir
 from ...logs import configure_logging
 from ...report.ledger import TurnLog
 from ...report.summary import one_line
 from ...runtime import Bridge
+from ...scope import Scope
 from . import common
 from .child import BASE_URL, NotFound, agent_token, environment_for, run_child
 from .claude_code import ClaudeCode
 from .service import running_proxy
+from .takeover import as_permissions, servers_to_give_back, take_over, without
 
 log = structlog.get_logger()
 
@@ -62,7 +66,7 @@ def _with_defaults(config: Config, claude: ClaudeCode | None) -> Config:
         or os.environ.get(BASE_URL)
         or os.environ.get("ANTHROPIC_API_URL")
     ):
-        changes["upstream"] = config.upstream.model_copy(update={"url": url})
+        changes["upstream"] = config.upstream.model_copy(update={"url": without_version(url)})
     config = config.model_copy(update=changes)
     for _, cause in check_config(config):
         raise click.ClickException(f"{BASE_URL} becomes the upstream, so it {cause}")
@@ -76,17 +80,30 @@ async def _serve(
     variables = dict(os.environ)
     # The first use of the search model downloads it, with a progress bar.
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    async with running_proxy(config) as (bridge, url):
+    kept_rules: dict[str, list[str]] = {}
+    if claude:
+        withheld = variables.keys() - environment_for(variables, config, "", token).keys()
+        config = take_over(config, claude.session, withheld)
+    async with AsyncExitStack() as stack:
+        bridge, url = await stack.enter_async_context(running_proxy(config))
         configure_logging(
             lambda line: bridge.gate.scrub(line), stream=log_file, level=config.log_level or "info"
         )
-        bridge.observers.append(lambda turn, _: outcome.turns.append(turn))
-        variables = environment_for(variables, config, url, token)
         if claude:
             # It gives up only the servers that work here, and its user should know first what is missing.
             await bridge.ready()
+            agent = next((name for name in config.agents if agent_token(config, name) == token), None)
+            tools = await bridge.gate.explain(Scope(agent))
+            if reasons := servers_to_give_back(tools, claude.session):
+                kept_rules = as_permissions(config, tools, reasons)
+                await stack.aclose()
+                bridge, url = await stack.enter_async_context(running_proxy(without(config, reasons)))
+                await bridge.ready()
+        bridge.observers.append(lambda turn, _: outcome.turns.append(turn))
+        variables = environment_for(variables, config, url, token)
+        if claude:
             served = [status.name for status in bridge.gate.server_status() if status.tools]
-            command = claude.prepare(variables, served)
+            command = claude.prepare(variables, served, kept_rules)
             await _say_what_is_missing(bridge)
         log.info("running", command=command[0], url=url)
         outcome.status = await run_child(command, variables)

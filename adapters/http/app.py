@@ -1,5 +1,7 @@
 """Every path that the bridge serves, and who may use it."""
 
+import re
+
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
@@ -17,6 +19,8 @@ from .origins import check_origin
 from .proxy import AsgiClient, headers_of, proxy
 from .ui import ui_routes
 
+# The Vercel AI SDK expects `/v1` in the base URL, where Anthropic's own SDKs add it themselves.
+_WITHOUT_VERSION = re.compile(r"/(messages|models|files|skills)(/|$)")
 _PROBES = ("/healthz", "/readyz")
 
 
@@ -45,6 +49,8 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         config, client = self._bridge.config, AsgiClient(send)
         headers = headers_of(scope)
+        if _WITHOUT_VERSION.match(scope["path"]):
+            scope = {**scope, "path": f"/v1{scope['path']}", "raw_path": b"/v1" + scope["raw_path"]}
         try:
             if scope["path"] not in _PROBES:
                 check_origin(config, headers)

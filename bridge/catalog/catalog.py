@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
+from ..config.models import ALWAYS_ASKS
 from ..jsonio import Json
 from ..listing import Listing
 from .duplicates import Duplicates
@@ -263,6 +264,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
                 input_schema=mapping(entry, "inputSchema"),
                 output_schema=mapping(entry, "outputSchema") or None,
                 read_only=listing.trust_hints and hints.get("readOnlyHint") is True,
+                always_asks=mapping(entry, "_meta").get(ALWAYS_ASKS) is True,
                 title=_text(entry, "title") or _text(hints, "title"),
             )
             tools.setdefault((listing.server, name), tool)

@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from .models import Config, RateLimit, Rule, Server
+from .models import Config, OAuth, RateLimit, Rule, Server
 from .problems import Keys, suggestion
 
 Problems = Iterator[tuple[Keys, str]]
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[\t -~]*")
+SAFE_URL = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/")
 TOKEN = re.compile(r"[!-~]([ -~]*[!-~])?")
 
 
@@ -48,12 +49,20 @@ def check_server(name: str, server: Server) -> Problems:
         if not (server.command or "").strip():
             yield ("command",), "should not be empty"
         yield from _unused(server, "command", "headers", "oauth")
+    yield from _oauth(server.oauth or OAuth())
     for header, value in server.headers.items():
         if not HEADER_NAME.fullmatch(header):
             # Not named, as "Name: value" written as the name would hold the secret.
             yield ("headers",), "has a name that is not a valid header name"
         elif not HEADER_VALUE.fullmatch(value):
             yield ("headers", header), "should be one line of ASCII text"
+
+
+def _oauth(oauth: OAuth) -> Problems:
+    if oauth.redirect_uri is not None:
+        yield from _url(oauth.redirect_uri, "oauth", "redirect_uri")
+    if oauth.metadata_url is not None and not SAFE_URL.match(oauth.metadata_url):
+        yield ("oauth", "metadata_url"), "should be an https:// URL"
 
 
 def _unused(server: Server, kind: str, *fields: str) -> Problems:

@@ -1,5 +1,6 @@
 """From a file to plain data."""
 
+import io
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from .models import MB
 from .problems import Place
 
 MAX_FILE_BYTES = 64 * MB
+LANGUAGES = {".toml": "TOML", ".json": "JSON", ".jsonc": "JSON", ".yaml": "YAML", ".yml": "YAML"}
 
 # Stands for the value of a key that is there twice, which matters only if we read that key.
 TWICE = object()
@@ -50,10 +52,33 @@ def read_text(path: Path, place: Place) -> str:
     return text
 
 
-def is_json(path: Path, text: str) -> bool:
-    if (suffix := path.suffix.lower()) in (".toml", ".json", ".jsonc"):
-        return suffix != ".toml"
-    return text.lstrip().startswith(("{", "/"))
+def language(path: Path, text: str) -> str:
+    if known := LANGUAGES.get(path.suffix.lower()):
+        return known
+    if text.lstrip().startswith(("{", "/")):
+        return "JSON"
+    return "YAML" if re.search(r"^(mcpServers|extensions):", text, re.MULTILINE) else "TOML"
+
+
+def parse(path: Path, text: str) -> Json:
+    if (found := language(path, text)) == "YAML":
+        from .yaml_files import parse_yaml
+
+        return parse_yaml(path, text)
+    return parse_json(path, text) if found == "JSON" else parse_toml(path, text)
+
+
+def read_if_there(path: Path) -> Json:
+    """The data of a file that a client may keep beside its config. One that cannot be read is an error."""
+    text = read_text(path, Place(str(path))) if os.path.exists(path) else ""
+    return parse(path, text) if text.strip() else {}
+
+
+def read_dotenv(path: Path, place: Place) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    values = dotenv_values(stream=io.StringIO(read_text(path, place)), interpolate=False)
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def parse_toml(path: Path, text: str) -> Json:
@@ -62,7 +87,7 @@ def parse_toml(path: Path, text: str) -> Json:
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply") from None
     except ValueError as error:
-        raise _syntax_error(path, "TOML", text, error) from None
+        raise syntax_error(path, "TOML", text, str(error)) from None
 
 
 def parse_json(path: Path, text: str) -> Json:
@@ -75,23 +100,23 @@ def parse_json(path: Path, text: str) -> Json:
         text = extra.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text)
     try:
         # A version such as 1.10, left unquoted among a server's arguments, keeps its digits.
-        data = json.loads(text, object_pairs_hook=_object, parse_float=str)
+        data = json.loads(text, object_pairs_hook=object_from, parse_float=str)
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply") from None
     except ValueError as error:
-        raise _syntax_error(path, "JSON", text, error) from None
+        raise syntax_error(path, "JSON", text, str(error)) from None
     return table(data, Place(str(path)))
 
 
-def _syntax_error(path: Path, language: str, text: str, error: ValueError) -> ConfigError:
-    cause = re.sub(r" \(char \d+\)", "", str(error)) if text.strip() else "the file is empty"
+def syntax_error(path: Path, language: str, text: str, error: str) -> ConfigError:
+    cause = re.sub(r" \(char \d+\)", "", error) if text.strip() else "the file is empty"
     if number := re.search(r"line (\d+)", cause):
-        line = text.split("\n")[int(number[1]) - 1]
+        line = "".join(text.split("\n")[int(number[1]) - 1 :][:1])
         cause += next((f"; {hint}" for pattern, hint in SYNTAX_HINTS.items() if re.search(pattern, line)), "")
     return ConfigError(f"{path}: not valid {language}: {cause}")
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Json:
+def object_from(pairs: list[tuple[str, Any]]) -> Json:
     data: Json = {}
     for key, value in pairs:
         data[key] = TWICE if key in data and data[key] != value else value
@@ -109,6 +134,13 @@ def table(value: Any, place: Place) -> Json:
     if not isinstance(once(value, place), dict | None):
         raise place.error("should be a table of names and values")
     return value or {}
+
+
+def dig(data: Any, place: Place, *keys: str | int) -> Any:
+    """The value under these keys of nested tables, or None."""
+    for depth, key in enumerate(keys, 1):
+        data = once(data.get(key), place.at(*keys[:depth])) if isinstance(data, dict) else None
+    return data
 
 
 def names(value: Any, place: Place) -> list[str]:

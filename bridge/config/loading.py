@@ -1,19 +1,20 @@
 """Finding the config file, and merging it with variables and flags."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..jsonio import Json
 from . import overrides
 from .checks import check_config
-from .clients import Imported, import_servers
-from .files import is_json, names, parse_toml, read_text, resolve, table
-from .models import Config
+from .clients import Imported, import_servers, is_clients
+from .files import names, parse, read_text, resolve, table
+from .models import Config, Server
 from .paths import SCHEME, config_dir
 from .problems import Keys, Place, report, validate
-from .variables import Variables
+from .programs import as_typed
+from .variables import Variables, names_in
 
 
 def config_path(path: Path | str | None = None) -> Path | None:
@@ -49,19 +50,36 @@ def load_config(path: Path | str | None = None, *, allow: Sequence[str] = (), **
     for name, server in config.servers.items():
         imported.add(name, server, locate(("servers", name)))
     if imported.servers:
-        config = config.model_copy(update={"servers": imported.servers})
+        servers = ready_to_start(imported, is_shared=bool(config.agents))
+        config = config.model_copy(update={"servers": servers})
     for name, reason in imported.skipped.items():
         if name not in config.servers:
             config.skipped_servers[name] = reason
     return config
 
 
+def ready_to_start(imported: Imported, *, is_shared: bool) -> dict[str, Server]:
+    """The variables of a shared bridge are not those of one user's shell, so no server inherits them."""
+    inheriting = set() if is_shared else imported.inheriting
+    return {
+        name: as_typed(with_environment(server, imported.own_variables) if name in inheriting else server)
+        for name, server in imported.servers.items()
+    }
+
+
+def with_environment(server: Server, withheld: Iterable[str]) -> Server:
+    """The server with all of the bridge's variables, except these and the bridge's own settings and keys."""
+    withheld = ["ANTHROPIC_*", "BRIDGE_*", *withheld]
+    return server.model_copy(update={"inherit_env": ["*", *(f"!{name}" for name in withheld)]})
+
+
 def _read(path: Path, top: Place, given: list[overrides.Override], imported: Imported) -> Json:
     text = read_text(path, top)
-    if is_json(path, text):
-        import_servers(path, text, imported)
+    data = parse(path, text)
+    if is_clients(path, text, data):
+        import_servers(path, text, data, imported)
         return {}
-    data: Json = parse_toml(path, text)
+    imported.own_variables = names_in(text)
     if isinstance(data.get("upstream"), str):
         data["upstream"] = {"url": data["upstream"]}
     # What is overridden need not have its variables set.
@@ -69,13 +87,42 @@ def _read(path: Path, top: Place, given: list[overrides.Override], imported: Imp
         _parent(data, override.keys, top).pop(override.keys[-1], None)
     folder = path.absolute().parent
     data = dict(Variables(folder).expand(data, top))
-    for index, name in enumerate(names(data.pop("import", None), top.at("import"))):
-        file, place = resolve(name, folder), top.at("import", index)
-        if not is_json(file, text := read_text(file, place)):
-            raise place.error("should be an MCP client's JSON file")
-        import_servers(file, text, imported)
+    imports = data.pop("import", [])
+    for index, item in enumerate(imports if isinstance(imports, list) else [imports]):
+        _import(item, folder, top.at("import", index), imported)
     _anchor_paths(data, folder, top)
+    _amend_imported(table(data.get("servers"), top.at("servers")), imported, top.at("servers"))
     return data
+
+
+def _amend_imported(servers: Json, imported: Imported, top: Place) -> None:
+    """A table with no command or url sets fields of the imported server of its name."""
+    for name in [name for name in servers if name in imported.seen]:
+        fields = table(servers[name], top.at(name))
+        if fields.keys() & {"command", "url"}:
+            continue
+        if not (server := imported.servers.pop(name, None)):
+            del servers[name]
+            continue
+        servers[name] = server.model_dump(exclude_unset=True) | fields
+        for field in ("exclude_tools", "ask_tools", "env", "headers"):
+            theirs, ours = getattr(server, field), fields.get(field)
+            if type(ours) is type(theirs):
+                servers[name][field] = theirs | ours if isinstance(theirs, dict) else theirs + ours
+        if "inherit_env" in fields:
+            imported.inheriting.discard(name)
+
+
+def _import(item: Any, folder: Path, place: Place, imported: Imported) -> None:
+    item = item if isinstance(item, dict) else {"file": item}
+    if not isinstance(item.get("file"), str) or item.keys() - {"file", "servers"}:
+        raise place.error('should be a path in quotes, or { file = "…", servers = ["…"] }')
+    file = resolve(item["file"], folder)
+    data = parse(file, text := read_text(file, place))
+    if not is_clients(file, text, data):
+        raise place.error("should be an MCP client's file")
+    only = names(item["servers"], place.at("servers")) if "servers" in item else None
+    import_servers(file, text, data, imported, only)
 
 
 def _parent(data: Json, keys: tuple[str, ...], place: Place) -> Json:
@@ -94,3 +141,6 @@ def _anchor_paths(data: Json, folder: Path, top: Place) -> None:
         value = section.get(key) if isinstance(section, dict) else None
         if value and isinstance(value, str) and not SCHEME.match(value):
             section[key] = str(resolve(value, folder))
+    for server in servers:
+        if isinstance(server, dict) and isinstance(roots := server.get("roots"), list):
+            server["roots"] = [resolve(root, folder) if isinstance(root, str) else root for root in roots]

@@ -1,9 +1,12 @@
 """The settings, as `bridge.toml` spells them."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,7 +20,11 @@ from pydantic import (
     field_validator,
 )
 
+from .globs import selects
+
 MB = 1024 * 1024
+# In a tool's `_meta`, true means that a person must confirm every call. `ask_tools` sets it too.
+ALWAYS_ASKS = "anthropic/requiresUserInteraction"
 
 Engine = Literal["container", "local", "direct"]
 SearchMode = Literal["bridge", "bm25", "regex", "off"]
@@ -46,13 +53,22 @@ class OAuth(Section):
     client_secret: SecretStr | None = None
     issuer: str | None = None
     scopes: list[str] = []
+    # The address that a registered client must be sent back to. None picks a free port.
+    redirect_uri: str | None = None
+    # Where the authorization server's metadata is, for one that cannot be discovered.
+    metadata_url: str | None = None
+    resource: str | None = None
 
 
 class Server(Section):
     command: str | None = None
     args: list[Text] = []
     env: dict[str, Text] = {}
+    # Globs of the bridge's own variables that the program gets, beyond the basic ones.
+    inherit_env: list[str] = []
     cwd: Path | None = None
+    # The folders that it is told to work in, if it asks.
+    roots: list[Path] = []
     url: str | None = None
     # For a URL, "auto" tries Streamable HTTP and then legacy SSE.
     transport: Literal["auto", "http", "sse"] = "auto"
@@ -64,13 +80,23 @@ class Server(Section):
     trust_hints: bool = True
     include_tools: list[str] | None = None
     exclude_tools: list[str] = []
+    # These need a person's approval even where a rule allows them.
+    ask_tools: list[str] = []
     timeout: PositiveFloat = 120
     connect_timeout: PositiveFloat = 60
     max_concurrent_calls: PositiveInt = 64
 
+    def inherited(self) -> dict[str, str]:
+        return {name: value for name, value in os.environ.items() if selects(self.inherit_env, name)}
+
+
+def without_version(url: str) -> str:
+    """The Vercel AI SDK wants `/v1` at the end of a base URL. The bridge adds it to each request's path."""
+    return re.sub(r"/v1/*$", "", url)
+
 
 class Upstream(Section):
-    url: str = "https://api.anthropic.com"
+    url: Annotated[str, AfterValidator(without_version)] = "https://api.anthropic.com"
     api_key: SecretStr | None = None
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,17 @@ NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 BRACED = r"(?P<braced>(?:[^{}]|\{[^{}]*+\})*+)\}"
 REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:{BRACED})?|\$(?P<bare>{NAME})")
 ENVIRONMENT = re.compile(rf"(?:env:)?(?P<name>{NAME}(?:\(x86\))?)(?::-(?P<default>.*))?", re.DOTALL)
+
+
+def lookup(name: str, values: Mapping[str, str], place: Place) -> str:
+    if name not in values:
+        raise place.error(f"the variable {name} is not set")
+    return values[name]
+
+
+def names_in(text: str) -> list[str]:
+    """The environment variables that a config file refers to."""
+    return list(dict.fromkeys(re.findall(rf"\$\{{(?:env:)?({NAME})", text)))
 
 
 @dataclass(frozen=True)
@@ -34,8 +45,12 @@ class Variables:
         if isinstance(value, list):
             return [self.expand(item, place.at(index)) for index, item in enumerate(value)]
         if isinstance(value, str):
-            return REFERENCE.sub(lambda match: self._replace(match, place), value)
+            return self.fill(value, place)
         return value
+
+    def fill(self, text: str, place: Place) -> str:
+        """Clients with a syntax of their own override this."""
+        return REFERENCE.sub(lambda match: self._replace(match, place), text)
 
     def _replace(self, match: re.Match[str], place: Place) -> str:
         if match[0] == "$${":
@@ -52,9 +67,7 @@ class Variables:
         name, value = variable["name"], os.environ.get(variable["name"])
         if not value and variable["default"] is not None:
             return str(self.expand(variable["default"], place))
-        if value is None and name not in self.deferred:
-            raise place.error(f"the variable {name} is not set")
-        return match[0] if value is None else value
+        return match[0] if value is None and name in self.deferred else lookup(name, os.environ, place)
 
     def _editor_variable(self, reference: str, place: Place) -> str | None:
         match reference.partition(":"):
@@ -76,3 +89,10 @@ class Variables:
                     raise place.error(f"the bridge cannot prompt for ${{{reference}}}; set {name}")
                 return os.environ[name]
         return None
+
+
+class NoVariables(Variables):
+    """For a client that takes every string as it is written."""
+
+    def fill(self, text: str, place: Place) -> str:
+        return text

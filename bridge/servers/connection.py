@@ -130,6 +130,7 @@ class Connection:
             *await self._open_transport(stack, sse),
             client_info=CLIENT,
             message_handler=self._on_message,
+            list_roots_callback=self._on_list_roots if self._server.roots else None,
             elicitation_callback=self._on_elicitation,
             elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
         )
@@ -181,7 +182,9 @@ class Connection:
             delivery.begun = True
             extra = {} if reply.get("requestState") is None else {"requestState": reply["requestState"]}
             if asked := reply.get("inputRequests"):
-                extra["inputResponses"] = await questions.answer_all(delivery.elicit, asked)
+                extra["inputResponses"] = await questions.answer_all(
+                    delivery.elicit, asked, self._server.roots
+                )
             else:
                 await anyio.sleep(0.05 * (round_ + 1))
         raise Failure(f"it asked for input more than {MAX_INPUT_ROUNDS} times")
@@ -287,6 +290,9 @@ class Connection:
     async def _on_message(self, message: IncomingMessage) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self.tools_changed.set()
+
+    async def _on_list_roots(self, context: ClientRequestContext) -> types.ListRootsResult:
+        return types.ListRootsResult.model_validate(questions.list_roots(self._server.roots))
 
     async def _on_elicitation(
         self, context: ClientRequestContext, params: types.ElicitRequestParams

@@ -7,14 +7,18 @@ import anyio
 import httpx2
 from mcp.client.oauth import (
     AuthorizationHandler,
+    AuthorizationServerMetadata,
     BearerAuth,
     Challenge,
     ClientCredentialsAuth,
+    Discovery,
     FileOAuthStore,
     OAuthApp,
     OAuthError,
+    OAuthSteps,
     RegisteredClient,
     ServerSettings,
+    StepContext,
     UserAuth,
     authorize_in_browser,
 )
@@ -81,6 +85,7 @@ def _client_credentials(server: Server) -> httpx2.Auth | None:
         client_id=oauth.client_id,
         client_secret=oauth.client_secret.get_secret_value(),
         scopes=oauth.scopes,
+        resource=oauth.resource,
     )
 
 
@@ -89,11 +94,22 @@ async def _signed_in(server: Server, handler: AuthorizationHandler | None = None
     url, oauth = str(server.url), server.oauth or OAuth()
 
     def auth(client: RegisteredClient | None) -> UserAuth:
+        try:
+            settings = ServerSettings(
+                client=client,
+                scopes=oauth.scopes or None,
+                resource=oauth.resource,
+                redirect_uri=oauth.redirect_uri,
+                allow_fixed_redirect_uri=bool(oauth.redirect_uri),
+            )
+        except ValueError as error:
+            raise Failure(f"its oauth settings cannot be used: {error}") from None
         app = OAuthApp(
             "ptc-bridge",
             store=FileOAuthStore(_folder(server), encryption_key=None),
             authorization_handler=handler,
-            server_settings={url: ServerSettings(client=client, scopes=oauth.scopes or None)},
+            server_settings={url: settings},
+            steps=_MetadataAt(oauth.metadata_url) if oauth.metadata_url else None,
         )
         return app.auth(url, user_id="local")
 
@@ -102,6 +118,24 @@ async def _signed_in(server: Server, handler: AuthorizationHandler | None = None
     issuer = oauth.issuer or (await auth(None).discover()).authorization_server.issuer
     secret = oauth.client_secret.get_secret_value() if oauth.client_secret else None
     return auth(RegisteredClient(issuer=issuer, client_id=oauth.client_id, client_secret=secret))
+
+
+class _MetadataAt(OAuthSteps):
+    """Reads the authorization server's metadata from a configured URL, in place of discovering it."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    async def discover(self, ctx: StepContext, /) -> Discovery:
+        try:
+            async with httpx2.AsyncClient() as client:
+                response = (await client.get(self._url)).raise_for_status()
+            metadata = AuthorizationServerMetadata.model_validate_json(response.content)
+        except (httpx2.HTTPError, ValueError) as error:
+            cause = f"oauth.metadata_url gave no authorization server metadata ({type(error).__name__})"
+            raise OAuthError(cause, reason="metadata_not_found") from None
+        resource = ctx.settings.resource or ctx.server_url
+        return Discovery(authorization_server=metadata, resource=resource, scopes=metadata.scopes_supported)
 
 
 def _folder(server: Server) -> Path:

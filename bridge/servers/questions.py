@@ -1,5 +1,7 @@
 """A server's requests for input. They go to the caller's person, and are never accepted for them."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -23,7 +25,11 @@ async def ask(elicit: Elicit | None, question: Json) -> Json:
     return answer
 
 
-async def answer_all(elicit: Elicit | None, requests: Any) -> Json:
+def list_roots(roots: Sequence[Path]) -> Json:
+    return {"roots": [{"uri": root.absolute().as_uri(), "name": root.name} for root in roots]}
+
+
+async def answer_all(elicit: Elicit | None, requests: Any, roots: Sequence[Path]) -> Json:
     """The `inputResponses` for a stateless server's `inputRequests`."""
     if not isinstance(requests, dict):
         raise Failure("its request for input is malformed")
@@ -32,6 +38,8 @@ async def answer_all(elicit: Elicit | None, requests: Any) -> Json:
         match request:
             case {"method": "elicitation/create", "params": dict(question)}:
                 answers[key] = await ask(elicit, question)
+            case {"method": "roots/list"} if roots:
+                answers[key] = list_roots(roots)
             case _:
                 raise Failure("it asked for input of a kind that the bridge does not give, such as sampling")
     return answers

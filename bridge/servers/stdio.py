@@ -286,7 +286,7 @@ async def _spawn(server: Server) -> Process:
     # A proxy's URL can hold a password, which is not the child's to see unless the config says so.
     inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
     inherited = {name: value for name, value in inherited.items() if not re.search(r":.*@", value)}
-    env = get_default_environment() | inherited | server.env | {"PTC_BRIDGE_PARENT": "1"}
+    env = get_default_environment() | inherited | server.inherited() | server.env | {"PTC_BRIDGE_PARENT": "1"}
     # Windows does not find `npx.cmd` by the name `npx`.
     command = (sys.platform == "win32" and shutil.which(server.command)) or server.command
     try:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any
 
-from ..config.models import Server
+from ..config.globs import api_spelling, selects
+from ..config.models import ALWAYS_ASKS, Server
 from ..jsonio import Json, dumps
 from ..listing import Listing
 
-OPTIONAL_FIELDS = {"title": str, "description": str, "annotations": dict, "outputSchema": dict}
+OPTIONAL_FIELDS = {"title": str, "description": str, "annotations": dict, "outputSchema": dict, "_meta": dict}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,8 @@ def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: s
     for tool in tools:
         if tool["name"] not in wrappers and _is_offered(tool, server):
             shown, wrappers[tool["name"]] = _unwrap(tool)
+            if _is_named(tool, server.ask_tools):
+                shown = shown | {"_meta": shown.get("_meta", {}) | {ALWAYS_ASKS: True}}
             listed.append(shown)
     return Offer(Listing(name, tuple(listed), instructions, server.trust_hints), wrappers)
 
@@ -79,13 +81,13 @@ def _is_offered(tool: Json, server: Server) -> bool:
     match tool:
         case {"execution": {"taskSupport": "required"}}:
             return False
+    is_included = server.include_tools is None or selects(server.include_tools, tool["name"])
+    return is_included and not _is_named(tool, server.exclude_tools)
 
-    def matches(globs: list[str]) -> bool:
-        return any(tool["name"] == glob or fnmatchcase(tool["name"], glob) for glob in globs)
 
-    return (server.include_tools is None or matches(server.include_tools)) and not matches(
-        server.exclude_tools
-    )
+def _is_named(tool: Json, limits: list[str]) -> bool:
+    """A limit that comes from a client's file may spell `files.read` as `files_read`."""
+    return bool(limits) and selects(limits, tool["name"], api_spelling(tool["name"]))
 
 
 def _unwrap(tool: Json) -> tuple[Json, Wrapper | None]:

@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 
 from bridge.config import Config, OAuth, Server, load_config
 from bridge.config.files import parse_json
+from bridge.config.globs import selects
 from bridge.errors import ConfigError
 from bridge.runtime import open_bridge
 
@@ -47,7 +48,14 @@ def environment(monkeypatch, tmp_path):
         ),
         (
             {"url": URL, "oauth": {"clientId": "id", "callbackPort": 1, "scopes": "a b"}},
-            {"url": URL, "oauth": OAuth(client_id="id", scopes=["a", "b"])},
+            {
+                "url": URL,
+                "oauth": OAuth(client_id="id", scopes=["a", "b"], redirect_uri="http://localhost:1/callback"),
+            },
+        ),
+        (
+            {"url": URL, "oauth": {"redirectUri": "http://localhost:7/back", "authServerMetadataUrl": URL}},
+            {"url": URL, "oauth": OAuth(redirect_uri="http://localhost:7/back", metadata_url=URL)},
         ),
         ({**RUN, "env": {"A": 1, "B": True, "C": None}}, {**RUN, "env": {"A": "1", "B": "true"}}),
         ({**RUN, "timeout": 30_000}, {**RUN, "timeout": 30}),
@@ -91,8 +99,9 @@ def test_each_shape_of_file(write, data):
 def test_tools_denied_elsewhere_in_the_file_stay_denied(write):
     denied = ["mcp__a__drop", "b__wipe", "mcp__*__purge", "kill"]
     servers = load_config(write({"mcpServers": {"a": RUN, "b": RUN}, "tools": {"exclude": denied}})).servers
-    assert servers["a"].exclude_tools == ["drop", "purge", "kill"]
-    assert servers["b"].exclude_tools == ["wipe", "purge", "kill"]
+    for name, expected in (("a", ["drop", "purge", "kill"]), ("b", ["wipe", "purge", "kill"])):
+        tools = ("drop", "wipe", "purge", "kill", "read")
+        assert [tool for tool in tools if selects(servers[name].exclude_tools, tool)] == expected
 
 
 def test_a_vs_code_file(write, tmp_path, monkeypatch):
@@ -137,7 +146,8 @@ def test_claude_codes_own_file_gives_the_users_servers_and_this_projects(write, 
     projects = {f"/elsewhere/{n}": other for n in range(1000)} | {str(tmp_path / "repo"): ours}
     path = write({"mcpServers": {"a": RUN, "b": RUN, "c": RUN}, "projects": projects}, "home/.claude.json")
     assert path.stat().st_size > 1_000_000
-    assert load_config(path).servers == {"a": Server(**RUN), "b": Server(command="project")}
+    commands = {name: server.command for name, server in load_config(path).servers.items()}
+    assert commands == {"a": "run", "b": "project"}
 
 
 @pytest.mark.parametrize(
@@ -194,22 +204,35 @@ async def test_an_entry_that_is_left_out_is_logged_once(write):
         ("hunter2", "a: should be a table"),
     ],
 )
-def test_a_mistake_in_an_entry(write, mistake, entry, message):
-    error = mistake(write({"mcpServers": {"a": entry}}))
-    assert error.startswith("mcp.json: mcpServers.a")
-    assert message in error
+def test_a_mistake_in_an_entry_fails_that_server_alone(write, entry, message):
+    config = load_config(path := write({"mcpServers": {"a": entry, "b": RUN}}))
+    assert list(config.servers) == ["b"]
+    reason = config.skipped_servers["a"]
+    assert reason.startswith(f"{path}: mcpServers.a")
+    assert message in reason
+    assert "hunter2" not in reason
+
+
+@pytest.mark.parametrize(
+    "entries", ['"a": {"command": "a"}, "a": {"command": "b"}', '"a": {"disabled": true, "disabled": false}']
+)
+def test_an_entry_that_says_two_things_is_left_out(write, entries):
+    config = load_config(write('{"servers": {"b": {"command": "b"}, ' + entries + "}}", "mcp.json"))
+    assert list(config.servers) == ["b"]
+    assert config.skipped_servers["a"].endswith("is given twice")
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"mcpServers": {"a": {"command": "a"}, "a": {"command": "b"}}}', "mcpServers.a: is given twice"),
-        ('{"servers": {"a": {"command": "a", "disabled": true, "disabled": false}}}', "is given twice"),
         ('{"mcpServer": {"a": {"command": "a"}}}', 'did you mean "mcpServers"?'),
         ('{"mcpServers": null}', "mcpServers: should be a table"),
         ('{"theme": "dark"}', 'has no "mcpServers"'),
-        ('{"mcpServers": {}, "rules": []}', "rules: is not read from JSON"),
-        ('{"mcpServers": {}, "agents": {"a": {"token": "hunter2"}}}', "agents: is not read from JSON"),
+        ('{"mcpServers": {}, "rules": []}', "rules: is not read from a client's file"),
+        (
+            '{"mcpServers": {}, "agents": {"a": {"token": "hunter2"}}}',
+            "agents: is not read from a client's file",
+        ),
         ('/* one\ntwo */ {"a": hunter2}', "line 2 column 14"),
         ("", "the file is empty"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),

@@ -9,6 +9,7 @@ from bridge.config.overrides import variables
 from tests.support.outside import ROOT
 
 PAGE = (ROOT / "docs/configuration.md").read_text()
+CLIENTS_PAGE = (ROOT / "docs/clients.md").read_text()
 HEADINGS = {
     "Config": "Top level",
     "Upstream": "`[upstream]`",
@@ -53,9 +54,9 @@ def test_every_limit_has_a_variable():
 
 
 def test_every_example_loads(write, monkeypatch):
-    for name in re.findall(r"\$\{(?:env:)?([A-Z_]+)\}", PAGE):
+    for name in re.findall(r"\$\{(?:env:)?([A-Z_]+)\}", PAGE + CLIENTS_PAGE):
         monkeypatch.setenv(name, f"value-of-{name}")
-    blocks = re.findall(r"```(toml|jsonc?)\n(.*?)```", PAGE, re.DOTALL)
+    blocks = re.findall(r"```(toml|jsonc?)\n(.*?)```", PAGE + CLIENTS_PAGE, re.DOTALL)
     assert {language for language, _ in blocks} == {"toml", "jsonc"}
     for language, text in sorted(blocks):
         config = load_config(write(text, "bridge.toml" if language == "toml" else ".mcp.json"))

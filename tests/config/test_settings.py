@@ -140,7 +140,7 @@ def test_a_name_may_repeat_only_for_the_same_server(write, mistake):
         ('rate_limits = [{ calls = 1, agents = ["a"] }]', "rate_limits[0].agents: no agent"),
         ('approvals.webhook_url = "https://a/hunter2"', "needs approvals.webhook_secret"),
         ('import = ["none.json"]', "import[0]: cannot read none.json: No such file"),
-        ('import = ["bridge.toml"]', "import[0]: should be an MCP client's JSON file"),
+        ('import = ["bridge.toml"]', "import[0]: should be an MCP client's file"),
         ("port = 1\noperator_token = hunter2", "(at line 2, column 18)"),
         ('store = "C:\\Users\\me"', "double each backslash"),
         ("port =\xa01", "no-break spaces"),

@@ -1,8 +1,7 @@
 """One server's entry in an MCP client's file, in any client's spelling."""
 
-import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -10,12 +9,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..jsonio import Json
-from .checks import check_server
-from .files import names, once, read_text, resolve, table
-from .models import OAuth, Server
-from .problems import Keys, Place, plain, report, suggestion, validate
-from .variables import Variables
+from ...jsonio import Json
+from ..checks import check_server
+from ..files import names, once, read_dotenv, resolve, table
+from ..models import OAuth, Server
+from ..problems import Keys, Place, plain, report, suggestion, validate
+from ..variables import Variables
 
 # Keys are compared without case, - or _. In each list the first that is there wins.
 URL_KEYS = ("httpurl", "url", "serverurl")
@@ -27,18 +26,16 @@ TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehtt
 TRANSPORTS |= {"remote": "auto", "auto": "auto"}
 # Settings that only we have, which an entry may use as well.
 OWN_FIELDS = ("protocol", "per_user", "trust_hints", "connect_timeout", "max_concurrent_calls")
+OWN_FIELDS += ("ask_tools", "inherit_env", "roots")
 # Keys that may be left out, so that nothing else would show one to be misspelt.
 OPTIONAL_KEYS = ("args", "env", "envFile", "cwd", "headers", "oauth", "auth", "type", "transport", "timeout")
+OAUTH_KEYS = ("scope", "callbackPort", "authServerMetadataUrl")
 # JSON has no comments, so people write them as keys, and put a mark before a key to turn it off.
 COMMENT_MARKS = ("/", "_", "$", "#")
 
 # Cline's and Roo's lists of tools that need no prompt. They grant nothing here.
 APPROVAL_KEYS = ("alwaysallow", "autoapprove")
 SOUNDS_LIMITING = re.compile("allow|block|deny|denied|disab|exclu|inclu|filter|only|restrict|sandbox|permi")
-
-
-class Unusable(Exception):
-    """The entry is not wrong, but needs something that the bridge does not have."""
 
 
 def _given(data: Json) -> Json:
@@ -65,14 +62,26 @@ def _is_one_slip(typed: str, meant: str) -> bool:
     return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
 
 
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first | {key: _joined(first.get(key), value) for key, value in second.items()}
+    if isinstance(first, list) and isinstance(second, list):
+        return first + second
+    return first if second is None else second
+
+
 class ClientEntry:
-    def __init__(self, data: Any, place: Place, variables: Variables) -> None:
+    """`aliases` has the usual key for each key that this client spells in a way of its own."""
+
+    def __init__(
+        self, data: Any, place: Place, variables: Variables, aliases: Mapping[str, str] | None = None
+    ) -> None:
         self._place = place
         self._variables = variables
         self._data = _given(table(data, place))
         self._spellings: dict[str, str] = {}
         for key in self._data:
-            if self._spellings.setdefault(plain(key), key) != key:
+            if self._spellings.setdefault((aliases or {}).get(key) or plain(key), key) != key:
                 raise place.at(key).error("is given twice")
         # For each of our fields, the entry's key that it came from.
         self._origins: dict[str | int, str] = {}
@@ -80,18 +89,20 @@ class ClientEntry:
     def is_on(self) -> bool:
         return self._flag("enabled", True) and not self._flag("disabled", False)
 
-    def server(self, name: str, cwd: Path | None, excluded: list[str]) -> Server:
-        """`cwd` and `excluded` are what the rest of the file says about this server."""
+    def server(self, name: str, cwd: Path | None, more: Json) -> Server:
+        """`more` has fields that only this client's reader knows. Its tables and lists join the entry's."""
         self._refuse_unknown_limits()
         transport = self._transport()
         fields = self._local(cwd) if transport == "stdio" else self._remote(transport)
-        _refuse_slips(self._data, (*OPTIONAL_KEYS, *OWN_FIELDS), self._place)
+        own_spellings = [spelling for key, spelling in self._spellings.items() if key == plain(spelling)]
+        _refuse_slips(own_spellings, (*OPTIONAL_KEYS, *OWN_FIELDS), self._place)
         fields |= {field: self._take(field, plain(field)) for field in OWN_FIELDS}
         fields |= {
             "timeout": self._timeout(),
-            "include_tools": self._included(),
-            "exclude_tools": [*excluded, *(tool for key in EXCLUDE_KEYS for tool in self._names(key))],
+            "include_tools": self._included(more.pop("include_tools", ["*"])),
+            "exclude_tools": [tool for key in EXCLUDE_KEYS for tool in self._names(key)],
         }
+        fields |= {field: _joined(value, fields.get(field)) for field, value in more.items()}
         given = {field: value for field, value in fields.items() if value is not None}
         server = validate(Server, given, self._locate)
         report(check_server(name, server), self._locate)
@@ -100,17 +111,17 @@ class ClientEntry:
     def _transport(self) -> str:
         kind = self._take("transport", *TYPE_KEYS)
         if kind is not None and not isinstance(kind, str):
-            raise Unusable("its transport is in a form that the bridge does not read")
+            raise self._place.error("its transport is in a form that the bridge does not read")
         if kind and plain(kind) not in TRANSPORTS:
             hint = suggestion(kind, ("stdio", "http", "streamable-http", "sse"))
-            raise Unusable(f"its type is not stdio, http or sse{hint}")
+            raise self._place.error(f"its type is not stdio, http or sse{hint}")
         if kind:
             return TRANSPORTS[plain(kind)]
         has_command, has_url = self._has("command"), self._has(*URL_KEYS)
         if has_command and has_url:
             raise self._place.error("needs either a command or a url, not both")
         if self._has("tcp") and not (has_command or has_url):
-            raise Unusable("the bridge does not connect over WebSocket")
+            raise self._place.error("the bridge does not connect over WebSocket")
         return "auto" if has_url else "stdio"
 
     def _local(self, cwd: Path | None) -> Json:
@@ -119,18 +130,21 @@ class ClientEntry:
         # mcp-remote and shells fill in their arguments from the entry's `env`, which keeps secrets
         # off the command line.
         args = replace(self._variables, deferred=env).expand(self._raw("args"), self._at("args"))
+        command = self._take("command", "command")
+        if command and isinstance(command, list):
+            command, args = command[0], _joined(command[1:], args)
         folder = self._take("cwd", "cwd")
         if folder and isinstance(folder, str):
             folder = resolve(folder, self._variables.workspace)
-        return {"command": self._take("command", "command"), "args": args, "env": env, "cwd": folder or cwd}
+        return {"command": command, "args": args, "env": env, "cwd": folder or cwd}
 
     def _remote(self, transport: str) -> Json:
         self._require(*URL_KEYS)
         url = self._take("url", *URL_KEYS)
         if isinstance(url, str) and url.lower().startswith(("ws:", "wss:", "unix:", "pipe:")):
-            raise Unusable(f"the bridge does not connect to {url.partition(':')[0]}: URLs")
+            raise self._place.error(f"the bridge does not connect to {url.partition(':')[0]}: URLs")
         if self._has("headershelper") or self._raw("authprovidertype") not in (None, "dynamic_discovery"):
-            raise Unusable("it gets its credentials in a way that only its own client knows")
+            raise self._place.error("it gets its credentials in a way that only its own client knows")
         return {
             "url": url,
             "transport": "http" if self._has("httpurl") else transport,
@@ -155,19 +169,19 @@ class ClientEntry:
         given = {plain(key): value for key, value in _given(settings).items()}
         if given.get("enabled") is False:
             return None
-        _refuse_slips(_given(settings), (*OAuth.model_fields, "scope"), self._locate(("oauth",)))
+        _refuse_slips(_given(settings), (*OAuth.model_fields, *OAUTH_KEYS), self._locate(("oauth",)))
         scopes = given.get("scopes", given.get("scope", []))
         given["scopes"] = scopes.split() if isinstance(scopes, str) else scopes
+        if port := given.get("callbackport"):
+            given.setdefault("redirecturi", f"http://localhost:{port}/callback")
+        if url := given.get("authservermetadataurl"):
+            given.setdefault("metadataurl", url)
         return {field: given[plain(field)] for field in OAuth.model_fields if plain(field) in given}
 
     def _env_file(self) -> Json:
         if not (name := self._take("env_file", "envfile")):
             return {}
-        from dotenv import dotenv_values
-
-        text = read_text(resolve(str(name), self._variables.workspace), self._at("envfile"))
-        values = dotenv_values(stream=io.StringIO(text), interpolate=False)
-        return {key: value for key, value in values.items() if value is not None}
+        return read_dotenv(resolve(str(name), self._variables.workspace), self._at("envfile"))
 
     def _timeout(self) -> float | None:
         if (value := self._take("timeout", "timeout")) is None:
@@ -182,8 +196,8 @@ class ClientEntry:
         )
         return (number if is_seconds else number / 1000) or None
 
-    def _included(self) -> list[str] | None:
-        lists = [self._names(key) for key in INCLUDE_KEYS if key in self._spellings]
+    def _included(self, outside: list[str]) -> list[str] | None:
+        lists = [*(self._names(key) for key in INCLUDE_KEYS if key in self._spellings), outside]
         lists = [tools for tools in lists if "*" not in tools]
         return [tool for tool in lists[0] if all(tool in other for other in lists)] if lists else None
 
@@ -194,9 +208,11 @@ class ClientEntry:
             close = get_close_matches(key, LIMITING_KEYS, n=1, cutoff=0.8)
             if close or (SOUNDS_LIMITING.search(key) and self._data[spelling] is not False):
                 hint = suggestion(key, ("includeTools", "excludeTools", "disabled", "enabled", *OWN_FIELDS))
-                raise Unusable(f'"{spelling}" may limit access, and the bridge does not know it{hint}')
+                raise self._place.error(
+                    f'"{spelling}" may limit access, and the bridge does not know it{hint}'
+                )
         if not isinstance(self._raw("tools"), list | str | None):
-            raise Unusable('"tools" may limit access, and is not a list of names')
+            raise self._place.error('"tools" may limit access, and is not a list of names')
 
     def _at(self, key: str) -> Place:
         return self._place.at(self._spellings.get(key, key))

@@ -1,0 +1,90 @@
+"""Continue's `config.yaml`, and the YAML files in its `mcpServers` folders."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...jsonio import Json
+from ..files import names, read_dotenv, read_if_there, table
+from ..problems import Place
+from ..variables import Variables, lookup
+from .base import ClientFile, Entries, Part, add_entry, home, tool_globs
+
+REFERENCE = re.compile(r"\$\{\{([^{}]*)\}\}")
+UNSUPPORTED_OPTIONS = ("clientCertificate", "caBundlePath", "proxy")
+
+
+def user_folder() -> Path:
+    return Path(os.environ.get("CONTINUE_GLOBAL_DIR") or home() / ".continue")
+
+
+@dataclass(frozen=True)
+class _Variables(Variables):
+    secrets: Mapping[str, str] = field(default_factory=dict)
+
+    def fill(self, text: str, place: Place) -> str:
+        def value(match: re.Match[str]) -> str:
+            kind, _, name = match[1].strip().partition(".")
+            if kind != "secrets":
+                raise place.error("has a ${{ … }} that is not one of the secrets")
+            return lookup(name, self.secrets, place)
+
+        return REFERENCE.sub(value, text)
+
+
+class ContinueFile(ClientFile):
+    @cached_property
+    def variables(self) -> Variables:
+        workspace = self.project or Path.cwd()
+        # A later file wins.
+        paths = [user_folder() / ".env", workspace / ".continue" / ".env", workspace / ".env"]
+        files = [read_dotenv(path, self.top) for path in paths if path.is_file() and "${{" in str(self.data)]
+        return _Variables(workspace, secrets={k: v for each in (os.environ, *files) for k, v in each.items()})
+
+    @cached_property
+    def settings(self) -> list[Part]:
+        path = user_folder() / "permissions.yaml"
+        return [(read_if_there(path), Place(str(path)))]
+
+    def entries(self) -> Entries:
+        entries: Entries = {}
+        for index, value in enumerate(self.data["mcpServers"]):
+            name = (value.get("name") or value.get("uses")) if isinstance(value, dict) else None
+            name = name if isinstance(name, str) else f"{self.path.name}[{index}]"
+            add_entry(entries, name, value, self.top.at("mcpServers", index))
+        return entries
+
+    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+        """Its command line knows a tool by its own name, and its editor puts the server's name first."""
+        [(permissions, top)] = self.settings
+        server = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+
+        def globs(key: str) -> list[str]:
+            patterns = [rule.partition("(")[0] for rule in names(permissions.get(key), top.at(key))]
+            return list(
+                dict.fromkeys(g for each in patterns for g in (each, *tool_globs(each, "{}_", server)))
+            )
+
+        return {"exclude_tools": globs("exclude"), "ask_tools": globs("ask")}
+
+    def take_own_keys(self, entry: Json, place: Place) -> Json:
+        if "uses" in entry:
+            raise place.error("it comes from Continue's hub; write out its command or url")
+        if "name" not in entry:
+            raise place.error("needs a name")
+        milliseconds = str(entry.pop("connectionTimeout", ""))
+        more: Json = {"connect_timeout": int(milliseconds) / 1000} if milliseconds.isdecimal() else {}
+        if "url" not in entry:
+            return more
+        at = place.at("requestOptions")
+        options = table(entry.pop("requestOptions", None), at)
+        for key in UNSUPPORTED_OPTIONS:
+            if options.get(key):
+                raise at.at(key).error("is not something that the bridge sets for one server")
+        key = self.variables.expand(entry.pop("apiKey", None), place.at("apiKey"))
+        headers = table(self.variables.expand(options.get("headers"), at.at("headers")), at.at("headers"))
+        return more | {"headers": ({"Authorization": f"Bearer {key}"} if key else {}) | headers}
