@@ -12,7 +12,9 @@ function start(keys) {
   provider = new Provider(`http://127.0.0.1:${server.address().port}`, {
     jwks: { keys },
     clientDefaults: { id_token_signed_response_alg: keys[0].alg },
-    clients: [{ client_id: "app", token_endpoint_auth_method: "none", redirect_uris: ["http://127.0.0.1/done"] }],
+    clients: [
+      { client_id: "app", token_endpoint_auth_method: "none", redirect_uris: ["http://127.0.0.1/done"] },
+    ],
     scopes: ["openid", "offline_access", "tools"],
     cookies: { keys: ["for tests"] },
     findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
