@@ -28,6 +28,7 @@ bench: .venv/installed
 	.venv/bin/python -m benchmarks.results
 ifneq ($(wildcard ../shared/data/runs),)
 	.venv/bin/python -m benchmarks.replay
+	.venv/bin/python -m benchmarks.prefetch
 endif
 ifneq ($(wildcard ../shared/data/score_search.py),)
 	PYTHONPATH=. .venv/bin/python ../shared/data/score_search.py --pool --search benchmarks.search:build

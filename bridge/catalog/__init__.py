@@ -4,7 +4,18 @@ from .catalog import Catalog
 from .definitions import definition, stub
 from .learning import Shapes
 from .search.embeddings import Embedder, load_embedder
+from .search.matches import Matches
 from .shape import describe
 from .tool import Tool
 
-__all__ = ["Catalog", "Embedder", "Shapes", "Tool", "definition", "describe", "load_embedder", "stub"]
+__all__ = [
+    "Catalog",
+    "Embedder",
+    "Matches",
+    "Shapes",
+    "Tool",
+    "definition",
+    "describe",
+    "load_embedder",
+    "stub",
+]

@@ -19,11 +19,12 @@ from .names import Origin, assign
 from .overview import overview
 from .prose import tidy
 from .search.embeddings import Embedder
-from .search.index import Index
+from .search.index import CANDIDATES, Index
+from .search.matches import NO_GROUP, Matches, group_named
 from .search.prefetch import affordable, choose, companions
+from .search.query import read_query
 from .tool import Tool
 from .walk import mapping
-from .words import with_kinds
 
 if TYPE_CHECKING:
     from ..config.models import ToolOverride
@@ -36,6 +37,8 @@ NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*")
 IDENTIFIER = re.compile(r"[_-]|[./][\w-]|[a-z][A-Z]")
 SEPARATORS = re.compile(r"[_./-]+")
 MAX_QUERY_CHARS = 4000
+# How many tools a search loads, unless it names more.
+LOADED, MAX_NAMED = 5, 20
 # A hit that scores below this share of the best one is dropped. Asking for more than five lowers the bar.
 WEAK = 0.45
 # One search costs a whole pass over the prompt, which is more than a catalog this small.
@@ -165,16 +168,31 @@ class Catalog:
         """Whether it is cheaper to offer every tool than to have them searched."""
         return len(self.tools) <= 20 and sum(self.classic_tokens.values()) <= TINY_TOKENS
 
-    def search(self, query: str, limit: int = 5) -> list[Tool]:
+    def search(self, query: str, limit: int = LOADED) -> list[Tool]:
         """The tools that the query names, then those that match it well."""
+        limit = max(limit, 0)
+        return self._ranked(query, limit, WEAK * LOADED / max(limit, LOADED))[0][:limit]
+
+    def find(self, query: str) -> Matches:
+        """A model's search: the tools to load, and the others that it should hear of."""
         query = _excerpt(query)
-        named, only_names = self._named_in(query)
+        group = group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP
+        if group.is_listing:
+            return Matches(group.tools, []) if len(group.tools) <= LOADED else Matches([], group.tools, True)
+        ranked, names_given = self._ranked(query, CANDIDATES, WEAK)
+        found = list({tool.name: tool for tool in [*ranked, *group.tools]}.values())
+        count = max(LOADED, min(names_given, MAX_NAMED))
+        return Matches(found[:count], found[count:], is_group=bool(group.tools))
+
+    def _ranked(self, query: str, limit: int, share: float) -> tuple[list[Tool], int]:
+        """The named tools and the matches, best first, and how many names the query holds."""
+        query = _excerpt(query)
+        named, names_given, only_names = self._named_in(query)
         # The whole query may be a name too: one plain word, or a name with spaces in it.
         named = self._called(query.strip()) + named
-        limit, bar = max(limit, 0), WEAK * 5 / max(limit, 5)
-        hits = [] if only_names else self._index.get()[0].rank(with_kinds(query), self.tools, limit, bar)
+        hits = [] if only_names else self._index.get()[0].rank(read_query(query), self.tools, limit, share)
         found = [*named, *(hit.tool for hit in hits)]
-        return list({tool.name: tool for tool in found}.values())[:limit]
+        return list({tool.name: tool for tool in found}.values()), names_given
 
     def prefetch(self, message: str, known: Iterable[str] = ()) -> list[Tool]:
         """The tools that a user's message clearly calls for, if any."""
@@ -220,15 +238,17 @@ class Catalog:
         tools = [t for t in self._index.get()[1].get(_spelling(name), ()) if self.tools.get(t.name) is t]
         return sorted(tools, key=lambda tool: name not in (tool.full_name, tool.tool))
 
-    def _named_in(self, text: str) -> tuple[list[Tool], bool]:
-        """The tools whose identifiers are in a text, and whether it holds nothing else."""
-        if not IDENTIFIER.search(text):
-            return [], False
+    def _named_in(self, text: str) -> tuple[list[Tool], int, bool]:
+        """The tools whose names are in a text, the number of those names, and whether it holds no more."""
+        selects = text.startswith("select:")
+        if not (selects or IDENTIFIER.search(text)):
+            return [], 0, False
         parts = NAME.findall(text.removeprefix("select:"))
-        named = [tools for part in parts if IDENTIFIER.search(part) and (tools := self._called(part))]
+        names = (part for part in parts if selects or IDENTIFIER.search(part))
+        named = [tools for name in names if (tools := self._called(name))]
         # Every name gets one tool before any gets a second.
         ordered = [tools[0] for tools in named] + [tool for tools in named for tool in tools[1:]]
-        return ordered, len(named) == len(parts) > 0
+        return ordered, len(named), len(named) == len(parts) > 0
 
 
 def _spelling(name: str) -> str:

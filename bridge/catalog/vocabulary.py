@@ -55,6 +55,22 @@ ACTIONS = frozenset(
     """)
 )
 
+READS = frozenset(terms("describe find get list read search show"))
+# Verbs of tools that change something. Such a tool is hardly meant unless its verb, or a synonym, is said.
+CHANGES = frozenset(
+    terms("""
+    add append apply cancel clear close copy create delete edit insert merge modify move remove rename replace
+    reset submit update write
+    """)
+)
+# These are done to all kinds of things, so a message with only one of them in common does not mean the tool.
+VERBS = ACTIONS | CHANGES.union(
+    terms("""
+    analyze calculate change convert describe extract fill format load open resolve save search select send
+    sort split start stop validate verify
+    """)
+)
+
 # Words of conversation. In a user's message they are no sign that a tool is wanted.
 CHAT = frozenset(
     terms("""

@@ -16,12 +16,6 @@ UNSPACED_START = re.compile(f"[{UNSPACED}]")
 HUMP = re.compile(r"(?=[A-Z])(?:(?<=[a-z0-9])|(?<=[A-Z])(?=.[a-z]{2}))")
 MAX_WORD = 48
 MAX_REMEMBERED = 50_000
-_PATH = r"(?<![\w:/<.])(?:~|\.{1,2}|[A-Za-z]:)?[/\\]"
-ADDRESSES = {
-    "url": re.compile(r"\bhttps?://"),
-    "file": re.compile(_PATH + r"\S{0,200}\w\.[A-Za-z]\w{0,4}\b"),
-    "directory": re.compile(_PATH + r"\w[\w/\\-]{0,200}+(?!\.\w)"),
-}
 
 
 def word_set(text: str) -> frozenset[str]:
@@ -42,13 +36,6 @@ _stemmer_lock = threading.Lock()
 def words(text: str) -> list[str]:
     """The lower-case words of a text or an identifier."""
     return [run.casefold() for run in _runs(HUMP.sub(" ", text))]
-
-
-def with_kinds(query: str) -> str:
-    """The query, and a word for each kind of address in it: tools speak of files, not of `~/a.txt`."""
-    if "/" not in query and "\\" not in query:
-        return query
-    return " ".join([query, *(kind for kind, pattern in ADDRESSES.items() if pattern.search(query))])
 
 
 def terms(text: str) -> list[str]:

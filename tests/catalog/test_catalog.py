@@ -137,8 +137,8 @@ def test_adopting_renames_none_of_ours_and_loses_none_of_theirs(pairs, others):
 def test_adopting_reads_only_the_clients_tools_and_leaves_ours_as_they_were(monkeypatch):
     ours = Catalog(listings(hr={"pay": "Pay a salary.", "list": "List salaries."}))
     before, read = ours.search("salary"), []
-    fields = bm25._fields
-    monkeypatch.setattr(bm25, "_fields", lambda tool: read.append(tool.name) or fields(tool))
+    fields = bm25.fields_of
+    monkeypatch.setattr(bm25, "fields_of", lambda tool: read.append(tool.name) or fields(tool))
     both = ours.adopting([{"name": "hr__pay", "description": "Send a wage."}, {"name": "cut_salary"}])
     assert {tool.name for tool in both.search("salary", 20)} == {"cut_salary", "hr__list"}
     assert both.search("wage") == both.search("hr.pay") == [both.tools["hr__pay"]]

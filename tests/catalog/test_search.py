@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
+from benchmarks import prefetch
 from benchmarks.search import build
 from bridge.catalog import Catalog, Embedder, load_embedder
 from bridge.catalog.words import terms
@@ -32,6 +33,7 @@ SERVERS = listings(
     },
 )
 CATALOG = Catalog(SERVERS)
+OTHERS = {"other": {f"tool_{n}": "" for n in range(30)}}
 SMALL_TALK = [
     "",
     "Hi!",
@@ -55,6 +57,8 @@ def names(tools):
         ("remove files", "disk__deleteFile"),
         ("today's date", "time__get_current_time"),
         ("key vault", "cloud__keyvault_list"),
+        ("quarterly expenss", "hr__get_expenses"),
+        ("show me ~/budget/time.txt", "disk__read_file"),
         ("search", "disk__search"),
         ("明天的天气", "world__tianqi"),
         ("ПРОГНОЗ", "world__pogoda"),
@@ -64,6 +68,23 @@ def names(tools):
 )
 def test_the_best_tool_comes_first(query, first):
     assert CATALOG.search(query)[0].name == first
+
+
+@pytest.mark.parametrize(
+    ("query", "writer"),
+    [
+        ("Look up the employees' expenses and save them to ~/budget/summary.md", ["disk__write_file"]),
+        ("Put the employees' expenses in `costs.docx`.", ["word__create_document"]),
+        ("Compare the employees' expenses with those at example.com", []),
+    ],
+)
+def test_a_file_to_be_saved_finds_the_tool_that_writes_it(query, writer):
+    servers = listings(
+        hr={f"{verb}_employee_expenses": "" for verb in ("get", "list", "sum", "approve", "reject", "sort")},
+        disk={"write_file": "", "read_file": ""},
+        word={"create_document": "", "protect_document": ""},
+    )
+    assert [name for name in names(Catalog(servers).search(query)) if "expenses" not in name][:1] == writer
 
 
 def test_remembering_finds_a_memory_server():
@@ -86,6 +107,37 @@ def test_every_real_tool_is_found_by_its_name():
         assert catalog.search(tool.tool)[0].tool == tool.tool
 
 
+BROWSER = [f"browser_{verb}" for verb in ["click", "close", "drag", "hover", "navigate", "resize", "type"]]
+FINDS = Catalog(listings(**{"play-wright": dict.fromkeys(BROWSER, "")}, hr={"pay": "", "hire": "A browser."}))
+
+
+@pytest.mark.parametrize(
+    ("query", "loaded", "named"),
+    [
+        ("browser", 5, 2),
+        ("play-wright", 5, 2),
+        ("play_wright__*", 0, 7),
+        ("server:play-wright", 0, 7),
+        ("browser_*", 0, 7),
+        ("*", 0, 9),
+        ("hr*", 2, 0),
+        ("select:pay,hire", 2, 0),
+        (", ".join(BROWSER), 7, 0),
+        ("hr__pay", 1, 0),
+        ("zebra*", 0, 0),
+    ],
+)
+def test_a_models_search_loads_the_best_and_names_the_rest(query, loaded, named):
+    matches = FINDS.find(query)
+    assert (len(matches.best), len(matches.others)) == (loaded, named)
+    assert not set(names(matches.best)) & set(names(matches.others))
+
+
+def test_a_listing_has_adopted_tools_and_no_hidden_ones():
+    catalog = FINDS.adopting([{"name": "mcp__hr__fire"}]).only(lambda tool: tool.tool != "pay")
+    assert names(catalog.find("server:hr").best) == ["hr__hire", "mcp__hr__fire"]
+
+
 def test_weak_hits_are_dropped():
     assert names(CATALOG.search("get the current time")) == ["time__get_current_time"]
     assert CATALOG.search("zebra") == Catalog([]).search("file") == []
@@ -95,6 +147,7 @@ def test_weak_hits_are_dropped():
 def test_any_query_is_answered(query, limit):
     assert len(CATALOG.search(query, limit)) <= limit
     assert len(CATALOG.prefetch(query)) <= 6
+    assert len(CATALOG.find(query).best) <= 20
 
 
 @given(st.text(st.characters(max_codepoint=127)))
@@ -116,14 +169,32 @@ def test_small_talk_prefetches_nothing(message):
     assert CATALOG.prefetch(message) == Catalog(live_listings()).prefetch(message) == []
 
 
-def test_prefetch_covers_each_part_of_a_task_and_a_small_servers_other_tools():
-    assert set(names(CATALOG.prefetch("Who went over budget?"))) == {
-        "hr__get_budget",
-        "hr__get_expenses",
-        "hr__list_employees",
-    }
-    found = names(Catalog(live_listings()).prefetch("Create a Notion page with the git status"))
-    assert {"git__git_status", "notion__API_post_page"} <= set(found)
+def test_prefetch_loads_a_small_servers_other_tools_that_read():
+    shop = listings(shop={"get_order": "Look up an order.", "list_parcels": "", "refund": ""}, **OTHERS)
+    assert names(Catalog(shop).prefetch("Where is order A-1042?")) == [
+        "shop__get_order",
+        "shop__list_parcels",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "loaded"),
+    [
+        ("Rename the function parse_header across the code base", []),
+        ("Rename the first sheet to Totals", ["excel__rename_sheet"]),
+        ("Which branch is the default?", []),
+        ("Make a branch for the fix", ["git__create_branch"]),
+    ],
+)
+def test_prefetch_needs_a_tools_subject_and_a_writes_verb(message, loaded):
+    servers = listings(excel={"rename_sheet": "Rename a sheet."}, git={"create_branch": ""}, **OTHERS)
+    assert names(Catalog(servers).prefetch(message)) == loaded
+
+
+def test_prefetch_is_precise_on_real_prompts():
+    for name, cases in prefetch.cases(shared_data("runs").parent, None).items():
+        prompts, loaded, used, helped = prefetch.count(cases)
+        assert used > loaded / 3 and helped > prompts / 5, name
 
 
 def test_a_question_about_how_things_work_needs_more_evidence():
@@ -163,11 +234,11 @@ def recall_gain(embedder):
 
 
 def test_keywords_beat_plain_bm25():
-    assert recall_gain(None) > 0.08
+    assert recall_gain(None) > 0.17
 
 
 def test_embeddings_beat_it_further(embedder):
-    assert recall_gain(embedder) > 0.16
+    assert recall_gain(embedder) > 0.22
 
 
 def test_embeddings_find_by_meaning_within_the_view(embedder):

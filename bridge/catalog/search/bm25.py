@@ -15,11 +15,11 @@ FIELDS = {
     "name": (3.0, 0.5),
     "server": (1.5, 0.3),
     "summary": (1.0, 0.5),
-    "description": (0.6, 0.75),
-    "arguments": (0.4, 0.5),
-    "details": (0.12, 0.75),
+    "description": (0.8, 0.75),
+    "arguments": (0.6, 0.5),
+    "details": (0.2, 0.75),
 }
-SATURATION = 2.0
+SATURATION = 1.5
 MAX_FIELD_CHARS = 3000
 
 
@@ -39,7 +39,7 @@ class Postings(dict[str, Posting]):
         self._count: int = first + len(tools)
         # The collector does not walk tuples of strings twice, as it would lists.
         documents = [
-            {field: tuple(terms(text[:MAX_FIELD_CHARS])) for field, text in _fields(tool).items()}
+            {field: tuple(terms(text[:MAX_FIELD_CHARS])) for field, text in fields_of(tool).items()}
             for tool in tools
         ]
         # The terms in each field, over all tools.
@@ -67,7 +67,7 @@ class Postings(dict[str, Posting]):
         return self.setdefault(term, Posting(strengths, rarity))
 
 
-def _fields(tool: Tool) -> dict[str, str]:
+def fields_of(tool: Tool) -> dict[str, str]:
     properties = mapping(tool.input_schema, "properties")
     arguments = list(properties)
     details: list[object] = []

@@ -4,11 +4,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from hashlib import sha256
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ log = structlog.get_logger()
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MODEL_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 MAX_TOKENS = 128
-BATCH = 100
+BATCH = 50
 
 
 class Embedder:
@@ -79,17 +80,26 @@ class Embedder:
         rows = [vectors.get(key) or self.embed(text).tobytes() for key, text in zip(keys, texts, strict=True)]
         return np.frombuffer(b"".join(rows), dtype=np.float32).reshape(len(rows), -1)
 
-    def embed_later(self, texts: Sequence[str], deliver: "Callable[[Vectors], None]") -> threading.Thread:
-        """`embed_all` in a thread, one batch at a time among all jobs. It gives up when the program ends."""
+    def embed_later(
+        self,
+        documents: Iterator[Sequence[str]],
+        deliver: "Callable[[Vectors], None]",
+        before: "Vectors | None" = None,
+    ) -> threading.Thread:
+        """Deliver the rows of `before`, and one for each document: the mean of its passages' vectors.
+
+        The thread works one batch at a time among all jobs, and gives up when the program ends.
+        """
         import numpy as np
 
         def work() -> None:
-            batches = []
-            for start in range(0, len(texts), BATCH):
+            batches = [] if before is None else [before]
+            while batch := list(islice(documents, BATCH)):
                 with self._background:
                     if not threading.main_thread().is_alive():
                         return
-                    batches.append(self.embed_all(texts[start : start + BATCH]))
+                    passages = [self.embed_all(texts) for texts in zip(*batch, strict=True)]
+                    batches.append(np.mean(passages, axis=0))
                 time.sleep(0)  # Lets a waiting job take its turn.
             deliver(np.concatenate(batches))
 

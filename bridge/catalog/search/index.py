@@ -1,8 +1,11 @@
 """Ranks tools for a text: BM25F, fused with embeddings where there is a model."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import cached_property
 from itertools import islice, pairwise, takewhile
 from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,21 +13,32 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..tool import Tool
 from ..vocabulary import SYNONYMS
 from ..words import stems, terms, words
-from .bm25 import Postings
+from .bm25 import Postings, fields_of
 from .embeddings import Embedder
+from .query import Query
 
 if TYPE_CHECKING:
     from .embeddings import Vectors
 
 SYNONYM_WEIGHT = 0.5
+# A word of a path is mostly data, though `~/slides/` may hint at a tool.
+PATH_WEIGHT = 0.3
+# The tool that writes a requested file scores at least this share of the best match.
+WRITER_SHARE = 0.95
+# Of two tools that match alike, the one with the shorter name is the more general, and more often meant.
+NAME_LENGTH_POWER = -0.1
+# An unknown term is taken for a misspelling of a term in a tool's name that is this similar.
+TYPO_SIMILARITY = 0.9
+MAX_TYPOS = 8
 MAX_QUERY_TERMS = 100
 CANDIDATES = 100
 # The share of the fused score that comes from the embeddings.
-MEANING_WEIGHT = 0.75
+MEANING_WEIGHT = 0.72
 # Below this cosine, a tool that shares no word with the query is unrelated to it.
 RELATED = 0.25
 # A larger catalog is searched by keyword until its embeddings are ready.
-MAX_AWAITED = 3000
+MAX_AWAITED = 1500
+_NOT_LATIN = re.compile("[^\x00-\u024f]+")
 
 
 class Hit(NamedTuple):
@@ -35,9 +49,17 @@ class Hit(NamedTuple):
     similarity: float | None
 
 
-def _passage(tool: Tool) -> str:
-    name = " ".join(words(tool.full_name[:200]))
-    return f"{name}: {tool.description[:1000] or tool.title}"
+def _passages(tool: Tool) -> tuple[str, str]:
+    """What the tool does, and what it takes. The model reads English, so other scripts are left out."""
+    name, fields = " ".join(words(tool.full_name[:200])), fields_of(tool)
+    arguments = " ".join(words(fields["arguments"][:200]))[:100]
+    does = f"{name}: {tool.description[:1000] or tool.title}"
+    takes = f"{name}: {fields['summary'].strip()[:150]} {arguments} {fields['details'][:300]}"
+    return _NOT_LATIN.sub(" ", does), _NOT_LATIN.sub(" ", takes)
+
+
+def _brevity(tool: Tool) -> float:
+    return math.pow(len(tool.own_terms) or 1, NAME_LENGTH_POWER)
 
 
 def _is_latin(text: str) -> bool:
@@ -52,13 +74,16 @@ class Index:
         self._tools: list[Tool] = [*base._tools, *tools] if base else list(tools)
         self._numbers = {tool.name: number for number, tool in enumerate(self._tools)}
         self._postings: Postings = Postings(tools, base._postings if base else None)
+        self._brevity: list[float] = [*(base._brevity if base else ()), *map(_brevity, tools)]
         self._widened: dict[str, dict[int, float]] = {}
         self._embedder = embedder
         self._vectors: Vectors | None = None
         self.embedding: Thread | None = None
         if embedder and self._tools:
-            self.embedding = embedder.embed_later([_passage(tool) for tool in self._tools], self._use)
-            if len(self._tools) <= MAX_AWAITED:
+            ready = base._vectors if base else None
+            missing = self._tools if ready is None else tools
+            self.embedding = embedder.embed_later(map(_passages, missing), self._use, ready)
+            if len(missing) <= MAX_AWAITED:
                 self.embedding.join()
 
     def _use(self, vectors: "Vectors") -> None:
@@ -70,24 +95,25 @@ class Index:
         postings = map(self._postings.__getitem__, self._postings.terms.intersection(said))
         return [having[number] * (1 + rarity) / most for having, rarity in postings if number in having]
 
-    def rank(self, text: str, visible: Mapping[str, Tool], limit: int, share: float) -> Iterator[Hit]:
+    def rank(self, query: Query, visible: Mapping[str, Tool], limit: int, share: float) -> list[Hit]:
         """The best of the visible tools, best first, down to a share of the best one's score."""
-        scores = self._keyword_scores(text)
-        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
-        hits: Iterable[Hit]
-        if self._embedder and self._vectors is not None and _is_latin(text):
-            cosines = self._vectors @ self._embedder.embed(text)
-            closest = self._shown((-cosines).argsort().tolist(), visible)
-            near = takewhile(lambda number: cosines[number] >= RELATED, closest)
-            hits = self._fused(list(self._shown(ranked, visible)), near, scores, cosines.tolist())
-        else:
-            hits = (Hit(self._tools[n], scores[n], None) for n in self._shown(ranked, visible))
-        bar = None
-        for hit in islice(hits, limit):
-            bar = share * hit.score if bar is None else bar
-            if hit.score < bar:
-                break
-            yield hit
+        hits = list(islice(self._hits(query, visible), limit))
+        if hits and query.output and (writer := next(self._hits(Query(query.output), visible), None)):
+            least = WRITER_SHARE * hits[0].score
+            if not any(hit.tool is writer.tool and hit.score >= least for hit in hits):
+                others = [hit for hit in hits if hit.tool is not writer.tool]
+                hits = sorted([*others, writer._replace(score=least)], key=lambda hit: -hit.score)[:limit]
+        return [hit for hit in hits if hit.score >= share * hits[0].score]
+
+    def _hits(self, query: Query, visible: Mapping[str, Tool]) -> Iterator[Hit]:
+        scores = self._keyword_scores(query)
+        ranked = self._shown(sorted(scores, key=scores.__getitem__, reverse=True), visible)
+        if not (self._embedder and self._vectors is not None and _is_latin(query.text)):
+            return (Hit(self._tools[number], scores[number], None) for number in ranked)
+        cosines = self._vectors @ self._embedder.embed(query.text)
+        closest = self._shown((-cosines).argsort().tolist(), visible)
+        near = takewhile(lambda number: cosines[number] >= RELATED, closest)
+        return iter(self._fused(list(ranked), near, scores, cosines.tolist()))
 
     def _shown(self, numbers: Iterable[int], visible: Mapping[str, Tool]) -> Iterable[int]:
         tools = self._tools
@@ -104,19 +130,37 @@ class Index:
             hits.append(Hit(self._tools[number], score, cosine))
         return sorted(hits, key=lambda hit: -hit.score)
 
-    def _keyword_scores(self, text: str) -> dict[int, float]:
-        asked, known = Counter(terms(text)), self._postings.terms
-        # "key vault" also finds `keyvault`.
-        for term in stems(map("".join, pairwise(words(text)))):
-            if term in known:
-                asked.setdefault(term, 1)
+    def _keyword_scores(self, query: Query) -> dict[int, float]:
+        asked, known = self._weighted_terms(query), self._postings.terms
         rarity = {term: self._postings[term].rarity for term in asked if term in known or term in SYNONYMS}
         scores: dict[int, float] = {}
         for term in sorted(rarity, key=rarity.__getitem__, reverse=True)[:MAX_QUERY_TERMS]:
-            weight = rarity[term] * (1 + 0.5 * math.log(asked[term]))
+            weight = rarity[term] * asked[term]
             for number, strength in self._strengths(term, asked).items():
                 scores[number] = scores.get(number, 0.0) + weight * strength
-        return scores
+        brevity = self._brevity
+        return {number: score * brevity[number] for number, score in scores.items()}
+
+    def _weighted_terms(self, query: Query) -> dict[str, float]:
+        known = self._postings.terms
+        asked = {term: 1 + 0.5 * math.log(count) for term, count in Counter(terms(query.text)).items()}
+        unknown = [term for term in asked if len(term) > 4 and term not in known and term not in SYNONYMS]
+        for term in unknown[:MAX_TYPOS]:
+            for meant in get_close_matches(term, self._name_terms.get(term[:2], ()), 1, TYPO_SIMILARITY):
+                asked.setdefault(meant, 1)
+        # "key vault" also finds `keyvault`.
+        for term in stems(map("".join, pairwise(words(query.text)))):
+            if term in known:
+                asked.setdefault(term, 1)
+        return dict.fromkeys(terms(query.paths), PATH_WEIGHT) | asked
+
+    @cached_property
+    def _name_terms(self) -> dict[str, list[str]]:
+        """The terms of all tools' names, by their first two letters."""
+        by_start: dict[str, list[str]] = {}
+        for term in set().union(*(tool.name_terms for tool in self._tools)):
+            by_start.setdefault(term[:2], []).append(term)
+        return by_start
 
     def _strengths(self, term: str, asked: Iterable[str]) -> dict[int, float]:
         """How strongly each tool has a term, or a synonym of it that is not asked for itself."""

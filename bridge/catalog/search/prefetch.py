@@ -5,84 +5,93 @@ A tool loaded in vain costs its definition on every pass. One that is missing co
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..tool import Tool
-from ..vocabulary import ACTIONS, CHAT, IDIOMS, LESSON
-from ..words import terms, with_kinds
+from ..vocabulary import CHANGES, CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
+from ..words import terms
 from .index import Hit, Index
+from .query import read_query
 
 MAX_TOOLS = 6
 MAX_TOKENS = 2000
-MAX_HITS = 30
-# The evidence that a message of one topical word needs. A longer one meets more words by chance.
-ENOUGH = 0.3
-ENOUGH_PER_DOUBLING = 0.09
-# A question about how things work needs this many times as much.
-LESSON_FACTOR = 1.25
-# With embeddings, a tool this close needs no word in common, and one this far is no match.
-CLOSE, FAR = 0.5, 0.15
-# A tool that scores this share of the best one may be the right one instead.
-RIVAL = 0.75
-MAX_RIVALS = 3
-# A tool that answers another part of the message needs only this share.
-OTHER_PART = 0.35
+# The candidates: this many matches, down to this share of the best one's score.
+MAX_HITS, MIN_SHARE = 10, 0.3
+# With embeddings, a tool this close needs no word in common.
+CLOSE = 0.5
 # A task tends to need a small server's other tools, such as the list to loop over.
 SMALL_SERVER_TOKENS = 500
+
+# The weights of a logistic model of whether a candidate gets called, fitted to real prompts and rounded.
+BIAS = -4.2
+SHARE_OF_BEST = 1.4
+LEAD_OVER_NEXT = 5.2
+WHOLE_NAME_SAID = 1.35
+LOG_EVIDENCE = 0.55
+SERVERS_SHARE = 1.35
+SIMILARITY, USUAL_SIMILARITY = 1.5, 0.4
+# Not fitted: a question about how things work names a subject, and seldom wants a tool.
+ASKS_FOR_LESSON = -1.0
+# A tool is loaded from these log odds, a chance of 30%: one pass saved pays for several definitions.
+LIKELY = -0.85
 
 
 def choose(
     message: str, named: Sequence[Tool], index: Index, visible: Mapping[str, Tool], known: Iterable[str]
 ) -> list[Tool]:
     """The tools that a message asks for. `known` names those that the conversation has found so far."""
-    message = with_kinds(IDIOMS.sub(" ", message))
-    said = set(terms(message)) - CHAT
-    hits = index.rank(message, visible, MAX_HITS, OTHER_PART) if said - ACTIONS else []
-    enough = ENOUGH + ENOUGH_PER_DOUBLING * math.log2(len(said - ACTIONS) or 1)
-    if LESSON.search(message):
-        enough *= LESSON_FACTOR
+    query = read_query(IDIOMS.sub(" ", message))
+    said = set(terms(query.text))
+    if not (topics := said - CHAT - VERBS):
+        return list(named)
+    meant = said.union(*(SYNONYMS.get(term, ()) for term in said))
+    ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE)
+    hits = [hit for hit in ranked if not (changes := hit.tool.own_terms & CHANGES) or changes & meant]
+    floor = MIN_SHARE * ranked[0].score if ranked else 0
     in_use = {visible[name].family for name in known if name in visible}
-    return [*named, *_matches(hits, said, enough, index, in_use)]
-
-
-def _matches(
-    hits: Iterable[Hit], said: set[str], enough: float, index: Index, in_use: set[str]
-) -> list[Tool]:
-    """The best tool, its close rivals, and the best tool for each other thing that is asked for."""
-    chosen: list[Tool] = []
-    unanswered, best = said - ACTIONS, 0.0
+    by_server: defaultdict[str, float] = defaultdict(float)
     for hit in hits:
-        best = max(best, hit.score)
-        is_close = hit.score >= RIVAL * best
-        if not (is_close or chosen):
-            break
-        # Where the best tool's server is in use already, a look-alike on a new one is hardly meant.
-        is_stranger = chosen and chosen[0].family in in_use and hit.tool.family not in in_use
-        may_rival = is_close and len(chosen) < MAX_RIVALS and not is_stranger
-        # Once the message is known to be a task, a word of a tool's name is evidence enough.
-        if (chosen and hit.tool.name_terms & unanswered) or (
-            may_rival and _convinces(hit, said, enough, index)
-        ):
-            chosen.append(hit.tool)
-            unanswered -= hit.tool.name_terms
-    return chosen
+        by_server[hit.tool.family] += hit.score
+    bias = BIAS + ASKS_FOR_LESSON * bool(LESSON.search(message))
+
+    def is_likely(hit: Hit) -> bool:
+        tool, shared = hit.tool, index.evidence(topics, hit.tool)
+        # A word of a description may well be there by chance, so several are needed.
+        if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
+            return False
+        # Tools with one subject, such as `get_order` and `list_orders`, share their lead over the others.
+        alike = [other for other in hits if _subject(other.tool) == _subject(tool)]
+        # A look-alike of a tool whose server is in use already is hardly meant.
+        if tool.family not in in_use and any(other.tool.family in in_use for other in alike):
+            return False
+        runner_up = max((other.score for other in hits if other not in alike), default=floor)
+        best_of_rest = max((other.score for other in hits if other is not hit), default=floor)
+        lead = max(1 - best_of_rest / hit.score, (1 - runner_up / hit.score) / len(alike), 0)
+        odds = (
+            bias
+            + SHARE_OF_BEST * hit.score / hits[0].score
+            + LEAD_OVER_NEXT * lead
+            + WHOLE_NAME_SAID * (_subject(tool) <= meant)
+            + LOG_EVIDENCE * math.log(0.1 + sum(shared))
+            + SERVERS_SHARE * by_server[tool.family] / sum(by_server.values())
+        )
+        if hit.similarity is not None:
+            odds += SIMILARITY * (hit.similarity - USUAL_SIMILARITY)
+        return odds >= LIKELY
+
+    return [*named, *(hit.tool for hit in hits if is_likely(hit))]
 
 
-def _convinces(hit: Hit, said: set[str], enough: float, index: Index) -> bool:
-    if hit.similarity is not None and not FAR <= hit.similarity < CLOSE:
-        return hit.similarity >= CLOSE
-    topics, name = said - ACTIONS, hit.tool.name_terms
-    shared = index.evidence(topics, hit.tool)
-    # A word of a description may well be there by chance, so several are needed.
-    if not (name & topics or len(shared) > 2 or (shared and name <= said)):
-        return False
-    return sum(shared) + sum(index.evidence(name & said & ACTIONS, hit.tool)) >= enough
+def _subject(tool: Tool) -> frozenset[str]:
+    """What a tool acts on: the terms of its name, less its server and its verb."""
+    return tool.own_terms - VERBS or tool.own_terms
 
 
 def companions(best: Tool, siblings: list[Tool]) -> list[Tool]:
-    """All of a small server, or else the tools that the best one's description sends the model to."""
+    """A small server's tools that only read, or else those that the best one's description names."""
     if len(siblings) <= MAX_TOOLS and sum(tool.tokens for tool in siblings) <= SMALL_SERVER_TOKENS:
-        return siblings
+        return [tool for tool in siblings if tool.read_only or tool.own_terms & READS]
     mentioned = set(re.findall(r"[^\W_]+(?:[_-]+[^\W_]+)+", best.description[:2000]))
     return [tool for tool in siblings if tool.tool in mentioned] if mentioned else []
 
