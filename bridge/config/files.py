@@ -111,7 +111,9 @@ def parse_json(path: Path, text: str) -> Json:
 def syntax_error(path: Path, language: str, text: str, error: str) -> ConfigError:
     cause = re.sub(r" \(char \d+\)", "", error) if text.strip() else "the file is empty"
     if number := re.search(r"line (\d+)", cause):
-        line = "".join(text.split("\n")[int(number[1]) - 1 :][:1])
+        # YAML often notices a mistake only on the next line.
+        at = int(number[1])
+        line = "\n".join(text.split("\n")[max(at - (2 if language == "YAML" else 1), 0) : at])
         cause += next((f"; {hint}" for pattern, hint in SYNTAX_HINTS.items() if re.search(pattern, line)), "")
     return ConfigError(f"{path}: not valid {language}: {cause}")
 

@@ -106,7 +106,7 @@ def _amend_imported(servers: Json, imported: Imported, top: Place) -> None:
             continue
         servers[name] = server.model_dump(exclude_unset=True) | fields
         for field in ("exclude_tools", "ask_tools", "env", "headers"):
-            theirs, ours = getattr(server, field), fields.get(field)
+            theirs, ours = getattr(server, field), fields.get(field, ())
             if type(ours) is type(theirs):
                 servers[name][field] = theirs | ours if isinstance(theirs, dict) else theirs + ours
         if "inherit_env" in fields:

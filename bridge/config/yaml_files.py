@@ -18,7 +18,7 @@ PREFIX = "tag:yaml.org,2002:"
 class _Loader(yaml.SafeLoader):
     """Leaves `1.10`, `0123` and `no` as the text that a server's argument or variable needs."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(PREFIX) in kinds]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         for kinds in [("null", "merge", *(["bool"] if first in ("t", "T", "f", "F") else []))]

@@ -156,6 +156,11 @@ def test_a_codex_project_keeps_the_users_limits(write):
     assert verdicts(server, "drop", "read") == "out in"
 
 
+def test_milliseconds_in_quotes_are_still_milliseconds(write):
+    path = write('[mcp_servers.a]\ncommand = "run"\nstartup_timeout_ms = "1500"', "config.toml")
+    assert load_config(path).servers["a"].connect_timeout == 1.5
+
+
 def test_a_token_pasted_as_a_variables_name_is_not_shown(write):
     path = write(f'[mcp_servers.a]\nurl = "{URL}"\nbearer_token_env_var = "ghp_hunter2"', "config.toml")
     assert load_config(path).skipped_servers["a"].endswith("should be the name of a variable that is set")
@@ -299,9 +304,10 @@ def test_a_command_as_people_type_it(write, tmp_path, entry, expected):
         ("a: &a [*a]", "more than 1,048,576 values"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "more than"),
         ("mcpServers: []\nrules: [{effect: deny}]", "rules: is not read from a client's file"),
+        ("a:\xa0b\nextensions: {}", "replace the no-break spaces"),
         ("- a", "should be a table"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_mistake_in_yaml(write, mistake, text, message):
     assert message in mistake(write(text, "config.yaml"))

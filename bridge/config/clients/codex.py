@@ -10,6 +10,7 @@ from ..files import dig, names, read_if_there, table
 from ..problems import Place
 from ..variables import NoVariables, Variables, lookup
 from .base import ClientFile, Entries, entries_at, home, ordered_limits
+from .entry import milliseconds
 
 # The approval modes in which Codex does not ask about every call.
 UNASKED = (None, "auto", "approve", "writes")
@@ -50,9 +51,9 @@ class CodexFile(ClientFile):
         if any(entry.get(key, "local") != "local" for key in ("experimental_environment", "environment_id")):
             raise place.error("it runs in a remote environment of Codex's")
         more: Json = {"timeout": entry.pop("tool_timeout_sec", None)}
-        milliseconds = entry.pop("startup_timeout_ms", None)
-        seconds = milliseconds / 1000 if isinstance(milliseconds, int) else milliseconds
-        more["connect_timeout"] = entry.pop("startup_timeout_sec", seconds)
+        if (value := entry.pop("startup_timeout_ms", None)) is not None:
+            more["connect_timeout"] = milliseconds(value, place.at("startup_timeout_ms")) / 1000
+        more["connect_timeout"] = entry.pop("startup_timeout_sec", more.get("connect_timeout"))
         if "url" in entry:
             return more | {"headers": _headers(entry, place), "oauth": self._oauth(entry)}
         variables = entry.pop("env_vars", [])

@@ -13,6 +13,7 @@ from ..files import names, read_dotenv, read_if_there, table
 from ..problems import Place
 from ..variables import Variables, lookup
 from .base import ClientFile, Entries, Part, add_entry, home, tool_globs
+from .entry import milliseconds
 
 REFERENCE = re.compile(r"\$\{\{([^{}]*)\}\}")
 UNSUPPORTED_OPTIONS = ("clientCertificate", "caBundlePath", "proxy")
@@ -76,8 +77,8 @@ class ContinueFile(ClientFile):
             raise place.error("it comes from Continue's hub; write out its command or url")
         if "name" not in entry:
             raise place.error("needs a name")
-        milliseconds = str(entry.pop("connectionTimeout", ""))
-        more: Json = {"connect_timeout": int(milliseconds) / 1000} if milliseconds.isdecimal() else {}
+        seconds = milliseconds(entry.pop("connectionTimeout", 0), place.at("connectionTimeout")) / 1000
+        more: Json = {"connect_timeout": seconds or None}
         if "url" not in entry:
             return more
         at = place.at("requestOptions")
@@ -87,4 +88,5 @@ class ContinueFile(ClientFile):
                 raise at.at(key).error("is not something that the bridge sets for one server")
         key = self.variables.expand(entry.pop("apiKey", None), place.at("apiKey"))
         headers = table(self.variables.expand(options.get("headers"), at.at("headers")), at.at("headers"))
+        headers = {name: value for name, value in headers.items() if value is not None}
         return more | {"headers": ({"Authorization": f"Bearer {key}"} if key else {}) | headers}

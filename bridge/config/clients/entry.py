@@ -25,7 +25,13 @@ LIMITING_KEYS = (*INCLUDE_KEYS, *EXCLUDE_KEYS, "disabled", "enabled", "trusthint
 TRANSPORTS = {"stdio": "stdio", "local": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
 TRANSPORTS |= {"remote": "auto", "auto": "auto"}
 # Settings that only we have, which an entry may use as well.
-OWN_FIELDS = ("protocol", "per_user", "trust_hints", "connect_timeout", "max_concurrent_calls")
+OWN_FIELDS: tuple[str, ...] = (
+    "protocol",
+    "per_user",
+    "trust_hints",
+    "connect_timeout",
+    "max_concurrent_calls",
+)
 OWN_FIELDS += ("ask_tools", "inherit_env", "roots")
 # Keys that may be left out, so that nothing else would show one to be misspelt.
 OPTIONAL_KEYS = ("args", "env", "envFile", "cwd", "headers", "oauth", "auth", "type", "transport", "timeout")
@@ -60,6 +66,13 @@ def _is_one_slip(typed: str, meant: str) -> bool:
         typed, meant = typed[1:], meant[1:]
     swapped = typed[:2][::-1] + typed[2:]
     return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
+
+
+def milliseconds(value: Any, place: Place) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        raise place.error("should be a number of milliseconds") from None
 
 
 def _joined(first: Any, second: Any) -> Any:
@@ -173,7 +186,7 @@ class ClientEntry:
         scopes = given.get("scopes", given.get("scope", []))
         given["scopes"] = scopes.split() if isinstance(scopes, str) else scopes
         if port := given.get("callbackport"):
-            given.setdefault("redirecturi", f"http://localhost:{port}/callback")
+            given.setdefault("redirecturi", f"http://localhost:{str(port).removesuffix('.0')}/callback")
         if url := given.get("authservermetadataurl"):
             given.setdefault("metadataurl", url)
         return {field: given[plain(field)] for field in OAuth.model_fields if plain(field) in given}
@@ -186,10 +199,7 @@ class ClientEntry:
     def _timeout(self) -> float | None:
         if (value := self._take("timeout", "timeout")) is None:
             return None
-        try:
-            number = float(str(value))
-        except ValueError:
-            raise self._at("timeout").error("should be a number of milliseconds") from None
+        number = milliseconds(value, self._at("timeout"))
         # Cline and Roo count seconds, up to an hour. Nobody means less than a second.
         is_seconds = number < 1000 or (
             number <= 3600 and any(key in self._spellings for key in APPROVAL_KEYS)

@@ -14,6 +14,7 @@ from ..models import Server
 from ..problems import Place
 from ..variables import Variables, lookup
 from .base import ClientFile, Entries, Part, entries_at, ordered_limits, tool_globs, xdg_config_home
+from .entry import milliseconds
 
 REFERENCE = re.compile(r"\{(env|file):([^{}]+)\}")
 
@@ -83,13 +84,9 @@ class OpencodeFile(ClientFile):
 
     def take_own_keys(self, entry: Json, place: Place) -> Json:
         """opencode's `timeout` is for listing the tools, and for calls too. A short one is not kept."""
-        if not isinstance(milliseconds := entry.get("timeout"), int):
-            return {}
-        del entry["timeout"]
+        seconds = milliseconds(entry.pop("timeout", 0), place.at("timeout")) / 1000
         fields = ("timeout", "connect_timeout")
-        return {
-            f: milliseconds / 1000 for f in fields if milliseconds / 1000 > Server.model_fields[f].default
-        }
+        return {field: seconds for field in fields if seconds > Server.model_fields[field].default}
 
 
 def _rules(part: Json, place: Place) -> Iterator[tuple[str, str]]:
