@@ -201,6 +201,9 @@ async def test_an_entry_that_is_left_out_is_logged_once(write):
         ({**RUN, "args": [["hunter2"]]}, "a.args[0]: should be text"),
         ({**RUN, "disabled": "maybe"}, "a.disabled: should be true or false"),
         ({**RUN, "excludeTools": {"a": True}}, "a.excludeTools: should be a list"),
+        ({"command": 1}, "a.command: should be text"),
+        ({"url": 1}, "a.url: should be text"),
+        ({"url": URL, "oauth": {"authServerMetadataUrl": "http://a/b"}}, "should be an https:// URL"),
         ("hunter2", "a: should be a table"),
     ],
 )

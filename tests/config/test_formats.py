@@ -240,7 +240,10 @@ rule = [
 
 
 def test_claude_codes_permissions_hold_for_its_file(write):
-    write({"permissions": {"deny": ["mcp__my_crm__read", "Read", "mcp__off"]}}, "home/.claude/settings.json")
+    write(
+        {"permissions": {"deny": ["mcp__my_crm__read(*)", "Read", "mcp__off", "mcp__my"]}},
+        "home/.claude/settings.json",
+    )
     write({"permissions": {"ask": ["mcp__my_crm__send_*(to:*)"]}}, "app/.claude/settings.local.json")
     servers = load_config(write({"mcpServers": {"my.crm": RUN, "off": RUN}}, "app/.mcp.json")).servers
     assert list(servers) == ["my.crm"]
