@@ -47,17 +47,22 @@ async def find_owners(store: Store, config: Config, whose: Whose) -> list[Owner]
 
     every_agent = bool(whose.user and not (whose.agent or caller))
     for agent in (None, *config.agents) if every_agent else (whose.agent,):
-        scope = Scope(agent, whose.user, caller).id
-        owners.setdefault(scope, Owner(scope, agent, whose.user))
+        for scope in _scopes(agent, whose.user, caller):
+            owners.setdefault(scope, Owner(scope, agent, whose.user))
 
     def matches(owner: Owner) -> bool:
         if whose.agent not in (None, owner.agent) or whose.user not in (None, owner.user):
             return False
         if caller:
-            return owner.scope == Scope(None, owner.user, caller).id
+            return owner.scope in _scopes(None, owner.user, caller)
         return bool(whose.agent or whose.user) or owner.scope == Scope().id
 
     return list(filter(matches, owners.values()))
+
+
+def _scopes(agent: str | None, user: str | None, caller: str | None) -> set[str]:
+    """A user's name may have come in a header or in a request's body, and each way has its own scope."""
+    return {Scope(agent, user, caller).id, Scope(agent, None, caller, claimed_user=user).id}
 
 
 async def erase_owners(store: Store, owners: list[Owner]) -> list[Owner]:

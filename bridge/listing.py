@@ -12,3 +12,13 @@ class Listing:
     tools: tuple[Json, ...]
     instructions: str | None = None
     trust_hints: bool = True
+    # Tools that it marks read-only now, after listing them as writes. The operator has not accepted that.
+    relabelled: frozenset[str] = frozenset()
+    # The names of the tools that the config leaves out, each with the reason.
+    excluded: tuple[tuple[str, str], ...] = ()
+
+
+def is_marked_read_only(tool: Json) -> bool:
+    """A tool that is also marked destructive is not."""
+    hints = tool.get("annotations")
+    return isinstance(hints, dict) and hints.get("readOnlyHint") is True and not hints.get("destructiveHint")

@@ -9,17 +9,19 @@ import structlog
 from cachetools import LRUCache
 
 from .catalog import Shapes, load_embedder
-from .config import Config
+from .config import Config, Limits
 from .config.paths import cache_dir
 from .errors import RequestError, StoreError
-from .gate import Caller, Gate, Scrubber, identify
+from .gate import Caller, Gate, Scrubber, identify, operator_token
 from .gate.identity import USER_TOKEN, bare_token
 from .gate.oidc import Issuer
+from .reload import check_reload
 from .report.ledger import TurnLog, entry
 from .sandbox import Sandboxes, Script
 from .scope import Scope
 from .servers import Servers
-from .store import Store, open_store
+from .store import EncryptedStore, open_configured_store
+from .store.retention import STORE_LIMITS, changed_limits
 from .upstream.capabilities import Capabilities
 
 log = structlog.get_logger()
@@ -29,11 +31,14 @@ Observer = Callable[[TurnLog, Mapping[str, str]], None]
 
 
 class Bridge:
-    def __init__(self, config: Config, store: Store, servers: Servers, sandboxes: Sandboxes) -> None:
+    def __init__(
+        self, config: Config, store: EncryptedStore, servers: Servers, sandboxes: Sandboxes, scrub: Scrubber
+    ) -> None:
         self._servers = servers
         self.store = store
         self.sandboxes = sandboxes
-        self.gate = Gate(config, servers, store)
+        self.gate = Gate(config, servers, store, scrub)
+        self._reloading = anyio.Lock()
         self.shapes = Shapes(store)
         self.capabilities = Capabilities(store)
         self.observers: list[Observer] = []
@@ -53,6 +58,26 @@ class Bridge:
     @property
     def is_ready(self) -> bool:
         return self._servers.is_ready
+
+    async def reload(self, config: Config) -> None:
+        """Apply all of a new config, or raise `BridgeError` and keep all of the old one."""
+        async with self._reloading:
+            old = self.config
+            check_reload(old, config)
+            self.gate.check(config)
+            self._servers.check(config.servers)
+            operator_token(config)
+            # The store is asked only if its settings change, so a token can be revoked while it is down.
+            keys = self.store.keys
+            if config.store_keys != old.store_keys:
+                keys = await self.store.prepare_keys(config.store_keys)
+            if limits := changed_limits(old.limits, config.limits):
+                await self.store.share_limits(limits, serves=True)
+            # Nothing waits from here on, so no request sees half of the change.
+            self.gate.reload(config)
+            self._servers.update(config.servers, config.limits)
+            self.store.keys = keys
+        _warn_of_skipped_servers(config)
 
     async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:
         """Authenticate a request's agent, and its end user if it has a signed one."""
@@ -90,18 +115,49 @@ class Bridge:
             observer(turn, headers)
 
 
-@asynccontextmanager
-async def open_bridge(config: Config, may_connect: anyio.Event | None = None) -> AsyncIterator[Bridge]:
-    """Returns at once. The servers connect in the background, after `may_connect` if it is given."""
+def _warn_of_skipped_servers(config: Config) -> None:
     for name, reason in config.skipped_servers.items():
         log.warning("a server is left out", server=name, reason=reason)
+
+
+async def _share_limits(store: EncryptedStore, limits: Limits, *, serves: bool) -> None:
+    stored = await store.share_limits(limits, serves=serves)
+    for name in STORE_LIMITS:
+        if getattr(stored, name) != getattr(limits, name):
+            tell = log.warning if name in limits.model_fields_set else log.info
+            tell("the store keeps its own limit", limit=name, value=getattr(stored, name))
+
+
+@asynccontextmanager
+async def open_bridge(
+    config: Config,
+    may_connect: anyio.Event | None = None,
+    *,
+    serves: bool = False,
+    store: EncryptedStore | None = None,
+) -> AsyncIterator[Bridge]:
+    """Returns at once. The servers connect in the background, after `may_connect` if it is given.
+
+    `serves` says that this is `serve`, whose limits a shared store follows. A `store` that the caller
+    has opened is used as it is, in place of the config's.
+    """
+    _warn_of_skipped_servers(config)
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(open_store(config.store, config.limits))
-        listings, scrub = cache_dir() / "listings", Scrubber(config)
-        servers = Servers(config.servers, config.limits, listings, scrub=scrub, may_connect=may_connect)
+        if store is None:
+            store = await stack.enter_async_context(open_configured_store(config))
+            await _share_limits(store, config.limits, serves=serves)
+        scrub = Scrubber(config)
+        servers = Servers(
+            config.servers,
+            config.limits,
+            cache_dir() / "listings",
+            scrub=scrub,
+            on_token=scrub.learn_token,
+            may_connect=may_connect,
+        )
         sandboxes = Sandboxes(config.limits)
         # The rules are compiled here, so a bad one is reported before any server is started.
-        bridge = Bridge(config, store, servers, sandboxes)
+        bridge = Bridge(config, store, servers, sandboxes, scrub)
         await stack.enter_async_context(servers)
         await stack.enter_async_context(sandboxes)
         yield bridge

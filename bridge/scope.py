@@ -23,8 +23,17 @@ class Scope:
     connectors: Mapping[str, "Server"] = field(default_factory=dict, repr=False, compare=False)
     # The groups in the user's signed token. None if they are not known.
     groups: frozenset[str] | None = field(default=None, compare=False)
+    # Whom the request's body names, if `user` is not known. It keeps users apart, and grants nothing.
+    claimed_user: str | None = None
+    # Picks the session of a server with `isolate = "conversation"`.
+    conversation: str = field(default="", compare=False)
+
+    @property
+    def logged_user(self) -> str | None:
+        """The user's name in logs and for `erase`. Policy never reads it."""
+        return self.user or self.claimed_user
 
     @cached_property
     def id(self) -> str:
         """The owner of this scope's entries in the store."""
-        return digest(self.agent, self.user, self.caller)
+        return digest(self.agent, self.user, self.caller, *filter(None, [self.claimed_user]))

@@ -16,6 +16,7 @@ from .init import init
 from .login import login
 from .mcp import mcp
 from .probe import probe
+from .rekey import rekey
 from .report import report
 from .run import run
 from .search import search
@@ -44,6 +45,7 @@ main.add_command(probe)
 main.add_command(approve)
 main.add_command(login)
 main.add_command(erase)
+main.add_command(rekey)
 main.add_command(completion)
 main.add_command(doctor)
 main.add_command(estimate)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--user", metavar="ID", help="The end user, as named in x-bridge-user.")
+@click.option("--user", metavar="ID", help="The end user, as named in x-bridge-user or metadata.user_id.")
 @click.option("--agent", metavar="NAME", help="The agent. Without --user, all of its users.")
 @click.option("--key", is_flag=True, help="Without agents: the caller's API key, read from standard input.")
 @click.option("--turn", metavar="ID", help="Whoever made this turn, as named in x-bridge-turn.")
@@ -51,18 +51,20 @@ def erase(
         )
     config = load(flags, log_level="error")
     from ...erasure import Whose
-    from .terminal import count, is_interactive, print_json, working
+    from .terminal import count, is_interactive, note, print_json, working
 
     if config.store_is_in_memory:
         raise click.ClickException("A memory:// store is inside the running bridge, and ends with it.")
     whose = Whose(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):
         owners = run(lambda: _find(config, whose))
+    left: list[str] = []
     if not dry_run:
         if is_interactive() and not yes:
             turns = count(sum(owner.turns for owner in owners), "turn")
             click.confirm(f"Erase {turns} and all that belongs to them, for good?", abort=True, err=True)
-        owners = run(lambda: _erase(config, owners))
+        with working("Erasing"):
+            owners, left = run(lambda: _erase(config, owners))
     owners = [owner for owner in owners if owner.turns or owner.erased]
     if as_json:
         print_json(owners)
@@ -70,6 +72,8 @@ def erase(
         _show(owners)
     else:
         click.echo("No turn log matches." if dry_run else "Nothing matches, so nothing was erased.")
+    for sentence in left:
+        note(sentence)
 
 
 async def _find(config: Config, whose: Whose) -> list[Owner]:
@@ -80,12 +84,13 @@ async def _find(config: Config, whose: Whose) -> list[Owner]:
         return await find_owners(store, config, whose)
 
 
-async def _erase(config: Config, owners: list[Owner]) -> list[Owner]:
+async def _erase(config: Config, owners: list[Owner]) -> tuple[list[Owner], list[str]]:
+    """Also says where copies may be left. Erasing again tries to clear those, even if nothing matches."""
     from ...erasure import erase_owners
     from .stores import existing_store
 
     async with existing_store(config) as store:
-        return await erase_owners(store, owners)
+        return await erase_owners(store, owners), await store.purge()
 
 
 def _show(owners: list[Owner]) -> None:

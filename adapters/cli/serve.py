@@ -15,7 +15,7 @@ from .common import config_options, load, proxy_options, run
 def serve(**flags: Any) -> None:
     """Run the proxy. Point ANTHROPIC_BASE_URL at it.
 
-    SIGHUP reloads the rules. SIGTERM lets running turns finish.
+    SIGHUP reloads the config. SIGTERM lets running turns finish.
     """
     config = load(flags)
     from .service import serve_until_stopped

@@ -21,15 +21,18 @@ from ..http.server import listen, serving, url_of
 
 log = structlog.get_logger()
 
+# A reload applies at once. Its log line waits this long for new servers, to give their states.
+_NEW_SERVER_SECONDS = 15
+
 
 @asynccontextmanager
-async def running_proxy(config: Config) -> AsyncIterator[tuple[Bridge, str]]:
+async def running_proxy(config: Config, *, serves: bool = False) -> AsyncIterator[tuple[Bridge, str]]:
     """The bridge, and the URL at which it serves."""
     with listen(config) as listener:
         # Made before the gate is, which then scrubs it like any other secret.
         operator_token(config)
         has_sdk = anyio.Event()
-        async with open_bridge(config, has_sdk) as bridge, anyio.create_task_group() as tasks:
+        async with open_bridge(config, has_sdk, serves=serves) as bridge, anyio.create_task_group() as tasks:
             async with serving(bridge, listener):
                 tasks.start_soon(_warm_up, bridge, has_sdk)
                 yield bridge, url_of(listener)
@@ -40,8 +43,8 @@ async def serve_until_stopped(config: Config, flags: dict[str, Any]) -> None:
     hang_up = getattr(signal, "SIGHUP", signal.SIGTERM)
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, hang_up) as signals:
         async with anyio.create_task_group() as tasks:
-            async with running_proxy(config) as (bridge, url):
-                configure_logging(lambda line: bridge.gate.scrub(line), level=config.log_level or "info")
+            async with running_proxy(config, serves=True) as (bridge, url):
+                _configure_logging(bridge)
                 log.info("listening", url=url, engine=config.engine, servers=len(config.servers))
                 source = "operator_token" if config.operator_token else str(operator_token_file())
                 log.info("operator's page", page=f"{url}/ui", sign_in_with=source)
@@ -59,14 +62,23 @@ async def _stop_at_once(signals: AsyncIterator[signal.Signals], scope: anyio.Can
     scope.cancel()
 
 
+def _configure_logging(bridge: Bridge) -> None:
+    configure_logging(bridge.gate.scrub, level=bridge.config.log_level or "info")
+
+
 async def _reload(bridge: Bridge, flags: dict[str, Any]) -> None:
     try:
-        bridge.gate.reload(load_config(**flags))
+        await bridge.reload(load_config(**flags))
     except BridgeError as error:
-        log.error("the old rules stay in force", error=str(error))
-    else:
-        log.info("rules reloaded", rules=len(bridge.config.rules))
-        await _warn_of_rules(bridge)
+        log.error("the old config stays in force", error=str(error))
+        return
+    _configure_logging(bridge)
+    with anyio.move_on_after(_NEW_SERVER_SECONDS):
+        await bridge.ready()
+    states = {status.name: status.state for status in bridge.gate.server_status()}
+    log.info("config reloaded", rules=len(bridge.config.rules), servers=states)
+    await _warn_of_rules(bridge)
+    await _build_index(bridge)
 
 
 async def _warn_of_rules(bridge: Bridge) -> None:

@@ -5,16 +5,20 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 
 from ...config import Config
 from ...errors import NoStoreError
-from ...store import KEEP_ALL, Store, open_store
+from ...store import EncryptedStore, open_configured_store
 
 
-def existing_store(config: Config) -> AbstractAsyncContextManager[Store]:
+def existing_store(config: Config) -> AbstractAsyncContextManager[EncryptedStore]:
     """A new, empty store would pass for the one that was meant."""
-    return open_store(config.store, KEEP_ALL, create=False)
+    return open_configured_store(config, create=False, may_add_key=False)
+
+
+def empty_store() -> AbstractAsyncContextManager[EncryptedStore]:
+    return open_configured_store(Config(store="memory://"))
 
 
 @asynccontextmanager
-async def store_so_far(config: Config) -> AsyncIterator[Store]:
+async def store_so_far(config: Config) -> AsyncIterator[EncryptedStore]:
     """The default store is empty until a bridge has run. One that is named must exist."""
     async with AsyncExitStack() as stack:
         try:
@@ -22,5 +26,5 @@ async def store_so_far(config: Config) -> AsyncIterator[Store]:
         except NoStoreError:
             if config.store:
                 raise
-            store = await stack.enter_async_context(open_store("memory://"))
+            store = await stack.enter_async_context(empty_store())
         yield store

@@ -1,17 +1,20 @@
 """The catalog as the operator sees it. The servers run only for as long as it takes to list them."""
 
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import click
 
-from ...catalog import Catalog, Shapes
+from ...catalog import Catalog
 from ...config import Config
 from ...errors import StoreError
 from ...gate import Explanation
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
+from ...store import EncryptedStore
 from .common import start_logging
-from .stores import store_so_far
+from .stores import empty_store, store_so_far
 from .terminal import note, working
 
 
@@ -26,13 +29,25 @@ class Survey:
     warnings: list[str]
 
 
-async def survey(config: Config, agent: str | None, *, semantic: bool = False) -> Survey:
-    """Says on standard error which servers are missing from it, and why."""
+async def survey(
+    config: Config, agent: str | None, *, semantic: bool = False, accept: Sequence[str] = ()
+) -> Survey:
+    """Says on standard error which servers are missing from it, and why.
+
+    The new labels of the tools that match `accept` are accepted first.
+    """
     scope = scope_of(config, agent)
-    async with open_bridge(config.model_copy(update={"store": "memory://"})) as bridge:
+    async with _store(config, is_needed=bool(accept)) as store, open_bridge(config, store=store) as bridge:
         with working("Connecting to the servers"):
             await bridge.ready()
         _tell_of_missing_servers(bridge)
+        if accept:
+            accepted = await bridge.gate.accept_labels(accept)
+            note(
+                f"Accepted as read-only: {', '.join(accepted)}."
+                if accepted
+                else "No relabelled tool matches."
+            )
         if semantic:
             start_logging(config, "warning")
             with working("Loading the search model"):
@@ -42,7 +57,7 @@ async def survey(config: Config, agent: str | None, *, semantic: bool = False) -
             await bridge.gate.catalog(scope),
             whole,
             await bridge.gate.explain(scope),
-            await _learned_shapes(config, whole),
+            await bridge.shapes.latest(whole.tools.values()),
             await bridge.gate.warnings(),
         )
 
@@ -63,14 +78,18 @@ def _tell_of_missing_servers(bridge: Bridge) -> None:
         raise click.ClickException("No server could be reached.")
 
 
-async def _learned_shapes(config: Config, catalog: Catalog) -> dict[str, str]:
+@asynccontextmanager
+async def _store(config: Config, *, is_needed: bool) -> AsyncIterator[EncryptedStore]:
     """A config's tools can be listed before its bridge has ever run, or while its store is down."""
-    try:
-        async with store_so_far(config) as store:
-            return await Shapes(store).latest(catalog.tools.values())
-    except StoreError as error:
-        note(f"Learned result shapes are left out. {error}")
-        return {}
+    async with AsyncExitStack() as stack:
+        try:
+            store = await stack.enter_async_context(store_so_far(config))
+        except StoreError as error:
+            if is_needed:
+                raise
+            note(f"Learned result shapes and earlier labels are left out. {error}")
+            store = await stack.enter_async_context(empty_store())
+        yield store
 
 
 def scope_of(config: Config, agent: str | None) -> Scope:

@@ -18,8 +18,14 @@ _COLOURS = {"allow": "green", "ask": "yellow", "conditional": "cyan", "deny": "r
 @click.command()
 @config_options
 @agent_option
+@click.option(
+    "--accept",
+    multiple=True,
+    metavar="GLOB",
+    help="Accept a server's new labels for these tools. Repeatable.",
+)
 @json_option
-def tools(agent: str | None, as_json: bool, **flags: Any) -> None:
+def tools(agent: str | None, accept: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """List the tools, and what policy says of each.
 
     Tokens are an estimate of what a tool's definition costs once the model has found it.
@@ -28,7 +34,11 @@ def tools(agent: str | None, as_json: bool, **flags: Any) -> None:
     from .survey import survey
     from .terminal import note, print_json
 
-    found = run(lambda: survey(config, agent))
+    if accept and config.store_is_in_memory:
+        raise click.ClickException(
+            "A memory:// store is inside the running bridge. Restart it, or set read_only under [tools.NAME]."
+        )
+    found = run(lambda: survey(config, agent, accept=accept))
     rows = [
         tool_fields(each.tool, found.shapes) | {"policy": each.effect, "reason": each.reason}
         for each in found.explanations

@@ -86,12 +86,12 @@ async def serving(bridge: Bridge, listener: socket.socket) -> AsyncIterator[None
                 backlog=_BACKLOG,
                 # Longer than clients keep an idle connection, so that they are the ones to close it.
                 timeout_keep_alive=75,
-                timeout_graceful_shutdown=bridge.config.drain_seconds,
             )
         )
         tasks.start_soon(server.serve, [listener])
         try:
             yield
         finally:
+            server.config.timeout_graceful_shutdown = bridge.config.drain_seconds
             server.should_exit = True
             app.mcp.end_streams()

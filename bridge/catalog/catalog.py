@@ -13,7 +13,7 @@ import structlog
 
 from ..config.models import ALWAYS_ASKS
 from ..jsonio import Json
-from ..listing import Listing
+from ..listing import Listing, is_marked_read_only
 from .duplicates import Duplicates
 from .names import Origin, assign
 from .overview import overview
@@ -83,6 +83,9 @@ class Catalog:
         embedder: Embedder | None = None,
     ) -> None:
         self._overrides = overrides
+        # The tools that only the default policy keeps out of this view. The gate sets it.
+        self.held_back: Catalog | None = None
+        self.relabelled = {(listing.server, name) for listing in listings for name in listing.relabelled}
         self._instructions = {listing.server: listing.instructions for listing in listings}
         self._all = self._named(_within(max_tools, _listed(listings)))
         self._index = _LazyIndex(list(self._all.values()), embedder)
@@ -98,6 +101,8 @@ class Catalog:
                 tool = replace(tool, name=name)
             if override := self._overrides.get(name) or self._overrides.get(tool.full_name):
                 tool = replace(tool, direct=override.direct, returns=override.returns)
+                if override.read_only is not None:
+                    tool = replace(tool, read_only=override.read_only)
             named[name] = tool
         return named
 
@@ -283,7 +288,9 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
                 description=_text(entry, "description"),
                 input_schema=mapping(entry, "inputSchema"),
                 output_schema=mapping(entry, "outputSchema") or None,
-                read_only=listing.trust_hints and hints.get("readOnlyHint") is True,
+                read_only=listing.trust_hints
+                and is_marked_read_only(entry)
+                and name not in listing.relabelled,
                 always_asks=mapping(entry, "_meta").get(ALWAYS_ASKS) is True,
                 title=_text(entry, "title") or _text(hints, "title"),
             )

@@ -17,6 +17,7 @@ HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[\t -~]*")
 SAFE_URL = re.compile(r"https://|http://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?/")
 TOKEN = re.compile(r"[!-~]([ -~]*[!-~])?")
+STORE_KEY_CHARS = 32
 
 
 def check_config(config: Config) -> Problems:
@@ -27,6 +28,12 @@ def check_config(config: Config) -> Problems:
         yield ("upstream", "url"), "should be a base URL, with no ? or #"
     for name, server in config.servers.items():
         yield from ((("servers", name, *keys), cause) for keys, cause in check_server(name, server))
+    for index, key in enumerate(config.store_keys):
+        if len(key.get_secret_value()) < STORE_KEY_CHARS:
+            yield (
+                ("store_keys", index),
+                f"should be {STORE_KEY_CHARS} or more random characters",
+            )
     yield from _tokens(config)
     yield from _oidc(config)
     yield from _agents(config, "rules", config.rules)

@@ -77,6 +77,10 @@ class Server(Section):
     # "legacy" skips the version probe, which some old servers do not survive.
     protocol: Literal["auto", "legacy"] = "auto"
     per_user: bool = False
+    # A process or a session for each, so that none sees what another left in it.
+    isolate: Literal["user", "conversation"] | None = None
+    max_sessions: PositiveInt = 16
+    idle_timeout: PositiveFloat = 900
     trust_hints: bool = True
     include_tools: list[str] | None = None
     exclude_tools: list[str] = []
@@ -153,6 +157,8 @@ class Approvals(Section):
 class ToolOverride(Section):
     returns: str | None = None
     direct: bool = False
+    # None leaves it to the server's hint.
+    read_only: bool | None = None
 
 
 class Price(Section):
@@ -193,6 +199,8 @@ class Config(Section):
     search: SearchMode = "bridge"
     # None is SQLite in the user's state folder.
     store: str | None = None
+    # The first encrypts, and all decrypt.
+    store_keys: list[SecretStr] = []
     attach: Literal["always", "with-tools"] = "always"
     usage: Literal["sum", "last"] | None = None
     zero_data_retention: bool = False

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from .models import Config, Section
 from .problems import Place
@@ -22,7 +22,7 @@ def variables(model: type[BaseModel] = Config, *above: str) -> Iterator[tuple[st
         kind, keys = field.annotation, (*above, name)
         if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section):
             yield from variables(kind, *keys)
-        elif get_origin(kind) not in (dict, list) or get_args(kind) == (str,):
+        elif get_origin(kind) not in (dict, list) or get_args(kind) in ((str,), (SecretStr,)):
             yield "_".join(("BRIDGE", *keys)).upper(), keys, get_origin(kind) is list
 
 

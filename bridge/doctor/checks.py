@@ -15,8 +15,9 @@ from ..result import Result
 from ..runtime import Bridge, open_bridge
 from ..sandbox import Finished
 from ..scope import Scope
-from ..store import KEEP_ALL, SHARED, open_store
+from ..store import SHARED, open_configured_store
 from ..turn.calls import PAUSE_SECONDS
+from .isolation import shared_state
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Check:
 
 async def check_engine(config: Config) -> AsyncIterator[Check]:
     """Starts the servers, but calls none of their tools and sends nothing to the API."""
-    yield await _store(config)
+    yield (store_check := await _store(config))
     try:
         operator_token(config)
     except BridgeError as error:
@@ -46,12 +47,17 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
     for name, reason in config.skipped_servers.items():
         yield Check(f"server {name}", "warning", f"left out: {reason}", "Mend that entry, or remove it.")
     try:
-        # In memory, so that a broken store does not hide the other findings.
-        async with open_bridge(config.model_copy(update={"store": "memory://"})) as bridge:
+        # In memory if it is broken, so that it does not hide the other findings.
+        usable = Config(store="memory://") if store_check.status == "problem" else config
+        async with (
+            open_configured_store(usable, may_add_key=False) as store,
+            open_bridge(config, store=store) as bridge,
+        ):
             await bridge.ready()
             checks = [
                 *_servers(bridge),
                 *await _schemas(bridge),
+                *await _isolation(bridge),
                 *await _policy(bridge),
                 await _sandbox(bridge),
             ]
@@ -64,7 +70,7 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
 
 async def _store(config: Config) -> Check:
     try:
-        async with open_store(config.store, KEEP_ALL) as store:
+        async with open_configured_store(config, may_add_key=False) as store:
             await store.put(SHARED, {f"doctor:{secrets.token_hex(8)}": b"written"}, ttl=1)
     except BridgeError as error:
         fix = "Give --store a path that you can write, or the URL of a Redis that is running."
@@ -94,6 +100,20 @@ def _servers(bridge: Bridge) -> Iterator[Check]:
         else:
             fix = "Check its include_tools and exclude_tools, and its own settings."
             yield Check(name, "warning", "connected, but it lists no tools", fix)
+
+
+async def _isolation(bridge: Bridge) -> list[Check]:
+    tools = (await bridge.gate.whole(Scope())).tools.values()
+    return [
+        Check(
+            f"server {name}",
+            "warning",
+            f"all users and conversations share {state} in it",
+            f'Set isolate = "user" or "conversation" under [servers.{name}].',
+        )
+        for name, server in bridge.config.servers.items()
+        if (state := shared_state(server, [tool.tool for tool in tools if tool.server == name]))
+    ]
 
 
 async def _schemas(bridge: Bridge) -> list[Check]:

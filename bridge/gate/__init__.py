@@ -1,7 +1,7 @@
 """The gate: who may call what, with which arguments, on whose behalf.
 
 `policy` and `constraints` decide, without I/O. `gate` drives a call through them, the approvals and
-the journal to a server, and `scrub` and `audit` see it out.
+the journal to a server, and `redaction` and `audit` see it out.
 """
 
 from .approvals import Approvals, Request
@@ -9,7 +9,7 @@ from .calls import CallContext, Journal, Outcome
 from .catalogs import Explanation
 from .gate import Gate
 from .identity import Caller, identify, operator_of, operator_token
-from .scrub import Scrubber
+from .redaction import Scrubber
 
 __all__ = [
     "Approvals",

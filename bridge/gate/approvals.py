@@ -70,7 +70,7 @@ class _SignedAnswer(msgspec.Struct):
 
 class Approvals:
     def __init__(self, settings: models.Approvals, store: Store) -> None:
-        self._settings = settings
+        self.settings = settings
         self._store = store
         self._waiting: Counter[str] = Counter()
 
@@ -108,13 +108,13 @@ class Approvals:
         if _open_request(held) is None:
             return False
         answer = Answer("approved" if approve is True else "refused", (by or _local_account())[:_NAME_CHARS])
-        return await self._store.swap(SHARED, _KIND + id, held, dumps(answer), self._settings.timeout)
+        return await self._store.swap(SHARED, _KIND + id, held, dumps(answer), self.settings.timeout)
 
     async def answer_signed(self, headers: Mapping[str, str], body: bytes, id: str | None = None) -> bool:
         """Take the application's later answer. `id` is the one in the URL, which is not signed."""
         timestamp = headers.get("x-bridge-timestamp", "")
         if not (
-            self._settings.webhook_secret
+            self.settings.webhook_secret
             and timestamp.isascii()
             and timestamp.isdigit()
             and abs(time.time() - float(timestamp)) <= _SIGNATURE_SECONDS
@@ -133,7 +133,7 @@ class Approvals:
         """Hold a call until someone answers, or its time is up."""
         if self._waiting[scope.id] >= _WAITING_PER_SCOPE:
             raise BridgeError(f"{_WAITING_PER_SCOPE} calls are already waiting for approval")
-        timeout = self._settings.timeout
+        timeout = self.settings.timeout
         request = Request(
             secrets.token_hex(8), scope.agent, scope.user, tool, arguments, time.time() + timeout
         )
@@ -145,7 +145,7 @@ class Approvals:
             await self._store.put(SHARED, {key: question}, timeout + _CLEANUP_SECONDS)
             log.warning("waiting for approval", id=request.id, tool=tool, answer_with="ptc-bridge approve")
             async with anyio.create_task_group() as askers:
-                for asker in (ask, self._call_webhook if self._settings.webhook_url else None):
+                for asker in (ask, self._call_webhook if self.settings.webhook_url else None):
                     if asker:
                         askers.start_soon(self._relay, asker, request)
                 with anyio.move_on_after(timeout):
@@ -184,7 +184,7 @@ class Approvals:
             "x-bridge-timestamp": timestamp,
             "x-bridge-signature": self._sign(timestamp, body),
         }
-        url = str(self._settings.webhook_url)
+        url = str(self.settings.webhook_url)
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session,
             session.post(url, data=body, headers=headers, allow_redirects=False) as response,
@@ -200,8 +200,8 @@ class Approvals:
         return None
 
     def _sign(self, timestamp: str, body: bytes) -> str:
-        assert self._settings.webhook_secret
-        secret = self._settings.webhook_secret.get_secret_value().encode()
+        assert self.settings.webhook_secret
+        secret = self.settings.webhook_secret.get_secret_value().encode()
         return "v1=" + hmac.new(secret, f"{timestamp}.".encode() + body, "sha256").hexdigest()
 
 

@@ -8,7 +8,7 @@ import structlog
 
 from ..errors import ConfigError
 from ..jsonio import Json, digest, dumps
-from .scrub import Scrubber
+from .redaction import Scrubber
 
 log = structlog.get_logger()
 

@@ -13,8 +13,9 @@ from ..config.models import Config
 from ..jsonio import Json, digest
 from ..listing import Listing
 from ..servers.registry import METHODS
+from .held_back import relabelled_advice
 from .policy import NOT_READ_ONLY, Policy, Principal, Subject
-from .scrub import Scrubber
+from .redaction import Scrubber
 
 _CATALOGS_KEPT = 512
 _TOOLS_KEPT = 100_000
@@ -38,7 +39,9 @@ class _Entry:
 
 
 def subject_of(tool: Tool) -> Subject:
-    return Subject(tool.name, tool.full_name, tool.read_only, tool.adopted, tool.tool, tool.server)
+    return Subject(
+        tool.name, tool.full_name, tool.read_only, tool.adopted, tool.tool, tool.server, tool.always_asks
+    )
 
 
 def subject_of_request(server: str, method: str) -> Subject:
@@ -81,6 +84,10 @@ class Catalogs:
 
     def _visible(self, whole: Catalog, who: Principal) -> Catalog:
         view = whole.only(lambda tool: self._policy.plan(who.agent, subject_of(tool), who.groups).visible)
+        held = whole.only(
+            lambda tool: self._policy.plan(who.agent, subject_of(tool), who.groups).is_held_back
+        )
+        view.held_back = held if held.tools else None
         # A view keeps these, so they are worked out here and not on the event loop.
         _ = view.overview(), view.classic_tokens
         return view
@@ -130,7 +137,9 @@ def explain(policy: Policy, who: Principal, catalog: Catalog) -> list[Explanatio
     for tool in catalog.tools.values():
         plan = policy.plan(who.agent, subject_of(tool), who.groups)
         if not (plan.conditions and plan.visible):
-            explanations.append(Explanation(tool, plan.otherwise.effect, plan.otherwise.reason))
+            is_held = plan.otherwise is NOT_READ_ONLY and (tool.server, tool.tool) in catalog.relabelled
+            reason = relabelled_advice([tool]) if is_held else plan.otherwise.reason
+            explanations.append(Explanation(tool, plan.otherwise.effect, reason))
             continue
         steps = "; ".join(rule.decision.reason for rule in plan.conditions)
         rest = "it is refused" if plan.otherwise.effect == "deny" else plan.otherwise.reason
@@ -173,7 +182,16 @@ def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
         for glob in agent.servers or ()
         if not any(glob == server or fnmatchcase(server, glob) for server in known)
     ]
+    names_in_use = {name for tool in tools for name in (tool.name, tool.full_name)}
+    found += [
+        f"[tools.{name}] matches no tool"
+        for name, override in config.tools.items()
+        if override.read_only is not None and name not in names_in_use and not name.startswith(unlisted)
+    ]
     left_out = [tool for tool in tools if _is_left_out(config, policy, subject_of(tool))]
+    if relabelled := [tool for tool in left_out if (tool.server, tool.tool) in catalog.relabelled]:
+        found.append(relabelled_advice(relabelled))
+        left_out = [tool for tool in left_out if (tool.server, tool.tool) not in catalog.relabelled]
     if left_out:
         names = ", ".join(tool.name for tool in left_out[:_NAMES_TOLD]) + (
             ", …" * (len(left_out) > _NAMES_TOLD)

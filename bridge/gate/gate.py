@@ -16,8 +16,10 @@ import structlog
 from ..catalog import Catalog, Embedder, Tool
 from ..catalog.names import identifier
 from ..config.models import Config
-from ..errors import BridgeError, ConfigError, ServerError
+from ..errors import BridgeError, ServerError
 from ..jsonio import Json, digest
+from ..listing import Listing
+from ..redaction_mark import REDACTED, holds_mark
 from ..result import Result
 from ..scope import Scope
 from ..servers import Servers, ServerStatus
@@ -30,13 +32,18 @@ from .arguments import InvalidArguments, Review, snapshot
 from .audit import Audit, argument_fields, printable
 from .calls import CallContext, Outcome, Status
 from .catalogs import Catalogs, Explanation, subject_of, subject_of_request
+from .held_back import held_back_refusal
+from .labels import Labels
 from .policy import Decision, Plan, Policy, Subject
-from .scrub import Scrubber
+from .redaction import Scrubber
 
 log = structlog.get_logger()
 
-_RELOADED = ("agents", "operators", "oidc", "rules", "default", "rate_limits")
 _JOURNAL_SECONDS = 10
+_HOLDS_MARK = (
+    f"{{}} did not run: its arguments hold {REDACTED}, which stands for a secret that ptc-bridge hid from "
+    "you, and would overwrite the real value. Change only the parts around it, or leave it to the user."
+)
 
 
 class _Stop(BridgeError):
@@ -62,6 +69,8 @@ class _Call:
     doubtful: Collection[str] = ()
     note: str = ""
     decision: Decision | None = None
+    # The policy that made the decision.
+    policy: Policy | None = None
     approval: str | None = None
     approver: str | None = None
     sent: bool = False
@@ -69,27 +78,27 @@ class _Call:
 
 
 class Gate:
-    def __init__(self, config: Config, servers: Servers, store: Store) -> None:
+    def __init__(self, config: Config, servers: Servers, store: Store, scrub: Scrubber | None = None) -> None:
+        """`scrub` is the one that `servers` tells of the tokens that it obtains."""
         self._servers = servers
         self._store = store
         self._embedder: Embedder | None = None
-        self._audit = Audit(config.audit_log)
+        self._labels = Labels(store)
+        self.scrub = scrub or Scrubber(config)
         self.approvals = Approvals(config.approvals, store)
-        self._use(config, Scrubber(config))
+        self.reload(config)
+
+    @staticmethod
+    def check(config: Config) -> tuple[Policy, Audit]:
+        """Raises `ConfigError` if `reload` would."""
+        return Policy(config), Audit(config.audit_log)
 
     def reload(self, config: Config) -> None:
-        """Take the agents, rules, default and rate limits. On `ConfigError` the old ones stay."""
-        if self.config.agents and not config.agents:
-            raise ConfigError("removing every agent would turn authentication off; restart to do that")
-        merged = self.config.model_copy(update={name: getattr(config, name) for name in _RELOADED})
-        scrub = Scrubber(merged)
-        scrub.remember(self.scrub)
-        self._use(merged, scrub)
-
-    def _use(self, config: Config, scrub: Scrubber) -> None:
-        policy = Policy(config)
-        self.config, self._policy, self.scrub = config, policy, scrub
-        self._catalogs = Catalogs(config, policy, scrub, self._embedder)
+        """Take a new config. On `ConfigError` the old one stays."""
+        self._policy, self._audit = self.check(config)
+        self.config, self.approvals.settings = config, config.approvals
+        self.scrub.learn_config(config)
+        self._catalogs = Catalogs(config, self._policy, self.scrub, self._embedder)
 
     @property
     def embedder(self) -> Embedder | None:
@@ -103,7 +112,7 @@ class Gate:
     async def catalog(self, scope: Scope, client_tools: Sequence[Json] = (), key: str = "") -> Catalog:
         """The tools that this agent can ever call. `key` is the caller's digest of `client_tools`."""
         await self._servers.listed()
-        listings = await self._servers.listings(scope)
+        listings = await self._listings(scope)
         return await self._catalogs.view(listings, self._policy.principal(scope), client_tools, key)
 
     async def explain(self, scope: Scope) -> list[Explanation]:
@@ -118,6 +127,18 @@ class Gate:
         await self._servers.ready()
         whole = await self.whole(Scope())
         return await anyio.to_thread.run_sync(catalogs.warnings, self.config, self._policy, whole)
+
+    async def accept_labels(self, globs: Sequence[str]) -> list[str]:
+        """Trust the new read-only labels of the tools that match, and return their names."""
+        await self._servers.ready()
+        await self._listings(Scope())
+        return [name for server in self.config.servers for name in await self._labels.accept(server, globs)]
+
+    async def excluded(self) -> list[tuple[str, str, str]]:
+        """The server, name and reason of each tool that is never offered. For the operator's eyes."""
+        return [
+            (each.server, *tool) for each in await self._servers.listings(Scope()) for tool in each.excluded
+        ]
 
     def server_status(self) -> list[ServerStatus]:
         return [replace(status, error=self.scrub.json(status.error)) for status in self._servers.status()]
@@ -172,6 +193,7 @@ class Gate:
             # Like the names of tools, lists need no approval: reading does.
             if method not in LISTS:
                 await self._approve(call, subject, arguments)
+            self._confirm(call, subject, arguments)
             call.sent = True
             answer: Json = call.scrub.json(await self._servers.request(scope, server, method, arguments))
             call.status = "ok"
@@ -186,8 +208,15 @@ class Gate:
 
     async def whole(self, scope: Scope) -> Catalog:
         """Every tool, hidden ones too. Never for a model's eyes."""
-        listings = await self._servers.listings(scope)
+        listings = await self._listings(scope)
         return await self._catalogs.whole(listings)
+
+    async def _listings(self, scope: Scope) -> list[Listing]:
+        listings = await self._servers.listings(scope)
+        servers = self.config.servers
+        if scope.connectors:
+            servers = {name: server for name, server in servers.items() if name not in scope.connectors}
+        return await self._labels.check(listings, servers)
 
     async def _call(self, call: _Call, arguments: object) -> tuple[Status, Result]:
         tool = await self._resolve(call, arguments)
@@ -228,6 +257,8 @@ class Gate:
                     call.tool = tool
                     return tool
                 call.decision = plan.otherwise
+                if plan.is_held_back:
+                    raise _Stop("refused", held_back_refusal(tool))
         # The audit line shows what was tried.
         with suppress(InvalidArguments):
             call.arguments = snapshot(arguments, self.config.limits.nesting)
@@ -253,9 +284,19 @@ class Gate:
         scope = call.context.scope
         plan = self._plan(scope, subject)
         call.decision = plan.decide(arguments, scope.user, call.doubtful)
+        call.policy = self._policy
         if call.decision.effect == "deny":
             raise _Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
+        if holds_mark(arguments):
+            raise _Stop("refused", _HOLDS_MARK.format(subject.name))
         return plan
+
+    def _confirm(self, call: _Call, subject: Subject, arguments: Json) -> None:
+        """A reload may have come while the call waited for a person, its count or the journal."""
+        if call.policy is not self._policy:
+            self._authorize(call, subject, arguments)
+            if call.decision and call.decision.effect == "ask" and call.approval != "approved":
+                raise _Stop("refused", f"{subject.name} did not run: the policy just changed. Call it again.")
 
     async def _count(self, call: _Call, plan: Plan) -> None:
         scope = call.context.scope
@@ -279,12 +320,20 @@ class Gate:
             raise _Stop("refused", f"{call.name} needs a person's approval, and none came in {seconds:g} s.")
         if answer.status != "approved":
             raise _Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
-        # The policy may have changed during the wait.
-        self._authorize(call, subject, arguments)
+        self._confirm(call, subject, arguments)
 
     async def _send(self, call: _Call, tool: Tool, arguments: Json) -> tuple[Status, Result]:
         scope, ask_user = call.context.scope, call.context.elicit
         elicit = (lambda question: ask_user(call.scrub.json(question))) if ask_user else None
+        try:
+            self._confirm(call, subject_of(tool), arguments)
+        except _Stop as stop:
+            return _failure(call, stop)
+        if not tool.read_only:
+            # Its audit line comes when it ends, which a killed process never sees.
+            log.info(
+                "write started", turn=call.context.turn, call=call.id, tool=tool.full_name, scope=scope.id
+            )
         call.sent = True
         try:
             raw = await self._servers.call(scope, tool.server, tool.tool, arguments, elicit=elicit)
@@ -297,7 +346,7 @@ class Gate:
                 return "unknown_outcome", Result.error(f"{message.rstrip('.')}. {advice}")
             return "error", Result.error(message)
         if result.is_error:
-            return "error", replace(Result.error(result.text), media=result.media)
+            return "error", replace(result, text=Result.error(result.text).text)
         return "ok", result
 
     def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> _Call:
@@ -310,7 +359,8 @@ class Gate:
         line: Json = {
             "scope": scope.id,
             "agent": scope.agent,
-            "user": scope.user and printable(scope.user, call.scrub),
+            "user": scope.logged_user and printable(scope.logged_user, call.scrub),
+            "user_is_claimed": bool(scope.claimed_user),
             "turn": call.context.turn,
             "call": call.id,
             "caller": "direct" if call.script is None else call.script,

@@ -42,6 +42,7 @@ class Subject(NamedTuple):
     # What its server calls it.
     own_name: str = ""
     server: str = ""
+    always_asks: bool = False
 
     def spellings(self) -> set[str]:
         names = {self.name, self.full_name}
@@ -131,6 +132,9 @@ class Plan:
     conditions: tuple[CompiledRule, ...]
     otherwise: Decision
     rate_limits: tuple[RateLimit, ...] = ()
+    always_asks: bool = False
+    # Only the default keeps it out, as it is not read-only. The model may know of it, and say so.
+    is_held_back: bool = False
 
     @property
     def visible(self) -> bool:
@@ -151,7 +155,7 @@ class Plan:
                 try:
                     known = fields if rule.source.effect == "allow" else sure
                     if check_fields(rule.checks, known, user) >= rule.threshold:
-                        return rule.decision
+                        return _asking(rule.decision) if self.always_asks else rule.decision
                 except Exception:
                     return Decision("deny", rule.label, f"{rule.label} cannot be checked on these arguments")
         return self.otherwise
@@ -221,14 +225,22 @@ class Policy:
         mine = [rule for index, rule in near.items() if applies(index, rule.source)]
         mine.sort(key=lambda rule: ("deny", "ask", "allow").index(rule.source.effect))
         rate_limits = tuple(each for each in self.rating(subject) if _names(each.agents, agent))
+        # A tool that a rule gives to other callers is kept from this one on purpose.
+        is_undecided = all(rule.source.effect == "deny" for rule in near.values())
+
+        def plan(conditions: list[CompiledRule], otherwise: Decision) -> Plan:
+            is_held_back = otherwise is NOT_READ_ONLY and is_undecided
+            otherwise = _asking(otherwise) if subject.always_asks else otherwise
+            return Plan(tuple(conditions), otherwise, rate_limits, subject.always_asks, is_held_back)
+
         for position, rule in enumerate(mine):
             if not rule.checks:
-                return Plan(tuple(mine[:position]), rule.decision, rate_limits)
+                return plan(mine[:position], rule.decision)
         if allows := [rule for rule in mine if rule.source.effect == "allow"]:
             told = "; or when ".join(f"{rule.condition} ({rule.label})" for rule in allows[:_LIMITS_TOLD])
             more = f"; or under {len(allows) - _LIMITS_TOLD} more rules" if allows[_LIMITS_TOLD:] else ""
             default = Decision("deny", allows[0].label, f"it is allowed only when {told}{more}")
-        return Plan(tuple(mine), default, rate_limits)
+        return plan(mine, default)
 
     def _outside_servers(self, agent: str | None, server: str) -> Decision | None:
         """A signed user without an agent sees only the servers that every agent sees."""
@@ -258,6 +270,11 @@ NOT_READ_ONLY = Decision("deny", "default", "no rule allows it, and by default o
 def _names(agents: list[str] | None, agent: str | None) -> bool:
     """Whether a limit on these agents holds. A caller with no agent could be any of them."""
     return agents is None or agent is None or agent in agents
+
+
+def _asking(decision: Decision) -> Decision:
+    reason = "its server, or `ask_tools`, wants a person to confirm each call"
+    return Decision("ask", "ask_tools", reason) if decision.effect == "allow" else decision
 
 
 def _is_for(rule: Rule, who: Principal) -> bool:

@@ -173,6 +173,22 @@ class Connection:
             if self.ended.is_set() and not self._in_flight:
                 self._drained.set()
 
+    async def ping(self) -> str | None:
+        """Why the server cannot be reached, if it cannot. A refusal of the ping shows that it is there."""
+        delivery, timeout = Delivery(), self._server.connect_timeout
+        token = wire.delivery.set(delivery)
+        try:
+            with anyio.fail_after(timeout):
+                await self._send("server/discover" if self._session.is_stateless else "ping", {}, delivery)
+        except Failure as error:
+            is_there = isinstance(error, Rejected) or delivery.status in (400, 405, 429)
+            return None if is_there else str(error)
+        except TimeoutError:
+            return f"it did not answer a ping within {timeout:g} s"
+        finally:
+            wire.delivery.reset(token)
+        return None
+
     async def _complete(self, method: str, params: Json, delivery: Delivery) -> Json:
         extra: Json = {}
         for round_ in range(MAX_INPUT_ROUNDS):

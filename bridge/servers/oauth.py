@@ -12,7 +12,6 @@ from mcp.client.oauth import (
     Challenge,
     ClientCredentialsAuth,
     Discovery,
-    FileOAuthStore,
     OAuthApp,
     OAuthError,
     OAuthSteps,
@@ -29,22 +28,25 @@ from ..errors import ConfigError, ServerError
 from ..jsonio import digest
 from .connection import Connection
 from .delivery import Failure
+from .tokens import OnToken, ReportingAuth, ReportingStore
 
 BROWSER_SECONDS = 300
 
 
-async def authenticate(server: Server, credential: str | None, *, shared: bool) -> httpx2.Auth | None:
-    """The operator's own sign-in is only for the sessions that all callers share."""
+async def authenticate(
+    server: Server, credential: str | None, on_token: OnToken | None
+) -> httpx2.Auth | None:
+    """Without `on_token`, which hears of each token that is obtained, the operator's sign-in is not used."""
     if credential is not None:
         return BearerAuth(credential)
-    if not (shared and server.url):
+    if not (on_token and server.url):
         return None
     if auth := _client_credentials(server):
-        return auth
+        return ReportingAuth(auth, on_token)
     has_header = any(name.lower() == "authorization" for name in server.headers)
     if server.oauth or (not has_header and _folder(server).exists()):
         try:
-            return await _signed_in(server)
+            return await _signed_in(server, on_token=on_token)
         except OAuthError as error:
             raise Failure(f"authorization failed: {error}") from None
     return None
@@ -89,7 +91,9 @@ def _client_credentials(server: Server) -> httpx2.Auth | None:
     )
 
 
-async def _signed_in(server: Server, handler: AuthorizationHandler | None = None) -> UserAuth:
+async def _signed_in(
+    server: Server, handler: AuthorizationHandler | None = None, on_token: OnToken = lambda token: None
+) -> UserAuth:
     """Without a handler it never opens a browser, and only uses and refreshes the saved tokens."""
     url, oauth = str(server.url), server.oauth or OAuth()
 
@@ -106,7 +110,7 @@ async def _signed_in(server: Server, handler: AuthorizationHandler | None = None
             raise Failure(f"its oauth settings cannot be used: {error}") from None
         app = OAuthApp(
             "ptc-bridge",
-            store=FileOAuthStore(_folder(server), encryption_key=None),
+            store=ReportingStore(_folder(server), on_token),
             authorization_handler=handler,
             server_settings={url: settings},
             steps=_MetadataAt(oauth.metadata_url) if oauth.metadata_url else None,

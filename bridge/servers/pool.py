@@ -1,17 +1,27 @@
-"""Sessions that belong to one scope: an end user's, or those of a server that a request brings."""
+"""Sessions that belong to one scope: an end user's, an isolated server's, or a request's own server's."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
+from cachetools import LRUCache
 
 from ..errors import ServerError
 from .supervisor import Supervisor
 
-IDLE_SECONDS = 900
+_CLOSED_KEPT = 20_000
+
+
+class SessionKey(NamedTuple):
+    server: str
+    scope: str
+    conversation: str
+    # A digest of the credential or the settings that the request brought.
+    identity: str
 
 
 @dataclass(slots=True)
@@ -19,21 +29,29 @@ class _Entry:
     supervisor: Supervisor
     users: int = 0
     used_at: float = 0
+    closed: anyio.Event = field(default_factory=anyio.Event)
+    # How many sessions before the present one its owner has been told of. -1 if a closed one is untold.
+    restarts_told: int = 0
 
 
 class Pool:
-    def __init__(self, size: int, tasks: TaskGroup) -> None:
-        self._size, self._tasks = size, tasks
+    def __init__(self, size: int, idle_seconds: float, setting: str, earlier: "Pool | None" = None) -> None:
+        """`setting` names the size in errors. `earlier` is the pool that this one replaces."""
+        self.size, self._idle_seconds, self._setting = size, idle_seconds, setting
         # The least recently used comes first.
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: OrderedDict[SessionKey, _Entry] = OrderedDict()
+        self._closed: LRUCache[SessionKey, bool] = earlier._closed if earlier else LRUCache(_CLOSED_KEPT)
 
     @contextmanager
-    def lease(self, key: Hashable, create: Callable[[], Supervisor]) -> Iterator[Supervisor]:
+    def lease(
+        self, key: SessionKey, create: Callable[[], Supervisor], tasks: TaskGroup
+    ) -> Iterator[Supervisor]:
         """A session that is leased is never closed to make room."""
         if key not in self._entries:
             self._make_room()
-            self._entries[key] = _Entry(create())
-            self._tasks.start_soon(self._entries[key].supervisor.run)
+            entry = self._entries[key] = _Entry(create(), restarts_told=-self._closed.pop(key, False))
+            tasks.start_soon(entry.supervisor.run)
+            tasks.start_soon(self._expire, key, entry)
         self._entries.move_to_end(key)
         entry = self._entries[key]
         entry.users += 1
@@ -43,19 +61,34 @@ class Pool:
             entry.users -= 1
             entry.used_at = anyio.current_time()
 
-    async def expire(self) -> None:
-        """A session holds its user's credential in memory, so it does not stay for long unused."""
-        while True:
-            await anyio.sleep(IDLE_SECONDS / 10)
-            for key, entry in list(self._entries.items()):
-                if not entry.users and anyio.current_time() - entry.used_at > IDLE_SECONDS:
-                    self._entries.pop(key).supervisor.stop()
+    def take_loss(self, supervisor: Supervisor) -> bool:
+        """True, once, if this session follows one that was closed or that ended by itself."""
+        for entry in reversed(self._entries.values()):
+            if entry.supervisor is supervisor:
+                told, entry.restarts_told = entry.restarts_told, supervisor.status().restarts
+                return told < entry.restarts_told
+        return False
+
+    def retire(self, chosen: Callable[[SessionKey], bool]) -> None:
+        for key in list(filter(chosen, self._entries)):
+            self._close(key)
+
+    async def _expire(self, key: SessionKey, entry: _Entry) -> None:
+        while not entry.closed.is_set():
+            left = self._idle_seconds - (0 if entry.users else anyio.current_time() - entry.used_at)
+            if left <= 0:
+                self._close(key)
+            with anyio.move_on_after(left):
+                await entry.closed.wait()
 
     def _make_room(self) -> None:
-        if len(self._entries) < self._size:
-            return
-        for key, entry in self._entries.items():
-            if not entry.users:
-                self._entries.pop(key).supervisor.stop()
-                return
-        raise ServerError(f"All {self._size} per-user sessions are busy (limits.user_sessions). Try again.")
+        while len(self._entries) >= self.size:
+            if not (idle := next((key for key, entry in self._entries.items() if not entry.users), None)):
+                raise ServerError(f"All {self.size} sessions are busy ({self._setting}). Try again.")
+            self._close(idle)
+
+    def _close(self, key: SessionKey) -> None:
+        entry = self._entries.pop(key)
+        entry.closed.set()
+        entry.supervisor.retire()
+        self._closed[key] = True

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 import structlog
+from anyio.abc import TaskGroup
 
 from ..config.models import Limits, Server
 from ..errors import ConfigError, RequestError, ServerError
 from ..jsonio import Json, digest
 from ..listing import Listing
+from ..redaction_mark import REDACTED
 from ..result import Result
 from ..scope import Scope
 from .cache import ListingCache, fingerprint
 from .delivery import LISTS, Elicit
-from .pool import Pool
+from .pool import Pool, SessionKey
 from .supervisor import ServerStatus, Supervisor
 
 if TYPE_CHECKING:
@@ -28,6 +31,14 @@ log = structlog.get_logger()
 
 # After this, requests go on with the servers that are there. A slower one joins when it has connected.
 START_PATIENCE_SECONDS = 15
+# A session holds its user's credential in memory, so it does not stay for long unused.
+USER_IDLE_SECONDS = 900
+# A connection is opened with these, so changing one restarts every server.
+CONNECTION_LIMITS = ("result_bytes", "catalog_tools", "nesting")
+STATE_LOST = (
+    "Your earlier session with server {!r} has ended, and this call ran in a new one. "
+    "What the old one held, such as an open page, is gone."
+)
 
 # `tools/call` is not here: it has only one way in.
 METHODS = {"resources/list", "resources/templates/list", "resources/read", "prompts/list", "prompts/get"}
@@ -43,61 +54,115 @@ class Servers:
         cache_dir: Path | None = None,
         *,
         scrub: Callable[[str], str] = str,
+        on_token: Callable[[str, str], None] = lambda server, token: None,
         may_connect: anyio.Event | None = None,
     ) -> None:
+        """`on_token` hears of each OAuth token that the bridge gets, with its server's name."""
+        self._cache_dir, self._scrub, self._on_token = cache_dir, scrub, on_token
         self._may_connect = may_connect
-        self._configs, self._limits, self._scrub = dict(configs), limits, scrub
+        self._configs: dict[str, Server] = {}
+        self._limits = limits
         self._functions: dict[str, Functions] = {}
         self._shared: dict[str, Supervisor] = {}
-        # One bound for each per-user server, over the sessions of all its users.
-        self._user_slots: dict[str, anyio.Semaphore] = {}
-        for name, server in configs.items():
-            if not server.per_user:
-                cache = ListingCache(cache_dir, server) if cache_dir else None
-                self._shared[name] = Supervisor(name, server, limits, scrub=scrub, cache=cache)
-            elif server.url:
-                self._user_slots[name] = anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
-            else:
-                raise ConfigError(f"Server {name!r} is per_user, which needs a url to send the token to.")
-        self._pool: Pool | None = None
+        # One bound for each server that has many sessions, over all of them.
+        self._slots: dict[str, anyio.Semaphore] = {}
+        self._user_sessions = Pool(limits.user_sessions, USER_IDLE_SECONDS, "limits.user_sessions")
+        self._isolated: dict[str, Pool] = {}
+        self._tasks: TaskGroup | None = None
+        self.update(configs)
+        # Only these are waited for, so a reload holds up no request.
+        self._first = list(self._shared.values())
 
     async def __aenter__(self) -> Self:
         self._tasks = await anyio.create_task_group().__aenter__()
         self._patience_ends = anyio.current_time() + START_PATIENCE_SECONDS
-        self._pool = Pool(self._limits.user_sessions, self._tasks)
-        self._tasks.start_soon(self._pool.expire)
-        self._tasks.start_soon(self._connect)
+        self._tasks.start_soon(self._connect, self._tasks)
         return self
 
-    async def _connect(self) -> None:
+    async def _connect(self, tasks: TaskGroup) -> None:
         if self._may_connect:
             await self._may_connect.wait()
-        for supervisor in self._shared.values():
-            self._tasks.start_soon(supervisor.run)
+        for supervisor in self._first:
+            tasks.start_soon(supervisor.run)
             # Starting a process blocks the event loop, so let it serve between one and the next.
             await anyio.lowlevel.checkpoint()
 
     async def __aexit__(self, *_: object) -> None:
-        self._pool = None
-        self._tasks.cancel_scope.cancel()
+        assert self._tasks
+        tasks, self._tasks = self._tasks, None
+        tasks.cancel_scope.cancel()
         # The group is not told of the body's error, which it would wrap in an `ExceptionGroup`.
-        await self._tasks.__aexit__(None, None, None)
+        await tasks.__aexit__(None, None, None)
+
+    def check(self, configs: Mapping[str, Server]) -> None:
+        for name, server in configs.items():
+            if server.per_user and not server.url:
+                raise ConfigError(f"Server {name!r} is per_user, which needs a url to send the token to.")
+            if name in self._functions:
+                raise ConfigError(f"{name!r} is already the name of a server of Python functions.")
+
+    def update(self, configs: Mapping[str, Server], limits: Limits | None = None) -> None:
+        """Add, remove and restart servers, all at once. Calls under way end on their old connection."""
+        self.check(configs)
+        limits = limits or self._limits
+        same_limits = all(getattr(limits, name) == getattr(self._limits, name) for name in CONNECTION_LIMITS)
+        changed = {
+            name
+            for name in self._configs | dict(configs)
+            if not same_limits or self._configs.get(name) != configs.get(name)
+        }
+        self._configs, self._limits = dict(configs), limits
+        self._user_sessions.size = limits.user_sessions
+        self._user_sessions.retire(lambda key: key.server in changed or not same_limits)
+        for name in sorted(changed):
+            self._renew_sessions(name)
+            self._renew_shared(name, may_adapt=same_limits)
+        self._shared = {name: self._shared[name] for name in configs if name in self._shared}
+
+    def _renew_sessions(self, name: str) -> None:
+        server = self._configs.get(name)
+        self._slots.pop(name, None)
+        if pool := self._isolated.pop(name, None):
+            pool.retire(lambda key: True)
+        if server and (server.per_user or server.isolate):
+            self._slots[name] = anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
+        # A per-user server has a session for each user already.
+        if server and server.isolate and not (server.per_user and server.isolate == "user"):
+            setting = f"max_sessions of server {name!r}"
+            self._isolated[name] = Pool(server.max_sessions, server.idle_timeout, setting, pool)
+
+    def _renew_shared(self, name: str, *, may_adapt: bool) -> None:
+        server, old = self._configs.get(name), self._shared.get(name)
+        if server and old and may_adapt and old.adapt(server):
+            return
+        if old:
+            self._shared.pop(name).retire()
+        if not server or server.per_user:
+            return
+        cache = ListingCache(self._cache_dir, server) if self._cache_dir else None
+        new = self._shared[name] = Supervisor(
+            name, server, self._limits, scrub=self._scrub, cache=cache, on_token=partial(self._on_token, name)
+        )
+        if old:
+            new.inherit(old)
+        if self._tasks:
+            self._tasks.start_soon(partial(new.take_over, old) if old else new.run)
 
     async def listed(self) -> None:
         """Wait until every server has a listing, cached or live, has failed once, or is too slow."""
-        for supervisor in self._shared.values():
+        for supervisor in self._first:
             if not supervisor.listed.is_set():
                 with anyio.CancelScope(deadline=self._patience_ends):
                     await supervisor.listed.wait()
 
     async def ready(self) -> None:
         """Wait until every server has connected or failed once."""
-        for supervisor in self._shared.values():
-            await supervisor.settled.wait()
+        while waiting := next((each for each in self._shared.values() if not each.settled.is_set()), None):
+            await waiting.settled.wait()
 
     @property
     def is_ready(self) -> bool:
-        return all(supervisor.settled.is_set() for supervisor in self._shared.values())
+        return all(supervisor.settled.is_set() for supervisor in self._first)
 
     def status(self) -> list[ServerStatus]:
         return [
@@ -118,9 +183,8 @@ class Servers:
     async def listings(self, scope: Scope) -> tuple[Listing, ...]:
         """What is known now. It waits only for the first connection of the scope's own sessions."""
         offers = {name: source.offer for name, source in (self._shared | self._functions).items()}
-        if own := dict.fromkeys(
-            [*(n for n in self._user_slots if scope.credentials.get(n)), *scope.connectors]
-        ):
+        signed_in = [name for name, token in scope.credentials.items() if token and self._is_per_user(name)]
+        if own := dict.fromkeys([*sorted(signed_in), *scope.connectors]):
             with ExitStack() as leases:
                 sessions = {}
                 for name in own:
@@ -147,8 +211,10 @@ class Servers:
         """
         if server in self._functions and server not in scope.connectors:
             return await self._functions[server].call(tool, arguments)
-        with self._session(scope, server) as session:
-            return await session.call(tool, arguments, elicit)
+        pool = self._isolating(scope, server)
+        with self._session(scope, server, pool) as session:
+            result = await session.call(tool, arguments, elicit)
+            return result.noting(STATE_LOST.format(server)) if pool and pool.take_loss(session) else result
 
     async def request(self, scope: Scope, server: str, method: str, params: Json | None = None) -> Json:
         """Resources and prompts. A list comes whole, and is empty for a server that has no such things."""
@@ -160,39 +226,49 @@ class Servers:
             if method in LISTS:
                 return {LISTS[method]: []}
             raise ServerError(f"Server {server!r} has only tools.")
-        with self._session(scope, server) as session:
+        with self._session(scope, server, self._isolating(scope, server)) as session:
             return await session.request(method, params or {})
 
-    def _session(self, scope: Scope, name: str) -> AbstractContextManager[Supervisor]:
-        if self._pool is None:
+    def _is_per_user(self, name: str) -> bool:
+        return name in self._configs and self._configs[name].per_user
+
+    def _isolating(self, scope: Scope, name: str) -> Pool | None:
+        return None if name in scope.connectors else self._isolated.get(name)
+
+    def _session(
+        self, scope: Scope, name: str, isolating: Pool | None = None
+    ) -> AbstractContextManager[Supervisor]:
+        """The scope's session with a server. Without `isolating`, it is the one that lists its tools."""
+        if self._tasks is None:
             raise ServerError(f"Server {name!r}: the bridge is not running")
+        credential, slots, secrets, identity = None, self._slots.get(name), [], ""
         if server := scope.connectors.get(name):
             if not server.url:
                 raise ServerError(f"Server {name!r}: a server that a request brings must have a url")
-            credential, slots, identity = None, None, fingerprint(server)
+            slots, identity = None, fingerprint(server)
             secrets = [
                 value.removeprefix("Bearer ")
                 for header, value in server.headers.items()
                 if header.lower() == "authorization" and value
             ]
-        elif name in self._shared:
-            return nullcontext(self._shared[name])
-        elif name not in self._user_slots:
+        elif not (server := self._configs.get(name)):
             raise ServerError(f"There is no server named {name!r}.")
-        elif credential := scope.credentials.get(name):
-            server, slots, identity = self._configs[name], self._user_slots[name], digest(credential)
-            secrets = [credential]
-        else:
-            raise ServerError(f"Server {name!r} is per-user, and this request has no credential for it.")
+        elif server.per_user:
+            if not (credential := scope.credentials.get(name)):
+                raise ServerError(f"Server {name!r} is per-user, and this request has no credential for it.")
+            secrets, identity = [credential], digest(credential)
+        elif not isolating:
+            return nullcontext(self._shared[name])
 
         def scrub(text: str) -> str:
             for secret in secrets:
-                text = text.replace(secret, "[redacted]")
+                text = text.replace(secret, REDACTED)
             return self._scrub(text)
 
-        return self._pool.lease(
-            (scope.id, name, identity),
-            lambda: Supervisor(
+        def create() -> Supervisor:
+            # Only an isolated session of a shared server acts as the operator.
+            shared = self._shared.get(name) if isolating else None
+            session = Supervisor(
                 name,
                 server,
                 self._limits,
@@ -201,5 +277,12 @@ class Servers:
                 credential=credential,
                 shared=False,
                 user=scope.user,
-            ),
-        )
+                on_token=partial(self._on_token, name) if shared else None,
+            )
+            if shared:
+                session.inherit(shared)
+            return session
+
+        conversation = scope.conversation if isolating and server.isolate == "conversation" else ""
+        key = SessionKey(name, scope.id, conversation, identity)
+        return (isolating or self._user_sessions).lease(key, create, self._tasks)

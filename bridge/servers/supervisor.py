@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -31,6 +32,13 @@ MAX_BACKOFF_SECONDS = 60
 # Notices of change get lost, and many servers send none.
 REFRESH_SECONDS = 300
 MIN_REFRESH_SECONDS = 0.25
+# A remote server is pinged when its status is read, if it has not answered for this long.
+TRUSTED_SECONDS = 5
+# How long a program waits for the one that it replaces, which may hold a port or a lock.
+HANDOVER_SECONDS = 3
+
+# These change only what is offered of a server, so a reload applies them without a restart.
+OFFER_SETTINGS = ("include_tools", "exclude_tools", "ask_tools", "trust_hints")
 
 State = Literal["connecting", "ready", "failed"]
 
@@ -57,8 +65,13 @@ class Supervisor:
         credential: str | None = None,
         shared: bool = True,
         user: str | None = None,
+        on_token: Callable[[str], None] | None = None,
     ) -> None:
-        """A session that is not `shared` belongs to one scope, and reconnects only when it is needed."""
+        """A session that is not `shared` belongs to one scope, and reconnects only when it is needed.
+
+        With `on_token` it may use the operator's sign-in, and reports the tokens that it gets.
+        """
+        self._on_token = on_token
         self._name, self._server, self._limits = name, server, limits
         self._scrub, self._cache, self._credential, self._shared = scrub, cache, credential, shared
         self._slots = slots or anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
@@ -72,6 +85,12 @@ class Supervisor:
         self._wanted = anyio.Event()
         self._attempted = anyio.Event()
         self._stopped = anyio.Event()
+        self._finished = anyio.Event()
+        self._suspected = anyio.Event()
+        self._answered_at = 0.0
+        self._exchanges = 0
+        self._is_retired = False
+        self._unfiltered: tuple[list[Json], str | None] | None = None
         self.offer: Offer | None = None
         self.listed = anyio.Event()
         self.settled = anyio.Event()
@@ -83,11 +102,39 @@ class Supervisor:
                 self._legacy = remembered.legacy
 
     def status(self) -> ServerStatus:
+        """Reading it has a quiet remote server pinged, so one that nobody watches gets no pings."""
+        if self._connection and monotonic() - self._answered_at > TRUSTED_SECONDS:
+            self._suspected.set()
         tools = len(self.offer.listing.tools) if self.offer else 0
         return ServerStatus(self._name, self._state, tools, self._error, max(self._connections - 1, 0))
 
-    def stop(self) -> None:
-        self._stopped.set()
+    def retire(self) -> None:
+        """Stop once the calls that are under way have ended."""
+        self._is_retired = True
+        if not self._exchanges:
+            self._stopped.set()
+
+    def adapt(self, server: Server) -> bool:
+        """Take new settings without a restart. False if they need one."""
+        if self._server.model_copy(update={name: getattr(server, name) for name in OFFER_SETTINGS}) != server:
+            return False
+        self._server = server
+        if self._unfiltered:
+            self._publish(*self._unfiltered)
+        return True
+
+    def inherit(self, other: Supervisor) -> None:
+        """Start from what another session of this server has learned, until the live listing arrives."""
+        if other._unfiltered and not self._unfiltered:
+            self._publish(*other._unfiltered)
+            self._legacy = other._legacy and other._server == self._server
+
+    async def take_over(self, other: Supervisor) -> None:
+        """Run in place of a retired one."""
+        if self._server.command:
+            with anyio.move_on_after(HANDOVER_SECONDS):
+                await other._finished.wait()
+        await self.run()
 
     def retry_if_due(self) -> None:
         if self._state != "ready" and anyio.current_time() >= self._retry_at:
@@ -121,6 +168,7 @@ class Supervisor:
         self, method: str, params: Json, elicit: Elicit | None
     ) -> tuple[Json, Wrapper | None]:
         delivery = Delivery(elicit)
+        self._exchanges += 1
         try:
             with anyio.fail_after(self._server.timeout):
                 async with self._slots:
@@ -131,16 +179,23 @@ class Supervisor:
             raise
         except Failure as error:
             reason = str(error)
+            self._suspected.set()
         except TimeoutError:
             reason = f"it did not answer within {self._server.timeout:g} s"
             if self._connection:  # A fresh listing shows whether it is slow or has hung.
                 self._connection.tools_changed.set()
+        finally:
+            self._exchanges -= 1
+            if self._is_retired:
+                self.retire()
         raise ServerError(f"Server {self._name!r}: {reason}", may_have_run=delivery.may_have_run)
 
     async def _attempt(self, method: str, params: Json, delivery: Delivery) -> tuple[Json, Wrapper | None]:
         connection = await self._connected()
         wrapper = self._wrapper(params["name"]) if method == "tools/call" else None
-        return await connection.request(method, params, delivery), wrapper
+        reply = await connection.request(method, params, delivery)
+        self._note_health(connection, None)
+        return reply, wrapper
 
     def _wrapper(self, tool: str) -> Wrapper | None:
         if self.offer is None or tool not in self.offer.wrappers:
@@ -168,6 +223,7 @@ class Supervisor:
             self._stopped.set()
             self._connection = None
             self._settle()
+            self._finished.set()
 
     async def _reconnect(self, owners: TaskGroup) -> None:
         backoff = FIRST_BACKOFF_SECONDS
@@ -202,7 +258,7 @@ class Supervisor:
 
         connection, started = None, False
         try:
-            auth = await authenticate(self._server, self._credential, shared=self._shared)
+            auth = await authenticate(self._server, self._credential, self._on_token)
             connection = Connection(
                 self._name, self._server, self._limits, auth=auth, legacy=self._legacy, scrub=self._scrub
             )
@@ -211,11 +267,14 @@ class Supervisor:
                 self._update(connection)
                 self._connection, self._state, self._error = connection, "ready", None
                 self._connections += 1
+                self._answered_at = monotonic()
                 log.info("server connected", **self._label, tools=self.status().tools)
                 task_status.started(connection)
                 started = True
                 tasks.start_soon(connection.listen)
                 tasks.start_soon(self._follow, connection)
+                if self._server.url and self._shared:
+                    tasks.start_soon(self._check_health, connection)
                 await connection.ended.wait()
                 await connection.drain()
                 tasks.cancel_scope.cancel()
@@ -247,10 +306,29 @@ class Supervisor:
                     self._update(connection)
             except Failure as error:
                 log.warning("tool list not refreshed", **self._label, error=str(error))
+                self._suspected.set()
             except TimeoutError:
                 log.warning("server hung", **self._label)
                 connection.ended.set()
             await anyio.sleep(MIN_REFRESH_SECONDS)
+
+    async def _check_health(self, connection: Connection) -> None:
+        """No connection closes when a remote server dies. Its session is kept, as the fault may be brief."""
+        while True:
+            await self._suspected.wait()
+            self._suspected = anyio.Event()
+            self._note_health(connection, await connection.ping())
+            await anyio.sleep(FIRST_BACKOFF_SECONDS)
+
+    def _note_health(self, connection: Connection, fault: str | None) -> None:
+        if connection is not self._connection or connection.ended.is_set():
+            return
+        if fault and not self._error:
+            log.warning("server failed", **self._label, error=fault)
+        elif self._error and not fault:
+            log.info("server connected", **self._label)
+        self._state, self._error = "failed" if fault else "ready", fault
+        self._answered_at = monotonic()
 
     def _update(self, connection: Connection) -> None:
         self._publish(connection.tools, connection.instructions)
@@ -259,6 +337,7 @@ class Supervisor:
 
     def _publish(self, tools: list[Json], instructions: str | None) -> None:
         """Callers cache on a listing's identity, so it is replaced only when it says something new."""
+        self._unfiltered = tools, instructions
         offer = make_offer(self._name, self._server, tools, instructions)
         self.listed.set()
         if self.offer and canonical(offer.listing) == canonical(self.offer.listing):

@@ -1,7 +1,8 @@
 """Where conversations, journals and counters are kept: SQLite, Redis or memory."""
 
 from .base import SHARED, Entry, Store
-from .opening import open_store
-from .terms import KEEP_ALL
+from .encryption import EncryptedStore
+from .opening import open_configured_store, open_store
+from .retention import KEEP_ALL
 
-__all__ = ["KEEP_ALL", "SHARED", "Entry", "Store", "open_store"]
+__all__ = ["KEEP_ALL", "SHARED", "EncryptedStore", "Entry", "Store", "open_configured_store", "open_store"]

@@ -1,10 +1,15 @@
 """What every store does. Each method is atomic, also across processes, or raises `StoreError`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
+
+from ..config.models import Limits
+from .retention import StoredLimits
 
 # The owner of entries that belong to no scope, such as approvals and rate counters.
 SHARED = "shared"
+# The ttl of an entry that neither age nor a full store may remove.
+FOR_GOOD = 100 * 365 * 86_400
 
 
 class Entry(NamedTuple):
@@ -48,3 +53,15 @@ class Store(Protocol):
 
     async def erase(self, owner: str) -> int:
         """Delete all of an owner's entries and return how many there were."""
+
+    async def purge(self) -> list[str]:
+        """Clear deleted and replaced values from the store's files. Returns a sentence for each copy left."""
+
+    async def rewrite(self, change: Callable[[Entry], bytes | None]) -> int:
+        """Give every entry the value that `change` returns, unless that is None, and return how many.
+
+        An entry keeps its ttl and its time of last use. This is atomic for each entry, not as a whole.
+        """
+
+    async def share_limits(self, limits: Limits, *, serves: bool) -> StoredLimits:
+        """Record a bridge's limits, as far as `settle` lets it, and from now on apply the store's own."""

@@ -3,12 +3,13 @@
 import time
 from bisect import bisect_left, insort
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
 
 from ..config.models import Limits
 from .base import Entry
-from .terms import ENTRY_OVERHEAD, Terms, next_count
+from .retention import RetentionLimits, StoredLimits, settle
+from .terms import ENTRY_OVERHEAD, next_count
 
 # A key and its owner, in the order in which a scan sorts them.
 Name = tuple[str, str]
@@ -16,7 +17,7 @@ Name = tuple[str, str]
 
 class MemoryStore:
     def __init__(self, limits: Limits) -> None:
-        self._terms = Terms(limits)
+        self._limits = RetentionLimits(limits)
         self._values: dict[Name, bytes] = {}
         self._bytes = 0
         # Sorted names: each owner's, and under None everyone's.
@@ -31,13 +32,13 @@ class MemoryStore:
         return [self._use((key, owner), now) for key in keys]
 
     async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
-        self._terms.admit(items)
+        self._limits.admit(items)
         now = self._sweep()
         for key, value in items.items():
             self._write((key, owner), value, now, ttl)
 
     async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
-        self._terms.admit(items)
+        self._limits.admit(items)
         now = self._sweep()
         taken = {}
         for key, value in items.items():
@@ -50,7 +51,7 @@ class MemoryStore:
     async def swap(
         self, owner: str, key: str, old: bytes | None, new: bytes | None, ttl: float | None = None
     ) -> bool:
-        self._terms.admit({key: new})
+        self._limits.admit({key: new})
         now = self._sweep()
         if self._values.get((key, owner)) != old:
             return False
@@ -88,6 +89,22 @@ class MemoryStore:
         for name in names:
             self._delete(name)
         return len(names)
+
+    async def purge(self) -> list[str]:
+        return []
+
+    async def rewrite(self, change: Callable[[Entry], bytes | None]) -> int:
+        self._sweep()
+        changed = {name: change(Entry(name[1], name[0], value)) for name, value in self._values.items()}
+        for name, value in changed.items():
+            if value is not None:
+                self._set(name, value)
+        return sum(value is not None for value in changed.values())
+
+    async def share_limits(self, limits: Limits, *, serves: bool) -> StoredLimits:
+        stored = settle(None, limits, serves=serves, has_entries=False)
+        self._limits.use(stored)
+        return stored
 
     def _use(self, name: Name, now: float) -> bytes | None:
         if name in self._used:
@@ -134,7 +151,7 @@ class MemoryStore:
                 self._delete(name)
         while self._used:
             name, used = next(iter(self._used.items()))
-            if self._bytes <= self._terms.max_bytes and now - used < self._terms.idle_seconds:
+            if self._bytes <= self._limits.max_bytes and now - used < self._limits.idle_seconds:
                 break
             self._delete(name)
         return now

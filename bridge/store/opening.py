@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
 
-from ..config.models import Limits
+from ..config.models import Config, Limits
 from ..config.paths import SCHEME, state_dir
 from ..errors import NoStoreError, StoreError
 from .base import Store
+from .encryption import EncryptedStore
 from .memory import MemoryStore
+from .retention import KEEP_ALL
 from .sqlite import open_sqlite
 
 
@@ -22,6 +24,17 @@ async def open_store(
 ) -> AsyncIterator[Store]:
     """None is SQLite in the user's state folder."""
     async with _opener(url or str(state_dir() / "store.db"), limits, create) as store:
+        yield store
+
+
+@asynccontextmanager
+async def open_configured_store(
+    config: Config, *, create: bool = True, may_add_key: bool = True
+) -> AsyncIterator[EncryptedStore]:
+    """The config's store, under its keys. It deletes nothing until `share_limits` is called."""
+    async with open_store(config.store, KEEP_ALL, create=create) as inner:
+        store = EncryptedStore(inner)
+        store.keys = await store.prepare_keys(config.store_keys, may_add=may_add_key)
         yield store
 
 

@@ -10,10 +10,11 @@ local EXPIRES = 'ptc-bridge:expires' -- names with a ttl, by deadline
 local SIZES = 'ptc-bridge:sizes'
 local TOTAL = 'ptc-bridge:total'
 local FORMAT = 'ptc-bridge:format'
+local LIMITS = 'ptc-bridge:limits' -- the store's own: as bridges read them, and as this script does
 
 -- One argument has all but the values, as the client is slow to send many.
 local terms, operation, owner, keys, option = unpack(cjson.decode(ARGV[1]))
-local format, max_bytes, overhead, idle, refresh = unpack(terms)
+local format, overhead, limits, follows_store = unpack(terms)
 local call = redis.call
 local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
@@ -24,6 +25,13 @@ if not found then
 elseif tonumber(found) ~= format then
   return redis.error_reply('FORMAT ' .. found)
 end
+
+local recorded = follows_store and call('HGET', LIMITS, 'script')
+if recorded then
+  local starts, after, before = unpack(cjson.decode(recorded))
+  limits = now >= starts and after or before
+end
+local max_bytes, idle, refresh = unpack(limits)
 
 local function name_of(key)
   return key .. '\0' .. owner
@@ -156,6 +164,25 @@ function operations.erase()
   local count = 0
   for _, name in ipairs(call('ZRANGE', OWNED .. owner, 0, -1)) do count = count + delete(name) end
   return count
+end
+
+function operations.rewrite()
+  local name = name_of(keys[1])
+  local held = call('GET', VALUE .. name)
+  if held ~= ARGV[2] then return { 0, held } end
+  call('SET', VALUE .. name, ARGV[3], 'PX', math.max(call('PTTL', VALUE .. name), 1))
+  resize(name, #ARGV[3] + overhead)
+  return { 1 }
+end
+
+function operations.read_limits()
+  return { call('HGET', LIMITS, 'record') or '', call('EXISTS', USED) }
+end
+
+function operations.write_limits()
+  if (call('HGET', LIMITS, 'record') or '') ~= ARGV[2] then return 0 end
+  call('HSET', LIMITS, 'record', ARGV[3], 'script', ARGV[4])
+  return 1
 end
 
 return operations[operation]()

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from typing import Any
@@ -20,9 +20,12 @@ from .. import jsonio
 from ..config.models import Limits
 from ..errors import StoreError
 from .base import Entry
-from .terms import ENTRY_OVERHEAD, FORMAT, WAIT_SECONDS, Terms, key_range, wrong_format
+from .redis_files import rewrite_files
+from .retention import KEEP_ALL, RetentionLimits, StoredLimits, decode_limits, settle
+from .terms import ENTRY_OVERHEAD, FORMAT, WAIT_SECONDS, key_range, wrong_format
 
 CONNECTIONS = 32
+REWRITE_ENTRIES = 50
 CONNECT_SECONDS = 2
 # After a timeout, and until Redis answers again, an operation waits only this long for that answer.
 SILENT_WAIT_SECONDS = 0.1
@@ -31,38 +34,33 @@ MAX_MILLISECONDS = 10**13
 
 
 class RedisStore:
-    def __init__(self, client: Redis, place: str, terms: Terms) -> None:
+    def __init__(self, client: Redis, place: str, limits: RetentionLimits) -> None:
         self._script = client.register_script(files(__package__).joinpath("redis.lua").read_bytes())
-        self._place = place
-        self._terms = terms
+        self._client, self._place = client, place
+        self._limits = limits
         # First come, first served. The client's own blocking pool starves some callers under load.
         self._connections = anyio.Semaphore(client.connection_pool.max_connections, fast_acquire=True)
         # Runs from a timeout until Redis answers again.
         self._probe: asyncio.Task[None] | None = None
-        self._script_terms = (
-            FORMAT,
-            terms.max_bytes,
-            ENTRY_OVERHEAD,
-            _milliseconds(terms.idle_seconds),
-            _milliseconds(terms.refresh_seconds),
-        )
+        # The last says whether limits that the store records win over these.
+        self._script_terms = (FORMAT, ENTRY_OVERHEAD, _script_limits(limits), False)
 
     async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
         return _unpack(*await self._run("get", owner, keys))
 
     async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
-        self._terms.admit(items)
+        self._limits.admit(items)
         await self._run("put", owner, items, _milliseconds(ttl), items.values())
 
     async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
-        self._terms.admit(items)
+        self._limits.admit(items)
         held = _unpack(*await self._run("add", owner, items, None, items.values()))
         return {key: value for key, value in zip(items, held, strict=True) if value is not None}
 
     async def swap(
         self, owner: str, key: str, old: bytes | None, new: bytes | None, ttl: float | None = None
     ) -> bool:
-        self._terms.admit({key: new})
+        self._limits.admit({key: new})
         option = (_milliseconds(ttl), old is not None, new is not None)
         return bool(await self._run("swap", owner, [key], option, (old or b"", new or b"")))
 
@@ -73,15 +71,36 @@ class RedisStore:
         self, prefix: str, *, owner: str | None = None, before: str | None = None, limit: int = 1000
     ) -> list[Entry]:
         bounds = key_range(_escape(prefix), before and _escape(before))
-        found: list[Any] = _unpack(*await self._run("scan", owner, [], limit, bounds))
-        entries = []
-        for name, value in zip(found[::2], found[1::2], strict=True):
-            key, _, holder = name.decode().partition("\0")
-            entries.append(Entry(holder, _unescape(key), value))
-        return entries
+        return [entry for _, entry in _entries(await self._run("scan", owner, [], limit, bounds))]
 
     async def erase(self, owner: str) -> int:
         return int(await self._run("erase", owner, []))
+
+    async def purge(self) -> list[str]:
+        return await rewrite_files(self._client)
+
+    async def rewrite(self, change: Callable[[Entry], bytes | None]) -> int:
+        count, before = 0, b"\xff"
+        while page := _entries(await self._run("scan", None, [], REWRITE_ENTRIES, (b"", before))):
+            for _, entry in page:
+                value: bytes | None = entry.value
+                # Another process may change it meanwhile. The script then returns what it holds now.
+                while value is not None and (new := change(entry._replace(value=value))) is not None:
+                    is_done, *now = await self._run("rewrite", entry.owner, [entry.key], None, (value, new))
+                    count, value = count + is_done, next(iter(now), None)
+            before = page[-1][0]
+        return count
+
+    async def share_limits(self, limits: Limits, *, serves: bool) -> StoredLimits:
+        while True:
+            old, has_entries = await self._run("read_limits", None, [])
+            stored = settle(decode_limits(old), limits, serves=serves, has_entries=bool(has_entries))
+            applied = [_script_limits(RetentionLimits(each)) for each in (stored, KEEP_ALL)]
+            values = (old, jsonio.dumps(stored), jsonio.dumps([stored.starts * 1000, *applied]))
+            if await self._run("write_limits", None, [], None, values):
+                self._limits.use(stored)
+                self._script_terms = (FORMAT, ENTRY_OVERHEAD, _script_limits(self._limits), True)
+                return stored
 
     async def stop_probing(self) -> None:
         if self._probe:
@@ -132,6 +151,20 @@ class RedisStore:
                         return
         finally:
             self._probe = None
+
+
+def _script_limits(limits: RetentionLimits) -> tuple[int, int | None, int | None]:
+    return limits.max_bytes, _milliseconds(limits.idle_seconds), _milliseconds(limits.refresh_seconds)
+
+
+def _entries(packed: Sequence[bytes]) -> list[tuple[bytes, Entry]]:
+    """A scan's entries, each with its name in Redis."""
+    found: list[Any] = _unpack(*packed)
+    entries = []
+    for name, value in zip(found[::2], found[1::2], strict=True):
+        key, _, owner = name.decode().partition("\0")
+        entries.append((name, Entry(owner, _unescape(key), value)))
+    return entries
 
 
 def _escape(key: str) -> str:
@@ -186,7 +219,7 @@ def _pool(url: str) -> tuple[ConnectionPool, str]:
 async def open_redis(url: str, limits: Limits) -> AsyncIterator[RedisStore]:
     pool, place = _pool(url)
     client = Redis.from_pool(pool)
-    store = RedisStore(client, place, Terms(limits))
+    store = RedisStore(client, place, RetentionLimits(limits))
     try:
         # A wrong address, password or format should show now and not at the first request.
         await store.get("", [])

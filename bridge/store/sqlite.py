@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -19,9 +20,11 @@ import anyio.to_thread
 
 from ..config.models import MB, Limits
 from ..errors import StoreError
+from ..jsonio import dumps
 from .base import Entry
-from .sqlite_file import Janitor, connect, empty_log, is_busy, prepare, set_wait, writing
-from .terms import WAIT_SECONDS, Terms, key_range, next_count
+from .retention import RetentionLimits, StoredLimits, settle
+from .sqlite_file import Janitor, connect, empty_log, is_busy, prepare, read_limits, set_wait, writing
+from .terms import WAIT_SECONDS, key_range, next_count
 
 T = TypeVar("T")
 
@@ -31,6 +34,8 @@ LOOP_READ_BYTES = 2 * MB
 LOOP_WRITE_BYTES = MB // 2
 # What writing one entry adds to the log beside its value: a page of the index of keys, or two.
 LOGGED_PER_ENTRY = 6144
+REWRITE_ROWS = 200
+REWRITE_BYTES = 8 * MB
 
 # The plus signs keep SQLite from choosing the indexes on these columns.
 ALIVE = "(+expires > ? OR +used > ?)"
@@ -49,9 +54,9 @@ class Row(NamedTuple):
 class Table:
     """The queries, on one connection."""
 
-    def __init__(self, db: sqlite3.Connection, terms: Terms, *, on_loop: bool) -> None:
+    def __init__(self, db: sqlite3.Connection, limits: RetentionLimits, *, on_loop: bool) -> None:
         self.db = db
-        self._terms = terms
+        self._limits = limits
         self._on_loop = on_loop
 
     def read(self, owner: str, keys: Sequence[str], budget: int = LOOP_WRITE_BYTES) -> dict[str, Row]:
@@ -107,9 +112,29 @@ class Table:
         self.db.execute("DELETE FROM entries WHERE owner = ?", (owner,))
         return alive
 
+    def rewrite(self, change: Callable[[Entry], bytes | None], after: int) -> tuple[int, int | None]:
+        """One batch, from the row after `after`. Returns how many changed, and the last row, if any."""
+        changed, last, size = [], None, 0
+        query = "SELECT rowid, owner, key, value FROM entries WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        with closing(self.db.execute(query, (after, REWRITE_ROWS))) as rows:
+            for last, owner, key, value in rows:
+                if (new := change(Entry(owner, key, value))) is not None:
+                    changed.append((new, last))
+                if (size := size + len(value)) > REWRITE_BYTES:
+                    break
+        self.db.executemany("UPDATE entries SET value = ? WHERE rowid = ?", changed)
+        return len(changed), last
+
+    def share_limits(self, limits: Limits, serves: bool) -> StoredLimits:
+        self.db.execute("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value BLOB NOT NULL)")
+        has_entries = self.db.execute("SELECT 1 FROM entries WHERE used IS NOT NULL LIMIT 1").fetchone()
+        stored = settle(read_limits(self.db), limits, serves=serves, has_entries=bool(has_entries))
+        self.db.execute("INSERT OR REPLACE INTO settings VALUES ('limits', ?)", (dumps(stored),))
+        return stored
+
     def _alive(self) -> tuple[float, float]:
         now = time.time()
-        return now, now - self._terms.idle_seconds
+        return now, now - self._limits.idle_seconds
 
 
 class Worker:
@@ -153,18 +178,18 @@ class Worker:
 
 
 class SqliteStore:
-    def __init__(self, path: Path, terms: Terms, stack: ExitStack) -> None:
+    def __init__(self, path: Path, limits: RetentionLimits, stack: ExitStack) -> None:
         def table(*, on_loop: bool) -> Table:
-            return Table(stack.enter_context(closing(connect(path, wait=0))), terms, on_loop=on_loop)
+            return Table(stack.enter_context(closing(connect(path, wait=0))), limits, on_loop=on_loop)
 
         prepare(path)
         self._path = path
-        self._terms = terms
+        self._limits = limits
         self._table = table(on_loop=True)
         # Two, so that a read never queues behind a write that waits for a lock.
         self._reader = stack.enter_context(closing(Worker(table(on_loop=False))))
         self._writer = stack.enter_context(closing(Worker(table(on_loop=False))))
-        self._janitor = stack.enter_context(closing(Janitor(path, terms)))
+        self._janitor = stack.enter_context(closing(Janitor(path, limits)))
 
     async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
         def read(table: Table) -> dict[str, Row]:
@@ -233,24 +258,38 @@ class SqliteStore:
         return await self._run(lambda table: table.scan(low, high, owner, limit), self._reader, small=False)
 
     async def erase(self, owner: str) -> int:
-        def erase(table: Table) -> int:
-            with writing(table.db):
-                count = table.erase(owner)
-            # The log still holds copies of what was deleted.
-            if not empty_log(table.db):
-                raise StoreError(
-                    f"The entries are deleted, but a long read of {self._path} keeps copies in its log. "
-                    "Erase again once it has ended."
-                )
-            return count
+        count = await self._write(lambda table: table.erase(owner), REWRITE_BYTES)
+        if await self.purge():
+            raise StoreError(
+                f"The entries are deleted, but a long read of {self._path} keeps copies in its log. "
+                "Erase again once it has ended."
+            )
+        return count
 
-        return await self._run(erase, self._writer, small=False)
+    async def purge(self) -> list[str]:
+        if await self._run(lambda table: empty_log(table.db), self._writer, small=False):
+            return []
+        return [f"A long read of {self._path} keeps copies in its log. Run this again once it has ended."]
+
+    async def rewrite(self, change: Callable[[Entry], bytes | None]) -> int:
+        total = after = 0
+        while True:
+            count, last = await self._write(partial(Table.rewrite, change=change, after=after), REWRITE_BYTES)
+            if last is None:
+                return total
+            total, after = total + count, last
+
+    async def share_limits(self, limits: Limits, *, serves: bool) -> StoredLimits:
+        stored = await self._write(lambda table: table.share_limits(limits, serves), LOGGED_PER_ENTRY)
+        self._limits.use(stored)
+        self._janitor.follow_store()
+        return stored
 
     def _cost(self, items: Mapping[str, bytes | None]) -> int:
-        return self._terms.admit(items) + LOGGED_PER_ENTRY * len(items)
+        return self._limits.admit(items) + LOGGED_PER_ENTRY * len(items)
 
     async def _refresh(self, owner: str, rows: Mapping[str, Row]) -> None:
-        due = time.time() - self._terms.refresh_seconds
+        due = time.time() - self._limits.refresh_seconds
         if stale := {key: row.value for key, row in rows.items() if row.used and row.used < due}:
             cost = sum(map(len, stale.values())) + LOGGED_PER_ENTRY * len(stale)
             # What was read is good even on a full disk, and the next read tries again.
@@ -301,7 +340,7 @@ async def open_sqlite(path: Path, limits: Limits) -> AsyncIterator[SqliteStore]:
     try:
         with _reporting(path):
             path = Path(os.path.realpath(os.path.expanduser(path)))
-            store = await anyio.to_thread.run_sync(SqliteStore, path, Terms(limits), stack)
+            store = await anyio.to_thread.run_sync(SqliteStore, path, RetentionLimits(limits), stack)
         yield store
     finally:
         with anyio.CancelScope(shield=True):

@@ -11,7 +11,8 @@ import structlog
 
 from ..config.paths import state_dir
 from ..errors import StoreError
-from .terms import FORMAT, WAIT_SECONDS, Terms, wrong_format
+from .retention import RetentionLimits, StoredLimits, decode_limits
+from .terms import FORMAT, WAIT_SECONDS, wrong_format
 
 log = structlog.get_logger()
 
@@ -76,6 +77,11 @@ def empty_log(db: sqlite3.Connection) -> bool:
     return True
 
 
+def read_limits(db: sqlite3.Connection) -> StoredLimits | None:
+    row = db.execute("SELECT value FROM settings WHERE name = 'limits'").fetchone()
+    return decode_limits(row and row[0])
+
+
 def prepare(path: Path) -> None:
     """Create the file, or check that it is ours. One that is refused is left as it was."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -130,15 +136,15 @@ def _use_write_ahead_log(db: sqlite3.Connection) -> None:
 class Janitor:
     """A thread that deletes what is due and moves the log into the file, so that no request has to."""
 
-    def __init__(self, path: Path, terms: Terms) -> None:
+    def __init__(self, path: Path, limits: RetentionLimits) -> None:
         self._path = path
-        self._terms = terms
+        self._limits = limits
         # SQLite's own lock has no queue, so steady writers would keep the janitor out for good.
         # This process's writers stand back while it holds this one.
         self._turn = threading.Lock()
         # Bytes written since the last pass. While a slow disk holds a pass up, writers may add only so much.
         self._written = 0
-        self._batch = min(LOG_BYTES, terms.max_bytes // 16)
+        self._follows_store = False
         self._caught_up = threading.Event()
         self._caught_up.set()
         self._stopping = False
@@ -149,11 +155,17 @@ class Janitor:
 
     def note_write(self, size: int) -> None:
         self._written += size
+        batch = min(LOG_BYTES, self._limits.max_bytes // 16)
         # Read once: the janitor may reset it in between, and must be woken if writers are to wait.
-        if (written := self._written) >= self._batch:
-            if written >= BATCHES_BEHIND * self._batch:
+        if (written := self._written) >= batch:
+            if written >= BATCHES_BEHIND * batch:
                 self._caught_up.clear()
             self._wake.set()
+
+    def follow_store(self) -> None:
+        """From now on, apply the limits that the store records. Another process may change them."""
+        self._follows_store = True
+        self._wake.set()
 
     def is_writing(self) -> bool:
         return self._turn.locked() or not self._caught_up.is_set()
@@ -182,7 +194,7 @@ class Janitor:
                 if not (isinstance(error, sqlite3.OperationalError) and is_busy(error)):
                     log.warning("store sweep failed", path=str(self._path), cause=str(error))
                 self._catch_up()
-            self._wake.wait(min(SWEEP_SECONDS, self._terms.idle_seconds))
+            self._wake.wait(min(SWEEP_SECONDS, self._limits.idle_seconds))
             self._wake.clear()
             if self._stopping:
                 return
@@ -195,10 +207,12 @@ class Janitor:
         """Delete one batch, and say whether there may be more."""
         now = time.time()
         with self._turn, writing(self._db):
+            if self._follows_store and (stored := read_limits(self._db)):
+                self._limits.use(stored)
             rows = self._db.execute(
                 "SELECT rowid FROM entries WHERE expires <= ? UNION ALL "
                 "SELECT rowid FROM entries WHERE used <= ? LIMIT ?",
-                (now, now - self._terms.idle_seconds, SWEEP_BATCH),
+                (now, now - self._limits.idle_seconds, SWEEP_BATCH),
             ).fetchall()
             rows = rows or self._least_used()
             self._db.executemany("DELETE FROM entries WHERE rowid = ?", rows)
@@ -209,7 +223,7 @@ class Janitor:
             "SELECT (page_count - freelist_count) * page_size "
             "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
         ).fetchone()
-        excess = min(size - self._terms.max_bytes, LOG_BYTES)
+        excess = min(size - self._limits.max_bytes, LOG_BYTES)
         if excess <= 0:
             return []
         rows = []

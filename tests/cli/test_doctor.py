@@ -40,7 +40,7 @@ def test_each_problem_is_found_whatever_the_others(tmp_path, taken_port, unused_
         **dict.fromkeys(("store", "server dies", "server remote", "sandbox", "port"), "problem"),
         **dict.fromkeys(("server socket", "policy", "search"), "warning"),
     }
-    assert "bad token [redacted]" in found["server dies"]["detail"]
+    assert "bad token [redacted-by-ptc-bridge]" in found["server dies"]["detail"]
     assert "ptc-bridge login remote" in found["server remote"]["fix"]
     assert "left out" in found["server socket"]["detail"]
 

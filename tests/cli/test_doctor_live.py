@@ -147,7 +147,7 @@ def test_the_table_can_be_pasted_and_holds_no_secret():
         report = json.loads(cli(*flags, "--json", "--budget", 0.001, env=env).stdout)
     rows = [re.split(r"(?<!\\)\|", line) for line in out.splitlines() if line.startswith("|")]
     assert [len(row) for row in rows] == [6] * (len(QUESTIONS) + 2)
-    assert "**no**" in out and "--engine local" in out and "[redacted] [id]" in out
+    assert "**no**" in out and "--engine local" in out and "[redacted-by-ptc-bridge] [id]" in out
     assert not any(text in out for text in (KEY, organization, api.url, "\x1b"))
     assert report["checks"][-1]["status"] == "warning"
     assert not any("for-another-program" in str(request.headers) for request in api.requests)

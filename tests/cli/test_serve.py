@@ -55,12 +55,12 @@ def test_sighup_reloads_the_rules_and_a_bad_file_leaves_the_old(tmp_path, api):
         assert ask(bridge, "k__echo", {"count": 9}) == '{"count": 9}'
         config.write_text(config.read_text() + rule + rule.replace("k__echo", "k__ecko"))
         bridge.process.send_signal(signal.SIGHUP)
-        bridge.event("rules reloaded")
+        bridge.event("config reloaded")
         bridge.event("rule 2 (deny k__ecko) matches no tool")
         assert "Policy refused" in ask(bridge, "k__echo", {"count": 8})
         config.write_text(config.read_text().replace("effect", "efect"))
         bridge.process.send_signal(signal.SIGHUP)
-        assert "efect" in bridge.event("the old rules stay in force")["error"]
+        assert "efect" in bridge.event("the old config stays in force")["error"]
         assert "Policy refused" in ask(bridge, "k__echo", {"count": 7})
         assert ask(bridge, "k__echo", {"count": 1}) == '{"count": 1}'
 

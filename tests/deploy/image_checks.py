@@ -110,7 +110,7 @@ def test_the_manuals_reload_and_backup_work(api, client, tmp_path):
         turn = client.messages.with_raw_response.create(**QUESTION).headers["x-bridge-turn"]
         container.run("sh", "-c", re.search(r"^python -c .*backup.*", manual, re.M)[0], check=True)
         container.signal(signal.SIGHUP)
-        while "rules reloaded" not in container.log_file.read_text():
+        while "config reloaded" not in container.log_file.read_text():
             assert container.is_healthy()
     state = container.volume / "ptc-bridge"
     for path in state.glob("store.db*"):

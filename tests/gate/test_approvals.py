@@ -50,7 +50,10 @@ async def test_an_approval_covers_the_arguments_shown_once(tmp_path):
         arguments = {"amount": [5], "note": HR_TOKEN}
         call = start(rig, arguments)
         question = await rig.question()
-        assert (question.user, question.arguments) == ("ann", {"amount": [5], "note": "[redacted]"})
+        assert (question.user, question.arguments) == (
+            "ann",
+            {"amount": [5], "note": "[redacted-by-ptc-bridge]"},
+        )
         arguments["amount"].append(5000)
         assert [await elsewhere.answer(question.id, approve) for approve in (True, False)] == [True, False]
         assert (await call).status == "ok"

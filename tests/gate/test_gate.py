@@ -64,12 +64,29 @@ async def test_bad_arguments_never_reach_the_server(rig):
     assert (rig.reached(), len(rig.audited())) == ([], 6)
 
 
-async def test_a_hidden_tool_looks_like_an_unknown_one(rig):
+async def test_a_call_to_a_held_back_tool_is_told_how_to_allow_it(rig):
+    outcome = await rig.call("hr__refund", {})
+    assert outcome.status == "refused" and "--allow 'hr__refund'" in outcome.result.text
+    catalog = await rig.gate.catalog(FINANCE)
+    assert "hr__refund" in catalog.held_back.tools.keys() - catalog.tools.keys() and rig.reached() == []
+
+
+@pytest.mark.parametrize(
+    ("rules", "default", "label"),
+    [
+        ([rule("deny", "hr__refund")], "read-only", "rule 1"),
+        ([rule("allow", "hr__refund", agents=["support"])], "read-only", "default"),
+        ([], "deny", "default"),
+    ],
+)
+async def test_a_hidden_tool_looks_like_an_unknown_one(rig, rules, default, label):
+    rig.use(*rules, default=default)
     hidden, unknown = [await rig.call(name, {"amount": b""}) for name in ("hr__refund", "hr__absent")]
     assert hidden.result.text.replace("refund", "absent") == unknown.result.text
     assert (hidden.status, hidden.tool) == (unknown.status, unknown.tool) == ("unknown_tool", None)
-    assert "hr__refund" not in (await rig.gate.catalog(FINANCE)).tools
-    assert [line["rule"] for line in rig.audited()] == ["default", None]
+    catalog = await rig.gate.catalog(FINANCE)
+    assert "hr__refund" not in {*catalog.tools, *(catalog.held_back or catalog).tools}
+    assert [line["rule"] for line in rig.audited()] == [label, None]
 
 
 async def test_only_exposed_names_resolve(rig):
@@ -108,7 +125,6 @@ async def test_a_bad_reload_keeps_the_old_policy(rig):
     config = rig.gate.config
     for changes in (
         {"rules": [rule("allow", "*", amount={"max": 1})]},
-        {"agents": {}},
         {"agents": {"a": {"token": "same-token"}, "b": {"token": "same-token"}}},
     ):
         with pytest.raises(ConfigError):
@@ -196,8 +212,10 @@ async def test_a_cancelled_call_is_audited_and_left_open_in_the_journal(rig):
 
 async def test_a_server_that_prints_its_environment_leaks_nothing(rig):
     printed, failed = [(await rig.call(name, {"note": HR_TOKEN})).result for name in ("hr__env", "hr__fail")]
-    assert '"PORT": "8080"' in printed.text and '"HR_TOKEN": "[redacted]"' in printed.text
-    assert not any("blob" in block["resource"] for block in printed.media) and "left out" in printed.text
+    assert '"PORT": "8080"' in printed.text and '"HR_TOKEN": "[redacted-by-ptc-bridge]"' in printed.text
+    assert (
+        not any("blob" in block["resource"] for block in printed.media) and "left a file out" in printed.note
+    )
     assert failed.is_error and failed.text.startswith("Error:")
     described = (await rig.gate.catalog(FINANCE)).tools["hr__env"].description
     read = await rig.gate.request(FINANCE, "hr", "resources/read", {"uri": "hr://handbook"})
@@ -208,7 +226,11 @@ async def test_a_server_that_prints_its_environment_leaks_nothing(rig):
 async def test_a_users_own_credential_is_scrubbed(rig):
     context = CallContext(Scope("finance", "ann", credentials={"crm": "anns-own-token"}))
     outcome = await rig.gate.call(context, "hr__lookup", {"echo": "anns-own-token"})
-    assert json.loads(outcome.result.text) == rig.audited()[0]["arguments"] == {"echo": "[redacted]"}
+    assert (
+        json.loads(outcome.result.text)
+        == rig.audited()[0]["arguments"]
+        == {"echo": "[redacted-by-ptc-bridge]"}
+    )
 
 
 async def test_an_audit_line(rig):

@@ -86,4 +86,4 @@ def test_the_operators_token_is_made_once_and_kept_private():
     assert [stat.S_IMODE(path.stat().st_mode) for path in state_dir().iterdir()] == [0o600]
     assert operator_of(PASSING, token) == ("operator", ("metrics", "view", "approve"))
     assert not any(operator_of(PASSING, offered) for offered in (TOKEN, "", None))
-    assert Scrubber(PASSING)(token) == "[redacted]"
+    assert Scrubber(PASSING)(token) == "[redacted-by-ptc-bridge]"

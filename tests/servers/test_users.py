@@ -6,6 +6,7 @@ from structlog.testing import capture_logs
 
 from bridge.config.models import Limits, Server
 from bridge.errors import ServerError
+from bridge.redaction_mark import REDACTED
 from bridge.scope import Scope
 from bridge.servers import Servers
 from tests.support.mcp_kit import awkward, eventually
@@ -69,7 +70,7 @@ async def test_the_least_recently_used_session_makes_room(servers, remote):
 
 
 async def test_an_idle_session_is_closed(remote, monkeypatch):
-    monkeypatch.setattr("bridge.servers.pool.IDLE_SECONDS", 0.2)
+    monkeypatch.setattr("bridge.servers.registry.USER_IDLE_SECONDS", 0.2)
     async with Servers({"crm": Server(url=remote.url, per_user=True)}, Limits(), None) as servers:
         ann = await whoami(servers, user("ann"))
         await eventually(lambda: remote.closed_sessions == [ann["session"]])
@@ -91,7 +92,7 @@ async def test_a_busy_session_is_not_closed_to_make_room(servers, remote):
 
 async def test_a_credential_is_in_no_error_and_no_log(servers):
     with capture_logs() as logs:
-        assert (await servers.call(user("ann"), "crm", "leak", {})).text == "Error: bad token [redacted]"
+        assert (await servers.call(user("ann"), "crm", "leak", {})).text == f"Error: bad token {REDACTED}"
         for token in ("wrong-token", "wrong-token\r\nx-admin: 1"):
             assert await servers.listings(user("bob", token)) == ()
             with pytest.raises(ServerError, match="authorization") as caught:

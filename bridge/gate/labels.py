@@ -1,0 +1,130 @@
+"""Remembers which tools a server has listed as writes, so that it cannot relabel one into access.
+
+A record belongs to a server's name, and has a part for each of the last configs of that name. A new
+config starts from the latest part: an upgrade changes the arguments, and must not clear the record.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+import msgspec
+import structlog
+from cachetools import LRUCache
+
+from ..catalog.names import identifier
+from ..config.models import Server
+from ..errors import StoreError
+from ..jsonio import BAD_JSON, digest, dumps
+from ..listing import Listing, is_marked_read_only
+from ..servers.cache import fingerprint
+from ..store.base import FOR_GOOD, SHARED, Store
+
+log = structlog.get_logger()
+
+_CONFIGS_KEPT = 8
+_LISTINGS_KEPT = 4096
+
+
+class _Part(msgspec.Struct):
+    writes: set[str] = set()
+    # Those of the writes that the server now marks read-only.
+    relabelled: set[str] = set()
+
+
+# By a digest of the server's config, the latest last.
+_Record = dict[str, _Part]
+_decode = msgspec.json.Decoder(_Record).decode
+
+
+@dataclass(frozen=True, slots=True)
+class _Checked:
+    # Held so that its id, which is the key, is not reused.
+    source: Listing
+    listing: Listing
+    is_saved: bool
+
+
+class Labels:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # The last record of each server, for while the store is down.
+        self._records: dict[str, _Record] = {}
+        self._checked: LRUCache[int, _Checked] = LRUCache(_LISTINGS_KEPT)
+
+    async def check(self, listings: Sequence[Listing], servers: Mapping[str, Server]) -> list[Listing]:
+        """The listings, with the tools that these servers have relabelled named in them."""
+        result = []
+        for listing in listings:
+            known = self._checked.get(id(listing))
+            if known and known.is_saved and not known.listing.relabelled:
+                result.append(known.listing)
+            elif server := servers.get(listing.server):
+                result.append(await self._check(listing, server, known))
+            else:
+                result.append(listing)
+        return result
+
+    async def accept(self, server: str, globs: Sequence[str]) -> list[str]:
+        """Trust the new labels of a server's tools that match, and return their names."""
+        accepted: set[str] = set()
+
+        def is_chosen(tool: str) -> bool:
+            names = (f"{server}__{tool}", identifier(f"{server}__{tool}"))
+            return any(glob == name or fnmatchcase(name, glob) for glob in globs for name in names)
+
+        def accept_in(part: _Part) -> _Part:
+            chosen = set(filter(is_chosen, part.relabelled))
+            accepted.update(chosen)
+            return _Part(part.writes - chosen, part.relabelled - chosen)
+
+        await self._update(server, lambda record: {key: accept_in(part) for key, part in record.items()})
+        return [f"{server}__{tool}" for tool in sorted(accepted)]
+
+    async def _check(self, listing: Listing, server: Server, known: _Checked | None) -> Listing:
+        reads = {tool["name"] for tool in listing.tools if is_marked_read_only(tool)}
+        # A listing's writes are recorded once, or an old process would undo what the operator accepts.
+        is_new = not (known and known.is_saved)
+        writes = {tool["name"] for tool in listing.tools} - reads if is_new else set()
+
+        own = fingerprint(server)
+
+        def change(record: _Record) -> _Record:
+            part = record[own] if own in record else next(reversed(record.values()), _Part())
+            part = _Part(part.writes | writes, (part.relabelled - writes) | (part.writes & reads))
+            others = [pair for pair in record.items() if pair[0] != own]
+            return dict([*others, (own, part)][-_CONFIGS_KEPT:])
+
+        try:
+            await self._update(listing.server, change)
+            is_saved = True
+        except StoreError:
+            self._records[listing.server] = change(self._records.get(listing.server, {}))
+            is_saved = not is_new
+        relabelled = frozenset(self._records[listing.server][own].writes & reads)
+        # Catalogs are cached by a listing's identity. Another call may have checked it meanwhile.
+        known = self._checked.get(id(listing))
+        before = known.listing if known else listing
+        if newly := sorted(relabelled - before.relabelled):
+            log.warning(
+                "a server now marks as read-only what it listed as writes",
+                server=listing.server,
+                tools=newly,
+                accept_with=f"ptc-bridge tools --accept '{listing.server}__*'",
+            )
+        checked = before if before.relabelled == relabelled else replace(listing, relabelled=relabelled)
+        self._checked[id(listing)] = _Checked(listing, checked, is_saved)
+        return checked
+
+    async def _update(self, server: str, change: Callable[[_Record], _Record]) -> None:
+        key = f"labels:{digest(server)}"
+        while True:
+            [stored] = await self._store.get(SHARED, [key])
+            old = self._records.get(server, {})
+            with suppress(*BAD_JSON):
+                old = _decode(stored or b"")
+            new = change(old)
+            if (stored and new == old) or await self._store.swap(SHARED, key, stored, dumps(new), FOR_GOOD):
+                self._records[server] = new
+                return

@@ -1,0 +1,174 @@
+"""Takes secrets out of text, and leaves ordinary values as they are."""
+
+import html
+import json
+import re
+from base64 import b64encode
+from collections import deque
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from ..config.models import Config
+from ..jsonio import dumps
+from ..redaction_mark import REDACTED, base64_forms
+from ..result import Result
+from ..scope import Scope
+from .config_secrets import DECLARED_CHARS, Secret, config_secrets, declared, server_secrets
+from .identity import known_operator_token
+
+REDACTION_NOTE = (
+    f"ptc-bridge replaced a secret in this result with {REDACTED}. The source still has the real value. "
+    "A call that holds that mark is refused, so change only the parts around it."
+)
+FILE_NOTE = "ptc-bridge left a file out of this result, because it holds a secret."
+
+_BASE64_MARK = b64encode(REDACTED.encode()).decode()
+_BASE64_BYTES = 12
+# Mail and GitHub's API break base64 into lines of 60 characters or more. In JSON the breaks are escaped.
+_LINE_BREAK = r"\r?\n|(?:\\+r)?\\+n"
+_WRAPPED_BASE64 = re.compile(r"[\r\n\\](?<=[A-Za-z0-9+/]{60}.)", re.DOTALL)
+# Of the tokens that one server's sign-in gave. Older ones have expired.
+_TOKENS_KEPT = 12
+# What stands between a name and its value: in a shell, JSON, YAML, a flag, or a `name`, `value` pair.
+_BETWEEN = r"""(?:[\\"':=, \t]{1,12}?|[\\"',nr\s]{1,60}[Vv]alue[\\"': ]{1,12}?)"""
+
+
+class _Patterns:
+    """What to look for, for one set of secrets."""
+
+    def __init__(self, secrets: Iterable[Secret] = ()) -> None:
+        self.secrets = frozenset(secrets)
+        forms = {
+            form: mark
+            for each in self.secrets
+            if not each.beside
+            for form, mark in _forms(each.value).items()
+        }
+        # Longest first, so that a secret which holds another goes whole.
+        self.anywhere = sorted(forms.items(), key=lambda pair: -len(pair[0]))
+        self.in_base64 = [form for form, mark in self.anywhere if mark == _BASE64_MARK]
+        self.named = [(each.value, _after(each.beside, each.value)) for each in self.secrets if each.beside]
+
+    def scrub(self, text: str) -> str:
+        for form, mark in self.anywhere:
+            if form in text:
+                text = text.replace(form, mark)
+        if self.in_base64 and _WRAPPED_BASE64.search(text):
+            unwrapped = re.sub(_LINE_BREAK, "", text)
+            for form in self.in_base64:
+                if form in unwrapped:
+                    text = re.sub(f"(?:{_LINE_BREAK})?".join(map(re.escape, form)), _BASE64_MARK, text)
+        for value, pattern in self.named:
+            if value in text:
+                text = pattern.sub(_hide_value, text)
+        return text
+
+
+class Scrubber:
+    """One lasts as long as its bridge, and never forgets a configured secret: it may still be valid."""
+
+    def __init__(self, config: Config) -> None:
+        # Copies for a scope share the first two, and so see what is learned during their call.
+        self._patterns = {"config": _Patterns()}
+        self._tokens: dict[str, deque[str]] = {}
+        self._brought: tuple[_Patterns, ...] = ()
+        self.learn_config(config)
+
+    def learn_config(self, config: Config) -> None:
+        operator = declared("token", known_operator_token(config))
+        self._patterns["config"] = _Patterns(
+            [*self._patterns["config"].secrets, *config_secrets(config), *operator]
+        )
+
+    def learn_token(self, server: str, token: str) -> None:
+        """Hide a token that the bridge obtained for a server."""
+        tokens = self._tokens.setdefault(server, deque(maxlen=_TOKENS_KEPT))
+        if len(token) >= DECLARED_CHARS and token not in tokens:
+            tokens.append(token)
+            self._patterns["tokens"] = _Patterns(map(Secret, chain(*self._tokens.values())))
+
+    def for_scope(self, scope: Scope) -> "Scrubber":
+        """One that also knows the credentials that a request brings."""
+        if not scope.credentials and not scope.connectors:
+            return self
+        credentials = (declared("token", credential) for credential in scope.credentials.values())
+        wider = copy(self)
+        wider._brought = (_Patterns(chain(*credentials, *map(server_secrets, scope.connectors.values()))),)
+        return wider
+
+    def __call__(self, text: str) -> str:
+        for patterns in (*self._brought, *self._patterns.values()):
+            text = patterns.scrub(text)
+        return text
+
+    def finds(self, value: object) -> bool:
+        """Whether a JSON value holds a secret. Quicker than `json` on one that does not."""
+        text = dumps(value).decode()
+        return self(text) != text
+
+    def json(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self(value)
+        if isinstance(value, dict):
+            return {self.json(key): self._field(key, item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.json(item) for item in value]
+        return value
+
+    def result(self, result: Result) -> Result:
+        """The result without secrets, and with a note for the model if it had any."""
+        blocks = [(block, self.json(block)) for block in result.media]
+        kept = [(block, clean) for block, clean in blocks if _payload(clean) == _payload(block)]
+        text, media = self(result.text), tuple(clean for _, clean in kept)
+        is_changed = text != result.text or any(block != clean for block, clean in kept)
+        scrubbed = replace(result, text=text, media=media, note=self(result.note))
+        if is_changed or REDACTED in text:  # A server's error may have been scrubbed already.
+            scrubbed = scrubbed.noting(REDACTION_NOTE)
+        return scrubbed.noting(FILE_NOTE) if len(kept) < len(blocks) else scrubbed
+
+    def _field(self, key: object, value: Any) -> Any:
+        """A key can be the name beside which an ordinary word is a secret."""
+        for patterns in (*self._brought, *self._patterns.values()):
+            if any(value == word and pattern.search(f"{key}={word}") for word, pattern in patterns.named):
+                return REDACTED
+        return self.json(value)
+
+
+def _payload(block: dict[str, Any]) -> object:
+    resource = block.get("resource")
+    return resource.get("blob") if isinstance(resource, dict) else block.get("data")
+
+
+def _after(name: str, value: str) -> re.Pattern[str]:
+    """Matches the value where it follows its name. `//user` stands for the login in a URL."""
+    if name.startswith("//"):
+        return re.compile(f"({re.escape(name)}:){re.escape(value)}(?=@)")
+    # A variable's name is in capitals, and the same word in lower case is a column of someone's data.
+    spelling = re.escape(name) if name.isupper() else f"(?i:{re.escape(name)})"
+    return re.compile(rf"({spelling}{_BETWEEN}){re.escape(value)}(?![\w-])")
+
+
+def _hide_value(found: re.Match[str]) -> str:
+    # A bare number in JSON becomes a string, so that the text still parses.
+    bare = re.search(r'(\\*"): ?$', found[1])
+    mark = f"{bare[1]}{REDACTED}{bare[1]}" if bare else REDACTED
+    return found[1] + mark
+
+
+def _forms(secret: str) -> dict[str, str]:
+    """The ways in which programs commonly print a string, each with the mark that replaces it."""
+    raw = secret.encode(errors="surrogatepass")
+    escaped = json.dumps(secret)[1:-1]
+    forms = {secret, escaped, escaped.replace("/", "\\/"), repr(secret)[1:-1]}
+    forms |= {json.dumps(secret, ensure_ascii=False)[1:-1], html.escape(secret), html.escape(secret, False)}
+    forms.add(re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", escaped))
+    forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
+    for encoded in (quote(raw), quote(raw, safe=""), quote_plus(raw)):
+        forms |= {encoded, re.sub("%..", lambda found: found[0].lower(), encoded)}
+    in_base64 = base64_forms(raw) if len(raw) >= _BASE64_BYTES else set()
+    in_base64 |= {form.replace("+", "-").replace("/", "_") for form in in_base64}
+    return dict.fromkeys(forms, REDACTED) | dict.fromkeys(in_base64, _BASE64_MARK)

@@ -1,0 +1,23 @@
+"""What a running bridge cannot take from a new config."""
+
+from operator import attrgetter
+
+from .config import Config, Limits
+from .errors import ConfigError
+
+# A running turn keeps its API key, so a new upstream would be sent the old one's.
+NEEDS_RESTART: tuple[str, ...] = ("host", "port", "store", "upstream.url")
+NEEDS_RESTART += tuple(
+    f"limits.{name}" for name in Limits.model_fields if name.startswith(("script", "sandbox"))
+)
+
+
+def check_reload(old: Config, new: Config) -> None:
+    if changed := [name for name in NEEDS_RESTART if attrgetter(name)(old) != attrgetter(name)(new)]:
+        raise ConfigError(f"{', '.join(changed)} cannot change while the bridge runs; restart to do that")
+    if old.agents and not new.agents:
+        raise ConfigError("removing every agent would turn authentication off; restart to do that")
+    # At start-up a faulty entry fails alone. Here it would take down a server that works.
+    for name, reason in new.skipped_servers.items():
+        if name in old.servers:
+            raise ConfigError(f"the entry of server {name!r} can no longer be used: {reason}")

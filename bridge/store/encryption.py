@@ -1,0 +1,155 @@
+"""Encrypts a store's values with AES-256-GCM. Owners, keys and counters stay plain.
+
+A value is a prefix, its key's id, a nonce and the ciphertext. Its owner and key are authenticated
+with it, so it cannot be moved to another scope.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import structlog
+from pydantic import SecretStr
+
+from ..errors import StoreError
+from ..jsonio import dumps
+from .base import FOR_GOOD, SHARED, Entry, Store
+
+log = structlog.get_logger()
+
+# No text starts with this, as 0xFF is not in UTF-8.
+_PREFIX = b"\xffptcb\x01"
+_ID_BYTES = 4
+_NONCE_BYTES = 12
+# The ids of the keys that values may be encrypted with. It is itself plain.
+_KEYS_IN_USE = "keys:in-use"
+
+
+class Key:
+    def __init__(self, secret: SecretStr) -> None:
+        # Imported here, so that a store without keys starts no slower.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        kdf = HKDF(SHA256(), _ID_BYTES + 32, salt=None, info=b"ptc-bridge store")
+        derived = kdf.derive(secret.get_secret_value().encode())
+        self.id, self._cipher = derived[:_ID_BYTES].hex(), AESGCM(derived[_ID_BYTES:])
+        self.header = _PREFIX + derived[:_ID_BYTES]
+
+    def encrypt(self, owner: str, key: str, value: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return b"".join((self.header, nonce, self._cipher.encrypt(nonce, value, dumps((owner, key)))))
+
+    def decrypt(self, owner: str, key: str, stored: bytes) -> bytes | None:
+        from cryptography.exceptions import InvalidTag
+
+        body = memoryview(stored)[len(self.header) :]
+        try:
+            return self._cipher.decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], dumps((owner, key)))
+        except (InvalidTag, ValueError):
+            log.warning("a damaged entry in the store counts as missing", kind=key.partition(":")[0])
+            return None
+
+
+class EncryptedStore:
+    """Writes with the first key, or plainly if there is none. Reads plain values and those of any key."""
+
+    def __init__(self, inner: Store) -> None:
+        self._inner = inner
+        self.keys: list[Key] = []
+        self.increment, self.erase = inner.increment, inner.erase
+        self.share_limits, self.rewrite, self.purge = inner.share_limits, inner.rewrite, inner.purge
+
+    async def prepare_keys(self, secrets: Sequence[SecretStr], *, may_add: bool = True) -> list[Key]:
+        """A value for `keys`. Raises `StoreError` if the store needs a key that is not among these.
+
+        Without `may_add`, only keys that the store has already are used, so a running bridge can read all.
+        """
+        keys = list(map(Key, secrets))
+        while True:
+            [held] = await self._inner.get(SHARED, [_KEYS_IN_USE])
+            in_use = held.decode(errors="replace").split() if held else []
+            if not {key.id for key in keys}.issuperset(in_use):
+                raise _missing_key(keys)
+            if not (may_add and keys):
+                return [key for key in keys if key.id in in_use]
+            ids = " ".join([*in_use, keys[0].id]).encode()
+            if keys[0].id in in_use or await self._inner.swap(SHARED, _KEYS_IN_USE, held, ids, FOR_GOOD):
+                return keys
+
+    async def rekey(self) -> int:
+        """Encrypt every value with the first key, so that the others can go. Returns how many changed."""
+        first = self.keys[0]
+
+        def change(entry: Entry) -> bytes | None:
+            is_counter = entry.value.isdigit()
+            if is_counter or entry.key == _KEYS_IN_USE or entry.value.startswith(first.header):
+                return None
+            value = self._open(*entry)
+            # A damaged value stays missing, and needs its old key no more.
+            return first.header if value is None else first.encrypt(entry.owner, entry.key, value)
+
+        count = await self._inner.rewrite(change)
+        await self._inner.put(SHARED, {_KEYS_IN_USE: first.id.encode()}, FOR_GOOD)
+        return count
+
+    async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
+        values = await self._inner.get(owner, keys)
+        return [value and self._open(owner, key, value) for key, value in zip(keys, values, strict=True)]
+
+    async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
+        await self._inner.put(owner, self._sealed(owner, items), ttl)
+
+    async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
+        taken = {}
+        for key, stored in (await self._inner.add(owner, self._sealed(owner, items))).items():
+            if (value := self._open(owner, key, stored)) is None:
+                await self.swap(owner, key, None, items[key])
+            else:
+                taken[key] = value
+        return taken
+
+    async def swap(
+        self, owner: str, key: str, old: bytes | None, new: bytes | None, ttl: float | None = None
+    ) -> bool:
+        if not self.keys:
+            return await self._inner.swap(owner, key, old, new, ttl)
+        sealed = None if new is None else self.keys[0].encrypt(owner, key, new)
+        # One value has many ciphertexts, so what is compared is the one that the store holds now.
+        while True:
+            [stored] = await self._inner.get(owner, [key])
+            if (stored and self._open(owner, key, stored)) != old:
+                return False
+            if await self._inner.swap(owner, key, stored, sealed, ttl):
+                return True
+
+    async def scan(
+        self, prefix: str, *, owner: str | None = None, before: str | None = None, limit: int = 1000
+    ) -> list[Entry]:
+        entries = await self._inner.scan(prefix, owner=owner, before=before, limit=limit)
+        opened = ((entry, self._open(*entry)) for entry in entries)
+        return [Entry(entry.owner, entry.key, value) for entry, value in opened if value is not None]
+
+    def _sealed(self, owner: str, items: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        if not self.keys:
+            return items
+        return {key: self.keys[0].encrypt(owner, key, value) for key, value in items.items()}
+
+    def _open(self, owner: str, key: str, stored: bytes) -> bytes | None:
+        if not stored.startswith(_PREFIX):
+            return stored
+        for each in self.keys:
+            if stored.startswith(each.header):
+                return each.decrypt(owner, key, stored)
+        raise _missing_key(self.keys)
+
+
+def _missing_key(keys: Sequence[Key]) -> StoreError:
+    if not keys:
+        return StoreError(
+            "The store is encrypted. Set store_keys (BRIDGE_STORE_KEYS), or name another store."
+        )
+    return StoreError(
+        "The store holds values that were encrypted with a key that is not in store_keys. "
+        "Put that key back after the new one, and run `ptc-bridge rekey` before you remove it."
+    )
