@@ -18,6 +18,7 @@ from ...config import Config, config_path
 from ...config.clients.installed import config_files
 from ...config.globs import selects
 from ...config.paths import config_dir
+from ...doctor.isolation import shared_state
 from ...jsonio import Json
 from . import common
 from .estimate import estimate
@@ -63,6 +64,8 @@ def set_up(options: Options) -> None:
     for each in chosen:
         if own := [tool for tool in tools if tool.server == each.name]:
             _choose_tools(own, rules, asks=not options.yes)
+            if _wants_isolation(each, own, asks=not options.yes):
+                settings[each.name] = {"isolate": "user"}
 
     _write(path, config_text(chosen, rules, settings))
     if tools:
@@ -159,14 +162,22 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
             rules[effect].append(glob.escape(tool.full_name))
 
 
+def _wants_isolation(found: Found, tools: Sequence[Tool], *, asks: bool) -> bool:
+    """Isolation costs a bridge with one user nothing, so it is the default."""
+    if not (state := shared_state(found.server, [tool.tool for tool in tools])):
+        return False
+    click.echo(f'It seems to keep {state}. With isolate = "user", each end user gets a session of their own.')
+    return not asks or _confirm("Isolate it?", default=True)
+
+
 def _pick(question: str, choices: Sequence[str]) -> str:
     forget_typing()
     return str(click.prompt(question, type=click.Choice(choices, case_sensitive=False), default=choices[0]))
 
 
-def _confirm(question: str) -> bool:
+def _confirm(question: str, *, default: bool = False) -> bool:
     forget_typing()
-    return click.confirm(question)
+    return click.confirm(question, default)
 
 
 def _names(chosen: Sequence[Found]) -> str:

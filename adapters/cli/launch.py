@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -80,30 +79,21 @@ async def _serve(
     variables = dict(os.environ)
     # The first use of the search model downloads it, with a progress bar.
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    kept_rules: dict[str, list[str]] = {}
     if claude:
         withheld = variables.keys() - environment_for(variables, config, "", token).keys()
         config = take_over(config, claude.session, withheld)
-    async with AsyncExitStack() as stack:
-        bridge, url = await stack.enter_async_context(running_proxy(config))
+    async with running_proxy(config) as (bridge, url):
         configure_logging(
             lambda line: bridge.gate.scrub(line), stream=log_file, level=config.log_level or "info"
         )
-        if claude:
-            # It gives up only the servers that work here, and its user should know first what is missing.
-            await bridge.ready()
-            agent = next((name for name in config.agents if agent_token(config, name) == token), None)
-            tools = await bridge.gate.explain(Scope(agent))
-            if reasons := servers_to_give_back(tools, claude.session):
-                kept_rules = as_permissions(config, tools, reasons)
-                await stack.aclose()
-                bridge, url = await stack.enter_async_context(running_proxy(without(config, reasons)))
-                await bridge.ready()
         bridge.observers.append(lambda turn, _: outcome.turns.append(turn))
         variables = environment_for(variables, config, url, token)
         if claude:
+            # It gives up only the servers that work here, and its user should know first what is missing.
+            await bridge.ready()
+            permissions = await _give_back_servers(bridge, claude, token)
             served = [status.name for status in bridge.gate.server_status() if status.tools]
-            command = claude.prepare(variables, served, kept_rules)
+            command = claude.prepare(variables, served, permissions)
             await _say_what_is_missing(bridge)
         log.info("running", command=command[0], url=url)
         outcome.status = await run_child(command, variables)
@@ -111,6 +101,16 @@ async def _serve(
             await _say_what_is_missing(bridge)
     outcome.requests = bridge.requests_seen
     return outcome
+
+
+async def _give_back_servers(bridge: Bridge, claude: ClaudeCode, token: str | None) -> dict[str, list[str]]:
+    """Stops the servers that must stay with Claude Code, and gives the permissions that it needs for them."""
+    config = bridge.config
+    agent = next((name for name, each in config.agents.items() if token in each.all_tokens), None)
+    tools = await bridge.gate.explain(Scope(agent))
+    if reasons := servers_to_give_back(tools, claude.session):
+        await bridge.reload(without(config, reasons))
+    return as_permissions(config, tools, reasons)
 
 
 async def _say_what_is_missing(bridge: Bridge) -> None:

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from bridge.config import load_config
+from tests.support.claude_code import write_servers
 from tests.support.commands import cli, on_terminal
-from tests.support.proxy import KITCHEN_SERVER, kitchen
+from tests.support.proxy import KITCHEN_SERVER, catalog_server, kitchen
 
 SECRET = "made-up-secret-0123456789"
 
@@ -92,6 +93,13 @@ def test_without_a_terminal_flags_say_all_and_nothing_starts_or_is_lost(home):
         ["pantry"],
         first,
     )
+
+
+def test_a_server_that_keeps_state_is_isolated(home):
+    (home / "tools.json").write_text(json.dumps({"tools": [{"name": "browser_navigate", "inputSchema": {}}]}))
+    path = write_servers(home / "web.json", {"my web": catalog_server(home / "tools.json")})
+    assert "a browser page" in cli("init", "--yes", "--start", "--from", path).stdout
+    assert load_config().servers["my web"].isolate == "user"
 
 
 def test_with_no_servers_it_says_what_to_do(home):
