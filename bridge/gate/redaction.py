@@ -58,7 +58,8 @@ class _Patterns:
             if form in text:
                 text = text.replace(form, mark)
         if self.in_base64 and _WRAPPED_BASE64.search(text):
-            unwrapped = re.sub(_LINE_BREAK, "", text)
+            unwrapped = text.replace("\\r", "").replace("\\n", "").replace("\\", "")
+            unwrapped = unwrapped.replace("\r", "").replace("\n", "")
             for form in self.in_base64:
                 if form in unwrapped:
                     text = re.sub(f"(?:{_LINE_BREAK})?".join(map(re.escape, form)), _BASE64_MARK, text)
@@ -111,13 +112,22 @@ class Scrubber:
         return self(text) != text
 
     def json(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self(value)
-        if isinstance(value, dict):
-            return {self.json(key): self._field(key, item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.json(item) for item in value]
-        return value
+        named = [pair for each in (*self._brought, *self._patterns.values()) for pair in each.named]
+        words = {word for word, _ in named}
+
+        def walk(item: Any, key: object = None) -> Any:
+            if isinstance(item, str):
+                # A key can be the name beside which an ordinary word is a secret.
+                if item in words and any(
+                    item == word and pattern.search(f"{key}={word}") for word, pattern in named
+                ):
+                    return REDACTED
+                return self(item)
+            if isinstance(item, dict):
+                return {walk(name): walk(field, name) for name, field in item.items()}
+            return list(map(walk, item)) if isinstance(item, list | tuple) else item
+
+        return walk(value)
 
     def result(self, result: Result) -> Result:
         """The result without secrets, and with a note for the model if it had any."""
@@ -129,13 +139,6 @@ class Scrubber:
         if is_changed or REDACTED in text:  # A server's error may have been scrubbed already.
             scrubbed = scrubbed.noting(REDACTION_NOTE)
         return scrubbed.noting(FILE_NOTE) if len(kept) < len(blocks) else scrubbed
-
-    def _field(self, key: object, value: Any) -> Any:
-        """A key can be the name beside which an ordinary word is a secret."""
-        for patterns in (*self._brought, *self._patterns.values()):
-            if any(value == word and pattern.search(f"{key}={word}") for word, pattern in patterns.named):
-                return REDACTED
-        return self.json(value)
 
 
 def _payload(block: dict[str, Any]) -> object:
