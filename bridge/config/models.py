@@ -86,7 +86,9 @@ class Server(Section):
     exclude_tools: list[str] = []
     # These need a person's approval even where a rule allows them.
     ask_tools: list[str] = []
-    timeout: PositiveFloat = 120
+    timeout: PositiveFloat = 900
+    # Below the hour for which a local script can wait.
+    max_timeout: PositiveFloat = 3000
     connect_timeout: PositiveFloat = 60
     max_concurrent_calls: PositiveInt = 64
 

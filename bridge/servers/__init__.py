@@ -5,8 +5,8 @@ keeps a `Connection` alive, which speaks through the `stdio` or `http` transport
 is slow to import, so it is loaded with the first connection.
 """
 
-from .delivery import Elicit
+from .delivery import Elicit, Progress
 from .registry import Servers
 from .supervisor import ServerStatus
 
-__all__ = ["Elicit", "ServerStatus", "Servers"]
+__all__ = ["Elicit", "Progress", "ServerStatus", "Servers"]

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib.metadata import version
+from itertools import count
 from typing import Any
 
 import anyio
@@ -22,7 +23,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from ..config.models import Limits, Server
 from ..jsonio import Json, dumps
 from . import faults, http, questions, wire
-from .delivery import LISTS, Delivery, Elicit, Failure, Rejected, Stale
+from .delivery import LISTS, Delivery, Elicit, Failure, OnProgress, Progress, Rejected, Stale
 from .session import Session
 from .stdio import Child
 from .tools import repair
@@ -39,6 +40,7 @@ MAX_PAGES = 1000
 LIST_MESSAGES = 4
 MAX_INPUT_ROUNDS = 10
 RELISTEN_SECONDS = 5
+ERROR_DATA_CHARS = 8000
 
 
 class Connection:
@@ -57,6 +59,9 @@ class Connection:
         self._child: Child | None = None
         self._stream_error = ""
         self._in_flight: dict[Delivery, str] = {}
+        # By progress token, which is text so that it cannot be taken for one of the SDK's.
+        self._on_progress: dict[str | int, OnProgress] = {}
+        self._progress_tokens = (f"p{number}" for number in count())
         self._drained = anyio.Event()
         # Until then, a request for input may come from a call that its caller has given up on.
         self._unsure_until = 0.0
@@ -159,6 +164,10 @@ class Connection:
         """The result, with all its pages if it is a list. Raises `Failure`."""
         self._in_flight[delivery] = method
         token = wire.delivery.set(delivery)
+        progress_token = next(self._progress_tokens)
+        if delivery.on_progress:
+            self._on_progress[progress_token] = delivery.on_progress
+            params = params | {"_meta": {"progressToken": progress_token}}
         try:
             if key := LISTS.get(method):
                 return {key: await self._all_pages(method, params, delivery)}
@@ -170,6 +179,7 @@ class Connection:
         finally:
             wire.delivery.reset(token)
             del self._in_flight[delivery]
+            self._on_progress.pop(progress_token, None)
             if self.ended.is_set() and not self._in_flight:
                 self._drained.set()
 
@@ -229,7 +239,11 @@ class Connection:
         if delivery.session_lost or delivery.status == 401:
             self.ended.set()  # The next connection has a new session, and any sign-in made since.
         elif faults.is_verdict(error, delivery):
-            return Rejected(self._scrub(str(error)))
+            # Its data may hold the cause, or the address at which the user must sign in.
+            data = error.data if isinstance(error, MCPError) else None
+            details = self._scrub(dumps(data).decode()) if data else ""
+            cut = " [cut]" * (len(details) > ERROR_DATA_CHARS)
+            return Rejected(f"{self._scrub(str(error))}\n{details[:ERROR_DATA_CHARS]}{cut}".rstrip())
         is_stale = self.ended.is_set() and not delivery.may_have_run and delivery.status != 401
         return (Stale if is_stale else Failure)(self._explain(error, delivery))
 
@@ -306,6 +320,10 @@ class Connection:
     async def _on_message(self, message: IncomingMessage) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self.tools_changed.set()
+        elif isinstance(message, types.ProgressNotification):
+            report = message.params
+            if on_progress := self._on_progress.get(report.progress_token):
+                on_progress(Progress(report.progress, report.total, report.message))
 
     async def _on_list_roots(self, context: ClientRequestContext) -> types.ListRootsResult:
         return types.ListRootsResult.model_validate(questions.list_roots(self._server.roots))

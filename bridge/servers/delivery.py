@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..jsonio import Json
 
@@ -17,9 +18,21 @@ LISTS = {
 Elicit = Callable[[Json], Awaitable[Json]]
 
 
+class Progress(NamedTuple):
+    """A server's word on a call that is under way."""
+
+    done: float
+    total: float | None
+    message: str | None
+
+
+OnProgress = Callable[[Progress], None]
+
+
 @dataclass(slots=True, eq=False)
 class Delivery:
     elicit: Elicit | None = None
+    on_progress: OnProgress | None = None
     # True from the moment the request leaves, until there is proof that the server did not take it.
     sent: bool = False
     # The server has asked for input, so it has begun, whatever becomes of later rounds.

@@ -20,7 +20,7 @@ from ..redaction_mark import REDACTED
 from ..result import Result
 from ..scope import Scope
 from .cache import ListingCache, fingerprint
-from .delivery import LISTS, Elicit
+from .delivery import LISTS, Elicit, OnProgress
 from .pool import Pool, SessionKey
 from .supervisor import ServerStatus, Supervisor
 
@@ -203,7 +203,14 @@ class Servers:
         return tuple(offer.listing for offer in offers.values() if offer)
 
     async def call(
-        self, scope: Scope, server: str, tool: str, arguments: Json, *, elicit: Elicit | None = None
+        self,
+        scope: Scope,
+        server: str,
+        tool: str,
+        arguments: Json,
+        *,
+        elicit: Elicit | None = None,
+        progress: OnProgress | None = None,
     ) -> Result:
         """An error that the server reports is a `Result`. With no answer, this raises `ServerError`.
 
@@ -213,7 +220,7 @@ class Servers:
             return await self._functions[server].call(tool, arguments)
         pool = self._isolating(scope, server)
         with self._session(scope, server, pool) as session:
-            result = await session.call(tool, arguments, elicit)
+            result = await session.call(tool, arguments, elicit, progress)
             return result.noting(STATE_LOST.format(server)) if pool and pool.take_loss(session) else result
 
     async def request(self, scope: Scope, server: str, method: str, params: Json | None = None) -> Json:

@@ -18,7 +18,7 @@ from ..errors import ServerError
 from ..jsonio import Json, canonical
 from ..result import Result
 from .cache import ListingCache, Remembered
-from .delivery import Delivery, Elicit, Failure, Rejected, Stale
+from .delivery import Delivery, Elicit, Failure, OnProgress, Progress, Rejected, Stale
 from .results import to_result
 from .tools import Offer, Wrapper, make_offer, repair
 
@@ -149,10 +149,12 @@ class Supervisor:
             return str(error)
         return None
 
-    async def call(self, tool: str, arguments: Json, elicit: Elicit | None) -> Result:
+    async def call(
+        self, tool: str, arguments: Json, elicit: Elicit | None, progress: OnProgress | None
+    ) -> Result:
         try:
             reply, wrapper = await self._exchange(
-                "tools/call", {"name": tool, "arguments": arguments}, elicit
+                "tools/call", {"name": tool, "arguments": arguments}, elicit, progress
             )
         except Rejected as error:
             return Result.error(str(error))
@@ -160,17 +162,31 @@ class Supervisor:
 
     async def request(self, method: str, params: Json) -> Json:
         try:
-            return (await self._exchange(method, params, None))[0]
+            return (await self._exchange(method, params))[0]
         except Rejected as error:
             raise ServerError(f"Server {self._name!r} refused {method}: {error}") from None
 
     async def _exchange(
-        self, method: str, params: Json, elicit: Elicit | None
+        self, method: str, params: Json, elicit: Elicit | None = None, progress: OnProgress | None = None
     ) -> tuple[Json, Wrapper | None]:
-        delivery = Delivery(elicit)
+        timeout, longest = self._server.timeout, max(self._server.timeout, self._server.max_timeout)
+        last_moment = anyio.current_time() + longest
+        reason = f"it did not answer within {timeout:g} s"
+
+        def on_progress(report: Progress) -> None:
+            nonlocal reason
+            scope.deadline = min(anyio.current_time() + timeout, last_moment)
+            if scope.deadline == last_moment:
+                reason = f"it reported progress, but did not finish within {longest:g} s (max_timeout)"
+            else:
+                reason = f"it did not answer within {timeout:g} s of its last report of progress"
+            if progress:
+                progress(report)
+
+        delivery = Delivery(elicit, on_progress if method == "tools/call" else None)
         self._exchanges += 1
         try:
-            with anyio.fail_after(self._server.timeout):
+            with anyio.fail_after(timeout) as scope:
                 async with self._slots:
                     with suppress(Stale):
                         return await self._attempt(method, params, delivery)
@@ -181,7 +197,6 @@ class Supervisor:
             reason = str(error)
             self._suspected.set()
         except TimeoutError:
-            reason = f"it did not answer within {self._server.timeout:g} s"
             if self._connection:  # A fresh listing shows whether it is slow or has hung.
                 self._connection.tools_changed.set()
         finally:

@@ -53,7 +53,7 @@ EXPECTED = {
             exclude_tools=["*", "!read*", "!write"],
             ask_tools=["write"],
         ),
-        "wiki": Server(url=URL, headers=BEARER, timeout=300, connect_timeout=300, exclude_tools=["edit"]),
+        "wiki": Server(url=URL, headers=BEARER, connect_timeout=300, exclude_tools=["edit"]),
     },
     "zed.json": {
         "files": Server(

@@ -250,3 +250,11 @@ def test_no_block_is_lost_and_structured_content_stays_json(blocks, structured):
         "word one": texts("word one")[0],
     }
     assert all(mark in everything for mark, block in marks.items() if block in blocks)
+
+
+async def test_a_protocol_errors_data_reaches_the_model(it):
+    data = {"elicitations": [{"mode": "url", "url": "https://login.example/connect", "message": "Sign in"}]}
+    result = await it.call(
+        "echo", reply={"error": {"code": -32042, "message": "Sign-in needed", "data": data}}
+    )
+    assert result == Result.error(f"Sign-in needed\n{compact(data)}")
