@@ -13,6 +13,8 @@ from ..store.base import Store
 KIND = "turn:"
 # The engine of a request that the bridge only passed on.
 UNTOUCHED = "none"
+# The outcomes of a call that did not fail.
+SUCCEEDED = ("ok", "replayed")
 
 # "declined" is an attempt that a fallback model replaced after it had begun to answer.
 PassKind = Literal["message", "declined", "advisor", "compaction"]
@@ -61,10 +63,15 @@ class CallLog(msgspec.Struct):
     context_tokens: int
     # What the gate decided, as in `Outcome`. With `unknown_tool`, only the operator may see it.
     decision: str = ""
+    # Why policy refused the call or asked a person, and who answered. Only the operator may see these.
+    rule: str = ""
+    approver: str = ""
+    # The message of a call that failed.
+    error: str = ""
 
     @property
     def failed(self) -> bool:
-        return self.outcome not in ("ok", "replayed")
+        return self.outcome not in SUCCEEDED
 
 
 class ScriptLog(msgspec.Struct):
@@ -91,6 +98,8 @@ class TurnLog(msgspec.Struct):
     seconds: float = 0
     # The reply's stop reason, or "error" or "cancelled".
     outcome: str = ""
+    # What the client was told of an error.
+    error: str = ""
     rounds: list[RoundLog] = []
     passes: list[Pass] = []
     scripts: list[ScriptLog] = []
@@ -107,7 +116,12 @@ decode = msgspec.json.Decoder(TurnLog).decode
 
 def new_turn_id() -> str:
     """An id that sorts by time."""
-    return f"{time.time_ns() // 1000:013x}{secrets.token_hex(8)}"
+    return id_prefix(time.time_ns() // 1000) + secrets.token_hex(8)
+
+
+def id_prefix(microseconds: int) -> str:
+    """How the id of a turn that began at this time starts."""
+    return f"{microseconds:013x}"
 
 
 def entry(turn: TurnLog) -> dict[str, bytes]:

@@ -31,13 +31,17 @@ def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: s
     """The tools that `server` lets through, from ones that `repair` has passed."""
     listed = []
     wrappers: dict[str, Wrapper | None] = {}
+    excluded = {}
     for tool in tools:
-        if tool["name"] not in wrappers and _is_offered(tool, server):
+        if reason := _why_excluded(tool, server):
+            excluded[tool["name"]] = reason
+        elif tool["name"] not in wrappers:
             shown, wrappers[tool["name"]] = _unwrap(tool)
             if _is_named(tool, server.ask_tools):
                 shown = shown | {"_meta": shown.get("_meta", {}) | {ALWAYS_ASKS: True}}
             listed.append(shown)
-    return Offer(Listing(name, tuple(listed), instructions, server.trust_hints), wrappers)
+    listing = Listing(name, tuple(listed), instructions, server.trust_hints, excluded=tuple(excluded.items()))
+    return Offer(listing, wrappers)
 
 
 def repair(tool: Any, nesting: int) -> Json:
@@ -77,12 +81,13 @@ def _is_deeper(value: Json, limit: int) -> bool:
     return True
 
 
-def _is_offered(tool: Json, server: Server) -> bool:
+def _why_excluded(tool: Json, server: Server) -> str | None:
     match tool:
         case {"execution": {"taskSupport": "required"}}:
-            return False
-    is_included = server.include_tools is None or selects(server.include_tools, tool["name"])
-    return is_included and not _is_named(tool, server.exclude_tools)
+            return "it only runs as a task"
+    if server.include_tools is not None and not selects(server.include_tools, tool["name"]):
+        return "include_tools leaves it out"
+    return "exclude_tools matches it" if _is_named(tool, server.exclude_tools) else None
 
 
 def _is_named(tool: Json, limits: list[str]) -> bool:

@@ -21,8 +21,12 @@ async def chromium():
             yield browser
 
 
-async def sign_in(page, proxy, section=""):
+async def sign_in(page, proxy, section="", token=None):
     await page.goto(f"{proxy.url}/ui#{section}")
-    await page.get_by_label("Operator token").fill(operator_token(proxy.bridge.config))
+    await page.get_by_label("Operator token").fill(token or operator_token(proxy.bridge.config))
     await page.keyboard.press("Enter")
     await expect(page.get_by_role("navigation")).to_be_visible()
+
+
+async def overflows(page):
+    return await page.evaluate("document.documentElement.scrollWidth > innerWidth")

@@ -9,6 +9,7 @@ from bridge.report import ledger
 from bridge.report.summary import summarise
 from bridge.testing import Call, StandIn, steps
 from tests.support.proxy import KEY, MODEL, kitchen, proxy_for
+from tests.ui.logs import company_logs, store_logs
 
 AGENT, OPERATOR = "agent-token-0123456789", "operator-token-0123456789"
 AGENTS = {"finance": {"token": AGENT}, "intern": {"token": "intern-token-0123456789"}}
@@ -86,7 +87,26 @@ async def test_turns_of_every_scope_are_paged_without_gaps(api):
         second = await data(proxy, f"/ui/turns?before={first['turns'][-1]['id']}")
         assert (await get(proxy, f"/ui/turns/{logs[0].id[:-1]}")).status == 404
     assert [turn["id"] for turn in first["turns"] + second["turns"]] == [log.id for log in logs]
-    assert (first["more"], second["more"]) == (True, False)
+    assert (first["next"], second["next"]) == (logs[24].id, None)
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+async def test_a_search_finds_each_match_once_however_often_it_is_cut_short(api, monkeypatch, seconds):
+    monkeypatch.setattr("bridge.adapters.http.ui.turns.SEARCH_SECONDS", seconds)
+    logs = company_logs(1000)
+    async with proxy_for(api) as proxy:
+        await store_logs(proxy.bridge.store, logs)
+        for query, wanted in [
+            ("user=user-1", logs[1::200]),
+            ("agent=sales&q=GET-EXPENSES", logs[2::5]),
+            (f"since={int(logs[700].started)}&until={int(logs[650].started)}", logs[651:701]),
+            ("outcome=problem", []),
+        ]:
+            found, answer = [], {"next": ""}
+            while answer["next"] is not None:
+                answer = await data(proxy, f"/ui/turns?{query}&before={answer['next']}")
+                found += [turn["id"] for turn in answer["turns"]]
+            assert found == [log.id for log in wanted]
 
 
 async def test_a_turns_failed_calls_are_among_its_calls(api):

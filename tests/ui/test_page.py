@@ -1,3 +1,4 @@
+import asyncio
 import json
 import time
 
@@ -5,11 +6,14 @@ import anyio
 import pytest
 from playwright.async_api import expect
 
-from bridge.gate import operator_token
+from bridge.config import Rule
+from bridge.gate import CallContext, operator_token
 from bridge.report import ledger
+from bridge.scope import Scope
 from bridge.testing import BUDGET_TASK, Call, Say, Script, StandIn, TaskModel, budget_answer, steps
-from tests.support.browser import sign_in
+from tests.support.browser import overflows, sign_in
 from tests.support.proxy import MODEL, catalog_server, hr, kitchen, logged_calls, proxy_for
+from tests.ui.logs import store_logs, turn_log
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></script><b>bold</b>"
 
@@ -28,10 +32,6 @@ def server_of(folder, tools):
     return catalog_server(folder / "catalog.json")
 
 
-async def overflows(page):
-    return await page.evaluate("document.documentElement.scrollWidth > innerWidth")
-
-
 async def test_signing_in_and_out_leaves_the_token_in_no_url_or_cookie(page):
     urls, agent = [], "agent-token-0123456789"
     page.on("request", lambda request: urls.append(request.url))
@@ -40,7 +40,7 @@ async def test_signing_in_and_out_leaves_the_token_in_no_url_or_cookie(page):
             assert (await page.goto(f"{proxy.url}/ui")).status == 401
             await page.get_by_label("Operator token").fill(agent)
             await page.keyboard.press("Enter")
-            await expect(page.get_by_text("That is not the operator's token")).to_be_visible()
+            await expect(page.get_by_text("That is not an operator's token")).to_be_visible()
             await expect(page.get_by_role("navigation")).to_be_hidden()
 
             await sign_in(page, proxy)
@@ -76,7 +76,7 @@ async def test_a_turn_shows_its_savings_script_and_calls_by_keyboard_on_a_narrow
             await proxy.chat().say(BUDGET_TASK.prompt)
             await sign_in(page, proxy)
             await expect(page.locator(".tile").first).to_contain_text("Input tokens saved")
-            await expect(page.locator(".servers li")).to_contain_text(["ready", "no-such-program"])
+            await expect(page.locator(".servers li")).to_contain_text(["no-such-program", "ready"])
             await page.locator(".plot").press("ArrowLeft")
             await expect(page.locator(".readout")).to_contain_text("1 turn")
             billed, classic = [
@@ -86,7 +86,7 @@ async def test_a_turn_shows_its_savings_script_and_calls_by_keyboard_on_a_narrow
             assert not await overflows(page)
 
             await page.get_by_role("link", name="Turns", exact=True).press("Enter")
-            await page.locator("tbody a").press("Enter")
+            await page.locator(".when a").press("Enter")
             await page.locator(".script summary").last.press("Enter")
             await expect(page.locator(".output")).to_have_text(budget_answer())
             await expect(page.locator("pre").first).to_contain_text("asyncio.gather")
@@ -162,3 +162,83 @@ async def test_ten_thousand_tools_are_paged_and_searched(page, tmp_path):
             await expect(page.locator(".tool code")).to_have_text(["big__tool_7777"])
             await page.get_by_label("Policy").select_option("deny")
             await expect(page.get_by_text("No tool matches")).to_be_visible()
+
+
+async def test_tools_are_found_as_their_server_spells_them_and_follow_a_reload(page, tmp_path):
+    server = server_of(tmp_path, {"get-user": "", "drop-table": ""}) | {"exclude_tools": ["drop-*"]}
+    with StandIn(steps()) as api:
+        async with proxy_for(api, servers={"my-hr": server}) as proxy:
+            await sign_in(page, proxy, "tools?q=drop-table")
+            await expect(page.locator(".policy")).to_have_text("excludedexclude_tools matches it")
+            await page.get_by_label("Search tools").fill("my-hr__get-user")
+            await expect(page.locator(".policy .badge")).to_have_text("allow")
+            rules = [Rule(effect="deny", tools=["*"])]
+            await proxy.bridge.reload(proxy.bridge.config.model_copy(update={"rules": rules}))
+            await expect(page.locator(".policy .badge")).to_have_text("deny", timeout=15_000)
+
+
+async def test_each_waiting_call_says_how_it_ended(page):
+    operators = {name: {"token": f"{name}-0123456789", "roles": ["approve"]} for name in ("ann", "bob")}
+    settings = {"servers": {"k": kitchen()}, "default": "ask", "operators": operators}
+    with StandIn(steps()) as api:
+        async with proxy_for(api, **settings) as proxy:
+            gate, cards = proxy.bridge.gate, page.locator(".approval")
+            await sign_in(page, proxy, token="ann-0123456789")
+            await expect(page.get_by_role("navigation").get_by_role("link")).to_have_count(1)
+            calls = []
+            for count in range(1, 4):
+                call = gate.call(CallContext(Scope()), "k__write", {"count": count})
+                calls.append(asyncio.ensure_future(call))
+                while len(await gate.approvals.pending()) < count:
+                    await anyio.sleep(0.01)
+            await expect(cards).to_have_count(3)
+            await gate.approvals.answer((await gate.approvals.pending())[1].id, True, "bob")
+            await cards.first.get_by_role("button", name="Approve").dblclick()
+            calls[2].cancel()
+            await asyncio.wait(calls)
+            await expect(cards).to_contain_text(
+                ["approved by ann", "approved by bob", "Its turn ended first"]
+            )
+            await expect(page.locator("#problem")).to_be_hidden()
+
+
+async def test_a_viewer_cannot_answer_and_sees_a_call_expire(page):
+    operators = {"ann": {"token": "ann-0123456789", "roles": ["view"]}}
+    settings = {"servers": {"k": kitchen()}, "default": "ask", "approvals": {"timeout": 4}}
+    with StandIn(steps()) as api:
+        async with proxy_for(api, operators=operators, **settings) as proxy:
+            await sign_in(page, proxy, "approvals", token="ann-0123456789")
+            await proxy.bridge.gate.call(CallContext(Scope()), "k__write", {})
+            await expect(page.locator(".approval")).to_contain_text("Nobody answered in time")
+            await expect(page.locator(".approval button")).to_have_count(0)
+
+
+async def test_a_hung_bridge_is_noticed_and_so_is_its_recovery(page, monkeypatch):
+    with StandIn(steps()) as api:
+        async with proxy_for(api) as proxy:
+            await sign_in(page, proxy, "tools")
+            recovered, scan = anyio.Event(), proxy.bridge.store.scan
+
+            async def hang(*args, **options):
+                await recovered.wait()
+                return await scan(*args, **options)
+
+            monkeypatch.setattr(proxy.bridge.store, "scan", hang)
+            await expect(page.get_by_text("The bridge has stopped answering")).to_be_visible()
+            recovered.set()
+            await expect(page.locator("#problem")).to_be_hidden()
+
+
+async def test_a_long_turn_shows_its_one_failure_first_and_its_pauses_as_one_row(page):
+    log = turn_log(time.time(), calls=900, engine="container")
+    log.calls[800].outcome, log.calls[800].error = "error", "Error: no such employee"
+    log.rounds[1:1] = [ledger.RoundLog(log.started + 1, 0.01, "tool_use")] * 40
+    with StandIn(steps()) as api:
+        async with proxy_for(api) as proxy:
+            await store_logs(proxy.bridge.store, [log])
+            await sign_in(page, proxy, f"turns/{log.id}")
+            await expect(page.locator(".pause .name")).to_have_text("Script resumes \u00d740")
+            await page.locator(".call summary").click()
+            await expect(page.locator(".calls li").first).to_contain_text("no such employee")
+            await page.locator(".call").get_by_role("button", name="Show more (700)").click()
+            await expect(page.locator(".calls li")).to_have_count(400)

@@ -1,8 +1,8 @@
-"""`/ui`: the operator's page. `page` serves it, and `data` and `savings` answer its questions."""
+"""`/ui`: the operator's page. `page` serves it, and the other modules answer its questions."""
 
 from starlette.routing import Route
 
-from . import data
+from . import data, tools, turns
 from .page import page
 from .savings import Savings
 
@@ -12,8 +12,8 @@ def ui_routes() -> list[Route]:
         Route("/ui", page),
         Route("/ui/status", data.status),
         Route("/ui/savings", Savings().answer),
-        Route("/ui/tools", data.tools),
-        Route("/ui/turns", data.turns),
-        Route("/ui/turns/{id}", data.turn),
+        Route("/ui/tools", tools.search),
+        Route("/ui/turns", turns.search),
+        Route("/ui/turns/{id}", turns.one_turn),
         Route("/ui/approvals", data.approvals),
     ]

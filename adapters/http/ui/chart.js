@@ -7,9 +7,15 @@ const MEASURES = {
 const STEP_SECONDS = { hour: 3600, day: 86400 };
 const MIN_COLUMNS = 12;
 
-function tiles(summary) {
+function tiles({ summary, period }) {
   const tile = (label, value, note, mark) =>
-    h(".card.tile", h("span.muted", label), h(".figure", h("strong", value), mark), h("span.muted", note));
+    h(
+      ".card.tile",
+      h("span", label),
+      h(".figure", h("strong", value), mark),
+      h("span.muted", note),
+      h("span.muted.period", period),
+    );
   const compared = (field, gain, loss) => {
     const [billed, classic, { format }] = [summary.billed[field], summary.classic[field], MEASURES[field]];
     if (!classic)
@@ -47,7 +53,7 @@ function gridStep(highest) {
   return power * [1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10].find((factor) => 4 * factor * power >= highest);
 }
 
-function chart({ summary, partial, field }) {
+function chart({ summary, field }) {
   if (!summary.turns) {
     return empty(
       "No turns in this period",
@@ -114,14 +120,5 @@ function chart({ summary, partial, field }) {
       ),
       h(".plot", keys, bars),
     ),
-    partial &&
-      h(
-        "p.muted",
-        `These are the latest ${counted(summary.turns, "turn")}. `,
-        h("code", "ptc-bridge report"),
-        " reads them all.",
-      ),
-    summary.unpriced_models.length > 0 &&
-      h("p.muted", `Cost leaves out ${summary.unpriced_models.join(", ")}: no price is set.`),
   ];
 }

@@ -43,12 +43,22 @@ function region(selector, draw) {
 }
 
 const card = (title, aside, ...body) => h("section.card", h(".head", h("h2", title), aside), body);
-const empty = (title, ...advice) => h(".empty", h("strong", title), h("p", advice));
+const empty = (title, ...advice) => h(".empty", h("strong", title), advice.length > 0 && h("p", advice));
 
 const TONES = {
   good: ["ready", "allow", "approved", "ok", "end_turn", "tool_use", "stop_sequence"],
-  bad: ["failed", "deny", "error", "refused", "invalid", "unknown_tool", "unknown_outcome", "rate_limited"],
-  warn: ["connecting", "ask", "conditional", "cancelled", "expired", "max_tokens", "refusal"],
+  bad: [
+    "failed",
+    "deny",
+    "error",
+    "refused",
+    "invalid",
+    "unknown_tool",
+    "unknown_outcome",
+    "rate_limited",
+    "script_failed",
+  ],
+  warn: ["connecting", "ask", "conditional", "cancelled", "expired", "max_tokens", "refusal", "call_failed"],
 };
 const tone = (word) => Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "";
 const badge = (word) => h(`span.badge.${tone(word)}`, word.replaceAll("_", " "));
@@ -58,6 +68,33 @@ function choice(label, options, onchange, selected) {
     h("option", { value, selected: value === selected ? "" : null }, text),
   );
   return h("select", { "aria-label": label, onchange }, items);
+}
+
+const withAny = (text, values) => [["", text], ...values.map((value) => [value, value])];
+const valuesOf = (controls) =>
+  Object.fromEntries(Object.entries(controls).map(([name, control]) => [name, control.value]));
+
+function whenTyped(act) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(act, 200);
+  };
+}
+
+function table(heads, rows) {
+  const head = ([text, kind = ""]) => h(`th.${kind}`, { scope: "col" }, text);
+  return h("table", h("thead", h("tr", heads.map(head))), h("tbody", rows));
+}
+
+function pager(back, forward, caption) {
+  const button = (text, onclick) =>
+    h("button", { onclick: onclick || null, "data-key": text, disabled: onclick ? null : "" }, text);
+  return h(
+    ".pager",
+    h("span.muted", { role: "status" }, caption),
+    (back || forward) && [button("Previous", back), button("Next", forward)],
+  );
 }
 
 const number = (value) => Math.round(value).toLocaleString("en-US");

@@ -21,7 +21,16 @@ from ....gate.identity import operator_token_file
 from ..routes import bridge_of, require_operator
 
 _STYLES = ("base.css", "views.css")
-_SCRIPTS = ("elements.js", "chart.js", "timeline.js", "views.js", "app.js")
+_SCRIPTS = (
+    "elements.js",
+    "chart.js",
+    "timeline.js",
+    "overview.js",
+    "turns.js",
+    "tools.js",
+    "approvals.js",
+    "app.js",
+)
 
 
 async def page(request: Request) -> Response:
@@ -60,6 +69,8 @@ def _parts() -> tuple[Template, str, str, str]:
 
 
 def _where_the_token_is(config: Config) -> str:
+    if config.operators:
+        return "It is your token in this bridge's <code>[operators]</code>."
     if config.operator_token:
         return "It is this bridge's <code>operator_token</code>, or <code>BRIDGE_OPERATOR_TOKEN</code>."
     path = operator_token_file()

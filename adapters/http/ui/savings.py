@@ -9,13 +9,13 @@ from starlette.responses import Response
 
 from ....jsonio import Json
 from ....report import ledger
-from ....report.summary import summarise
+from ....report.summary import NO_AGENT, NO_USER, Totals, summarise
 from ....runtime import Bridge
 from ..routes import json_response
 from .data import operators_bridge, whole_number
 
 # The most of the ledger that one summary reads.
-MAX_BYTES = 32 << 20
+MAX_BYTES = 96 << 20
 _PAGE = 100
 # An answer is reused for this many times as long as it took, so open pages cannot keep a core busy.
 _REST = 20
@@ -50,4 +50,23 @@ async def _summary(bridge: Bridge, since: float) -> Json:
             break
         before, size = page[-1].key, size + sum(len(entry.value) for entry in page)
     summary = await anyio.to_thread.run_sync(summarise, turns, bridge.config.prices)
-    return {"summary": summary, "partial": partial}
+    spenders = {"agents": _spenders(summary.by_agent, NO_AGENT), "users": _spenders(summary.by_user, NO_USER)}
+    summary.by_agent = summary.by_user = {}
+    return {"summary": summary, "partial": partial, **spenders}
+
+
+def _spenders(totals: dict[str, Totals], nobody: str) -> list[Json]:
+    rows: list[Json] = [
+        {
+            "name": name,
+            "is_named": name != nobody,
+            "turns": each.turns,
+            "input_tokens": each.billed.input_tokens,
+            "billed": each.billed.dollars,
+            "saved": None
+            if each.billed.dollars is None
+            else (each.classic.dollars or 0) - each.billed.dollars,
+        }
+        for name, each in totals.items()
+    ]
+    return sorted(rows, key=lambda row: (-(row["billed"] or 0), -row["input_tokens"]))

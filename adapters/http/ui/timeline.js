@@ -1,14 +1,15 @@
 // One turn as a waterfall: its rounds, scripts and calls, and what each put into the context.
 
 const BARS_SHOWN = 200;
-const CALLS_SHOWN = 500;
+const CALLS_SHOWN = 200;
+const FAILURES_SHOWN = 5;
 const promptTokens = (pass) =>
   pass.input_tokens + pass.cache_creation_input_tokens + pass.cache_read_input_tokens;
 const hasFailed = (call) => !["ok", "replayed"].includes(call.outcome);
 
 function roundSteps(turn) {
   const passes = [...turn.passes];
-  return turn.rounds.map((round) => {
+  const steps = turn.rounds.map((round) => {
     const own = passes.splice(0, round.passes);
     const failed = /^\d+$|^cancelled$/.test(round.outcome);
     const [read, written] = [sum(own, promptTokens), sum(own, (pass) => pass.output_tokens)];
@@ -23,10 +24,106 @@ function roundSteps(turn) {
       details: () =>
         h(
           "p",
-          `${number(read)} input tokens, ${number(cached)} of them from the cache, and ${number(written)} output tokens. It ended with ${round.outcome}.`,
+          isPause
+            ? "The bridge gave the script its results. The model was not asked, so no tokens were billed."
+            : `${number(read)} input tokens, ${number(cached)} of them from the cache, and ${number(written)} output tokens. It ended with ${round.outcome}.`,
         ),
     };
   });
+  // A script in the container resumes after each of its waits, so those rounds share a row.
+  const rows = [];
+  for (const step of steps) {
+    const last = rows.at(-1);
+    if (step.kind === "pause" && last?.kind === "pause")
+      last.note = `×${number(last.spans.push(...step.spans))}`;
+    else rows.push(step);
+  }
+  return rows;
+}
+
+/** The first items, and a button for more. */
+function someOf(selector, items, draw, size) {
+  const list = h(selector);
+  const more = h("button", { onclick: extend });
+  function extend() {
+    list.append(...items.slice(list.children.length, list.children.length + size).map(draw));
+    more.hidden = list.children.length >= items.length;
+    fill(more, `Show more (${number(items.length - list.children.length)})`);
+    size = CALLS_SHOWN;
+  }
+  extend();
+  return [list, more];
+}
+
+/** Who let a call through or stopped it, and the tool's own message. */
+function whyOf(call) {
+  const answered =
+    ["approved", "refused"].includes(call.decision) && `${call.decision} by ${call.approver || "a person"}`;
+  const policy = [call.rule, answered || (call.decision === "expired" && "nobody answered in time")].filter(
+    Boolean,
+  );
+  return [
+    call.error && h("pre.error", call.error),
+    policy.length > 0 && h("p.muted", `Policy: ${policy.join("; ")}.`),
+  ];
+}
+
+function callLine(call) {
+  return h(
+    "li",
+    h("code", call.arguments),
+    badge(call.outcome),
+    h("span.muted", `${duration(call.seconds)}, ${counted(call.result_tokens, "token")}`),
+    whyOf(call),
+  );
+}
+
+/** A failed script's traceback, or else its last lines. */
+function endOf(output) {
+  const start = output.lastIndexOf("Traceback (most recent call last)");
+  return (start < 0 ? output.trimEnd().split("\n").slice(-8).join("\n") : output.slice(start)).trimEnd();
+}
+
+/** Each thing that failed, with its reason, above the timeline. Calls that failed alike share an entry. */
+function failures(turn) {
+  const entry =
+    (title, ...body) =>
+    () =>
+      h("li", h("h3", title), body);
+  const alike = Map.groupBy(
+    turn.calls.filter(hasFailed),
+    (call) => `${call.tool} ${call.outcome} ${call.error}`,
+  );
+  const entries = [
+    ...(turn.error ? [entry(["The turn ", badge(turn.outcome)], h("pre.error", turn.error))] : []),
+    ...[...alike.values()].map(
+      ([call, ...others]) =>
+        () =>
+          h(
+            "li",
+            h(
+              "h3",
+              h("code", call.tool),
+              " ",
+              badge(call.outcome),
+              others.length > 0 && h("span.muted", ` and ${number(others.length)} more like it`),
+            ),
+            h("code", call.arguments),
+            whyOf(call),
+          ),
+    ),
+    ...turn.scripts
+      .filter((script) => script.failed)
+      .map((script) => entry(["Script ", badge("failed")], h("pre.error", endOf(script.output)))),
+  ];
+  return (
+    entries.length > 0 &&
+    h(
+      "section.failures",
+      { "aria-label": "What went wrong" },
+      someOf("ul", entries, (draw) => draw(), FAILURES_SHOWN),
+    )
+  );
 }
 
 function scriptStep(script, turn) {
@@ -56,32 +153,22 @@ function scriptStep(script, turn) {
 function callSteps(turn) {
   const groups = Map.groupBy(turn.calls, (call) => `${call.script} ${call.tool}`);
   return [...groups.values()].map((calls) => {
-    const failures = calls.filter(hasFailed);
-    const line = (call) =>
-      h(
-        "li",
-        h("code", call.arguments),
-        ["approved", "expired"].includes(call.decision) && badge(call.decision),
-        badge(call.outcome),
-        h("span.muted", `${duration(call.seconds)}, ${counted(call.result_tokens, "token")}`),
-      );
+    const failed = calls.filter(hasFailed);
     const count = calls.length > 1 ? `×${number(calls.length)}` : "";
     return {
       kind: calls[0].script ? "call.nested" : "call",
       label: h("code", calls[0].tool),
-      note: !failures.length
+      note: !failed.length
         ? count
         : count
-          ? `${count}, ${failures.length} failed`
-          : failures[0].outcome.replaceAll("_", " "),
-      failed: failures.length > 0,
+          ? `${count}, ${number(failed.length)} failed`
+          : failed[0].outcome.replaceAll("_", " "),
+      failed: failed.length > 0,
       spans: calls,
       result: sum(calls, (call) => call.result_tokens),
       context: sum(calls, (call) => call.context_tokens),
-      details: () => [
-        h("ul.calls", calls.slice(0, CALLS_SHOWN).map(line)),
-        calls.length > CALLS_SHOWN && h("p", `And ${number(calls.length - CALLS_SHOWN)} more.`),
-      ],
+      details: () =>
+        someOf("ul.calls", [...failed, ...calls.filter((call) => !hasFailed(call))], callLine, CALLS_SHOWN),
     };
   });
 }
@@ -124,8 +211,11 @@ function timeline(turn) {
     Agent: turn.agent,
     User: turn.user,
     Model: turn.model,
-    Engine: turn.engine,
+    Engine: turn.engine === "none" ? "passed untouched" : turn.engine,
     History: turn.history,
+    Tokens:
+      turn.passes.length > 0 &&
+      `${compact(sum(turn.passes, promptTokens))} in, ${compact(sum(turn.passes, (pass) => pass.output_tokens))} out`,
   };
   const heads = ["Time", "Result tokens", "Into context"].map((text, index) =>
     h(`span.number.${index ? "" : "time"}`, text),
@@ -134,12 +224,18 @@ function timeline(turn) {
     h(
       "dl.facts",
       Object.entries(facts).map(([name, value]) => (value ? h("div", h("dt", name), h("dd", value)) : null)),
-      h("div", h("dt", "Outcome"), h("dd", badge(turn.outcome))),
+      h(
+        "div",
+        h("dt", "Outcome"),
+        h("dd", (turn.problems.length ? turn.problems : [turn.outcome]).map(badge)),
+      ),
     ),
-    h(
-      ".timeline",
-      h(".heads", h("span", "Step"), h("span.track"), heads),
-      steps.sort((one, other) => one.start - other.start).map((step) => stepRow(step, turn)),
-    ),
+    failures(turn),
+    steps.length > 0 &&
+      h(
+        ".timeline",
+        h(".heads", h("span", "Step"), h("span.track"), heads),
+        steps.sort((one, other) => one.start - other.start).map((step) => stepRow(step, turn)),
+      ),
   ];
 }

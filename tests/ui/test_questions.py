@@ -1,0 +1,94 @@
+"""What an operator comes to the page to learn, at a desktop's width and at a small phone's."""
+
+from datetime import datetime
+
+import pytest
+from playwright.async_api import expect
+
+from bridge.report.summary import summarise
+from bridge.testing import StandIn, steps
+from tests.support.browser import overflows, sign_in
+from tests.support.proxy import kitchen, proxy_for
+from tests.ui.logs import company_logs, store_logs, turn_log
+
+
+@pytest.fixture(params=[1280, 320])
+async def page(page, request):
+    await page.set_viewport_size({"width": request.param, "height": 720})
+    return page
+
+
+@pytest.fixture(scope="module")
+async def crowded(tmp_path_factory):
+    """A bridge with 10,000 turns, of which an old one is unlike the rest."""
+    logs = company_logs(10_000)
+    needle = logs[9000] = turn_log(logs[9000].started, "legal", "zoë@example.com", "my_crm__close_account")
+    needle.scripts[0].failed = True
+    with StandIn(steps()) as api:
+        async with proxy_for(api, store=str(tmp_path_factory.mktemp("ui") / "store.db")) as proxy:
+            await store_logs(proxy.bridge.store, logs)
+            yield proxy, logs, needle
+
+
+async def test_who_spends_and_saves_in_a_period_that_a_reload_keeps(page, crowded):
+    proxy, logs, _ = crowded
+    await sign_in(page, proxy, "overview?days=1")
+    await page.get_by_label("Measure").select_option("dollars")
+    await page.reload()
+    await expect(page.get_by_label("Measure")).to_have_value("dollars")
+    await expect(page.locator(".tile .period")).to_have_text(["Last 24 hours"] * 4)
+    day = summarise(logs[:1400], {})
+    await expect(page.locator(".by-agent tbody tr")).to_have_count(5)
+    await page.get_by_label("Find user").fill("user-137")
+    user = day.by_user["user-137"]
+    spent, saved = user.billed.dollars, user.classic.dollars - user.billed.dollars
+    row = page.locator(".by-user tbody tr")
+    await expect(row.locator("td")).to_contain_text(["user-137", "7", f"${spent:.2f}", f"${saved:.2f}"])
+    assert not await overflows(page)
+    await row.get_by_role("link").click()
+    await expect(page.locator(".turns .user")).to_have_text(["user-137"] * 25)
+
+
+async def test_one_turn_is_found_among_ten_thousand(page, crowded):
+    proxy, logs, needle = crowded
+    await sign_in(page, proxy, "turns")
+    links = page.locator(".turns .when a")
+    minute = datetime.fromtimestamp(needle.started).strftime("%Y-%m-%dT%H:%M")
+    for fields in [
+        {"Search turns": needle.id},
+        {"Search turns": needle.id[-8:]},
+        {"Search turns": "ZOË"},
+        {"Search turns": "my-crm__close-account"},
+        {"User": needle.user},
+        {"From": minute, "Until": minute},
+    ]:
+        await expect(links).to_have_count(25)
+        for label, text in fields.items():
+            await page.get_by_label(label, exact=True).fill(text)
+        await expect(links).to_have_count(1)
+        await expect(links).to_have_attribute("href", f"#turns/{needle.id}")
+        for label in fields:
+            await page.get_by_label(label, exact=True).clear()
+
+    await page.get_by_role("button", name="Next").click()
+    await page.locator(f'[data-key="{logs[30].id}"]').click()
+    await expect(page.locator(".facts")).to_contain_text(logs[30].user)
+    await page.go_back()
+    await expect(page.get_by_role("status")).to_have_text("Page 2")
+    assert not await overflows(page)
+    await page.get_by_label("Outcome").select_option("problem")
+    await expect(page.locator(".turns .badge.bad")).to_have_text(["script failed"])
+
+
+async def test_a_server_that_is_down_is_seen_at_once_in_every_section(page):
+    servers = {f"fine{n}": {"url": "http://127.0.0.1:9/mcp", "per_user": True} for n in range(6)}
+    servers |= {"payroll": {"command": "no-such-program"}, "k": kitchen()}
+    with StandIn(steps()) as api:
+        async with proxy_for(api, servers=servers) as proxy:
+            await sign_in(page, proxy)
+            await expect(page.locator(".servers li").first).to_contain_text("no-such-program")
+            for section in ("Overview", "Turns", "Tools", "Approvals"):
+                await page.get_by_role("navigation").get_by_role("link", name=section).click()
+                await expect(page.get_by_text("A server is down: payroll.")).to_be_in_viewport()
+                assert not await overflows(page)
+            await expect(page).to_have_title("A server is down · ptc-bridge")
