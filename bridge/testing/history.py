@@ -221,6 +221,8 @@ class History:
                 check_text(part, f"{path}.content")
         if block.get("is_error") and not parts:
             raise invalid(f"{path}.tool_result: content cannot be empty if `is_error` is true")
+        if block.get("is_error") and any(part["type"] != "text" for part in parts):
+            raise invalid(f"{path}.tool_result: all content must be type `text` if `is_error` is true")
         if block.get("status") and ("is_error" in block or is_programmatic(call)):
             raise invalid(f"{path}: `status` cannot be used with `is_error` or with a call made by code")
         if 0 < len(references(block)) < len(parts):

@@ -14,6 +14,7 @@ from .containers import Container, Containers
 from .exchange import Exchange
 from .fallbacks import check_fallbacks, redeem, refusal_details
 from .history import History, ending
+from .media_rules import check_media
 from .prompt import Prefix, Prompt
 from .request_rules import check_form
 from .switches import Switches
@@ -103,6 +104,7 @@ class Service(Switches):
     def _read(self, body: Json, headers: Mapping[str, str]) -> tuple[History, Prompt]:
         check_form(body, headers)
         check_tools(body, self)
+        check_media(body)
         betas = headers.get("anthropic-beta", "")
         check_fallbacks(body, betas)
         check_compaction(body, betas)
