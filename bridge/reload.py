@@ -2,14 +2,11 @@
 
 from operator import attrgetter
 
-from .config import Config, Limits
+from .config import Config
 from .errors import ConfigError
 
 # A running turn keeps its API key, so a new upstream would be sent the old one's.
-NEEDS_RESTART: tuple[str, ...] = ("host", "port", "store", "upstream.url")
-NEEDS_RESTART += tuple(
-    f"limits.{name}" for name in Limits.model_fields if name.startswith(("script", "sandbox"))
-)
+NEEDS_RESTART = ("host", "port", "store", "upstream.url")
 
 
 def check_reload(old: Config, new: Config) -> None:

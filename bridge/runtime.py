@@ -76,6 +76,7 @@ class Bridge:
             # Nothing waits from here on, so no request sees half of the change.
             self.gate.reload(config)
             self._servers.update(config.servers, config.limits)
+            self.sandboxes.use(config.limits)
             self.store.keys = keys
         _warn_of_skipped_servers(config)
 
@@ -155,7 +156,7 @@ async def open_bridge(
             on_token=scrub.learn_token,
             may_connect=may_connect,
         )
-        sandboxes = Sandboxes(config.limits)
+        sandboxes = Sandboxes(config.limits, store)
         # The rules are compiled here, so a bad one is reported before any server is started.
         bridge = Bridge(config, store, servers, sandboxes, scrub)
         await stack.enter_async_context(servers)

@@ -186,7 +186,13 @@ class Limits(Section):
     script_memory_bytes: PositiveInt = 512 * MB
     script_output_bytes: PositiveInt = 1 * MB
     script_calls: PositiveInt = 10_000
-    sandboxes: PositiveInt = 32
+    script_file_bytes: PositiveInt = 32 * MB
+    script_state_bytes: PositiveInt = 32 * MB
+    script_queue_seconds: PositiveFloat = 60
+    # None fits these three to the container or machine.
+    sandboxes: PositiveInt | None = None
+    sandbox_memory_bytes: PositiveInt | None = None
+    running_scripts: PositiveInt | None = None
     retention_days: PositiveFloat = 30
     store_bytes: PositiveInt = 2048 * MB
 

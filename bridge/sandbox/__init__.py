@@ -1,12 +1,40 @@
-"""Runs a model's Python: CPython on WASI, in a process per session, with tools as its only way out."""
+"""Runs a model's Python: CPython on WASI, in a process per conversation, with tools as its only way out."""
 
+from ..config.models import MB, Limits
 from .cache import build
-from .pool import Sandboxes
+from .files import file_name
+from .runner import lost_note
+from .sandboxes import Job, Sandboxes
 from .script import Call, Finished, Script, Suspended
+from .stored import Variables
 
 SANDBOX_NOTE = (
     "Only Python's standard library is available: no pandas, numpy or requests. "
     "There are no files, network, subprocesses or environment variables."
 )
 
-__all__ = ["SANDBOX_NOTE", "Call", "Finished", "Sandboxes", "Script", "Suspended", "build"]
+
+def sandbox_note(limits: Limits, *, files: bool = False) -> str:
+    """What the description of `run_python` says about the sandbox."""
+    folders = "Read files in /inputs; write files for the user to /outputs." if files else "No files."
+    return (
+        f"Standard library only (no pandas or numpy), and no network. {folders} "
+        f"Limits: {limits.script_cpu_seconds:g} s of CPU, {limits.script_memory_bytes // MB} MB, "
+        f"{limits.script_calls} calls. Tasks left unfinished are cancelled."
+    )
+
+
+__all__ = [
+    "SANDBOX_NOTE",
+    "Call",
+    "Finished",
+    "Job",
+    "Sandboxes",
+    "Script",
+    "Suspended",
+    "Variables",
+    "build",
+    "file_name",
+    "lost_note",
+    "sandbox_note",
+]

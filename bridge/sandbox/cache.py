@@ -39,7 +39,7 @@ def build_key() -> str:
     from importlib.metadata import version
 
     sources = [HERE / "runtime.py", *sorted((HERE / "guest").glob("*.py")), HERE / "guest" / "world.wit"]
-    versions = [version(name) for name in ("componentize-py", "wasmtime", "tzdata")]
+    versions = [version(name) for name in ("cloudpickle", "componentize-py", "wasmtime", "tzdata")]
     return digest([path.read_bytes() for path in sources], versions, sys.platform, os.uname().machine)
 
 

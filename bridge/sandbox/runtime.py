@@ -4,7 +4,10 @@ It runs by path, in a bare interpreter, and imports nothing of the bridge. Each 
 one end of a lifeline and exits when the other end closes, so none outlives the bridge.
 """
 
+import contextlib
+import functools
 import json
+import math
 import os
 import select
 import signal
@@ -13,10 +16,22 @@ import struct
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-# Before each frame: its length, and whether it starts a script.
-HEADER = struct.Struct("!I?")
+if sys.platform != "win32":
+    import resource
+
+# Before each frame: its length and a number. To a worker, that is a new command's CPU time in
+# milliseconds, and an empty frame asks for a copy of the process. From a worker, it is its growth in KiB.
+HEADER = struct.Struct("!II")
+# What the bridge sends to have a worker forked.
+MEMORY_LIMIT = struct.Struct("!Q")
+WATCH_SECONDS = 0.03
+REPORTED_GROWTH_KIB = 8192
+# A process that computes for longer at once gives way to others from then on.
+SHORT_SCRIPT_SECONDS = 0.05
+LONG_SCRIPT_NICENESS = 10
 WASM_STACK_BYTES = 2 * 1024 * 1024
 CPU_LIMIT, IDLE_LIMIT = "cpu", "idle"
 # Builds for other versions are deleted at this age.
@@ -43,6 +58,7 @@ def build(target: str) -> None:
     import subprocess
     from pathlib import Path
 
+    import cloudpickle  # type: ignore[import-untyped]
     import tzdata  # type: ignore[import-untyped]
     from wasmtime.component import Component
 
@@ -64,7 +80,8 @@ def build(target: str) -> None:
         shutil.rmtree(work, ignore_errors=True)  # A killed build leaves it behind.
         try:
             print("step 1 of 2, bundling Python", flush=True)
-            for package in (Path(__file__).with_name("guest"), Path(tzdata.__file__).parent):
+            libraries = [Path(library.__file__).parent for library in (cloudpickle, tzdata)]
+            for package in (Path(__file__).with_name("guest"), *libraries):
                 # Only contents are copied: an installed package's folders may be read-only.
                 for folder, folders, files in os.walk(package):
                     folders[:] = set(folders) - {"__pycache__"}
@@ -104,12 +121,15 @@ def build(target: str) -> None:
 class Guest:
     """An instance of the sandbox. It is made once, and each fork runs its own copy."""
 
-    def __init__(self, path: str, memory_bytes: int, cpu_seconds: float, idle_seconds: int) -> None:
+    def __init__(self, path: str, memory_bytes: int, idle_seconds: int) -> None:
         import wasmtime
         from wasmtime.component import Component, Linker
 
-        self.cpu_seconds = self.cpu_deadline = cpu_seconds
         self.idle_seconds = idle_seconds
+        self.cpu_started, self.cpu_seconds = 0.0, math.inf
+        # The peak memory after the warm-up, and the growth since that the bridge was last told of.
+        self.base_kib = self.reported_kib = 0
+        self.is_demoted = False
         engine = new_engine()
         linker = Linker(engine)
         linker.add_wasip2()
@@ -121,23 +141,43 @@ class Guest:
         instance = linker.instantiate(self.store, Component.deserialize_file(engine, path))
         self.serve: Any = instance.get_func(self.store, "serve")
 
+    def grown_kib(self) -> int:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // (1024 if sys.platform == "darwin" else 1)
+        self.base_kib = self.base_kib or peak
+        return max(peak - self.base_kib, 0)
+
     def send(self, store: object, frame: str) -> None:
-        if data := frame.encode():
-            self.channel.sendall(HEADER.pack(len(data), False) + data)
+        """An empty frame only reports memory."""
+        data = frame.encode()
+        with self.sending:
+            self.reported_kib = self.grown_kib()
+            self.channel.sendall(HEADER.pack(len(data), self.reported_kib) + data)
 
     def exchange(self, store: object, frame: str) -> str:
         self.send(store, frame)
-        # A blocked read would also be woken, for nothing, each time that the bridge takes a frame.
-        if not self.readable.poll(self.idle_seconds * 1000):
-            self.end(IDLE_LIMIT)
-        size, starts_script = HEADER.unpack(self.receive(HEADER.size))
-        if starts_script:
-            self.cpu_deadline = time.process_time() + self.cpu_seconds
+        self.is_computing = False
+        while True:
+            # A blocked read would also be woken, for nothing, each time that the bridge takes a frame.
+            if not self.readable.poll(self.idle_seconds * 1000):
+                self.end(IDLE_LIMIT)
+            header, descriptors, _, _ = socket.recv_fds(self.channel, HEADER.size, 2)
+            size, cpu_milliseconds = HEADER.unpack(header + self.receive(HEADER.size - len(header)))
+            if size:
+                break
+            self.fork(descriptors, self.attach)
+        if cpu_milliseconds:
+            self.cpu_started, self.cpu_seconds = time.process_time(), cpu_milliseconds / 1000
+        self.is_computing = True
+        if not self.woken.is_set():
+            self.woken.set()
         return self.receive(size).decode()
 
     def receive(self, size: int) -> bytes:
-        data = self.reader.read(size)
-        return data if len(data) == size else self.end("the bridge has gone")
+        parts = []
+        while size:
+            parts.append(self.channel.recv(size, socket.MSG_WAITALL) or self.end("the bridge has gone"))
+            size -= len(parts[-1])
+        return b"".join(parts)
 
     def end(self, reason: str) -> NoReturn:
         try:
@@ -146,21 +186,46 @@ class Guest:
             os._exit(0)
 
     def watch(self) -> None:
-        """Runs beside the guest, which does not hold the GIL."""
-        while (left := self.cpu_deadline - time.process_time()) > 0:
-            if select.select([self.lifeline], [], [], max(left, 0.02))[0]:
+        """Runs beside the guest, which does not hold the GIL. It sleeps while the guest does."""
+        while self.woken.wait():
+            if select.select([self.lifeline], [], [], WATCH_SECONDS)[0]:
                 os._exit(0)
-        self.end(CPU_LIMIT)
+            self.woken.clear()
+            if not self.is_computing:
+                continue
+            self.woken.set()
+            if (used := time.process_time() - self.cpu_started) > self.cpu_seconds:
+                self.end(CPU_LIMIT)
+            if used > SHORT_SCRIPT_SECONDS and not self.is_demoted:
+                self.is_demoted = True
+                os.setpriority(os.PRIO_PROCESS, os.getpid(), os.nice(0) + LONG_SCRIPT_NICENESS)
+            if self.grown_kib() > self.reported_kib + REPORTED_GROWTH_KIB:
+                self.send(None, "")
 
-    def run(self, channel: int, lifeline: int) -> NoReturn:
+    def fork(self, descriptors: list[int], in_child: Callable[[int, int], None]) -> None:
+        """The descriptors are the child's channel and lifeline. If it cannot start, they just close."""
+        with contextlib.suppress(BlockingIOError, MemoryError):
+            if len(descriptors) == 2 and os.fork() == 0:
+                self.channel.close()
+                self.lifeline.close()
+                return in_child(*descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return None
+
+    def attach(self, channel: int, lifeline: int) -> None:
+        self.channel, self.lifeline = socket.socket(fileno=channel), socket.socket(fileno=lifeline)
+        self.readable = select.poll()
+        self.readable.register(channel, select.POLLIN)
+        self.sending, self.woken, self.is_computing = threading.Lock(), threading.Event(), False
+        threading.Thread(target=self.watch, daemon=True).start()
+
+    def run(self, memory_bytes: int, channel: int, lifeline: int) -> NoReturn:
         import wasmtime
 
-        self.channel, self.lifeline = socket.socket(fileno=channel), socket.socket(fileno=lifeline)
         try:
-            self.readable = select.poll()
-            self.readable.register(channel, select.POLLIN)
-            self.reader = open(channel, "rb", closefd=False)  # noqa: SIM115
-            threading.Thread(target=self.watch, daemon=True).start()
+            self.attach(channel, lifeline)
+            self.store.set_limits(memory_size=memory_bytes)
             # An empty config grants nothing. It seeds the guest's randomness, so it must follow the fork.
             self.store.set_wasi(wasmtime.WasiConfig())
             self.serve(self.store)
@@ -171,22 +236,17 @@ class Guest:
 
 def fork_sessions(**settings: Any) -> None:
     import gc
-    import resource
 
     guest = Guest(**settings)
-    control = socket.socket(fileno=0)
+    guest.channel = guest.lifeline = control = socket.socket(fileno=0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Nobody reads the pipe from here on.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     gc.freeze()
     control.send(b"!")
-    while descriptors := socket.recv_fds(control, 1, 2)[1]:
-        if os.fork() == 0:
-            control.close()
-            guest.run(*descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
+    while (request := socket.recv_fds(control, MEMORY_LIMIT.size, 2))[0]:
+        guest.fork(request[1], functools.partial(guest.run, *MEMORY_LIMIT.unpack(request[0])))
     try:
         os.wait()  # With SIGCHLD ignored, this ends once every session has.
     finally:

@@ -5,19 +5,20 @@ import math
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from ..config.models import Limits
 from ..errors import SandboxError
 from ..jsonio import BAD_JSON
 from .cache import launch
 from .frames import Frame, read_frame
-from .runtime import HEADER
+from .runtime import HEADER, MEMORY_LIMIT
 
 READ_BYTES = 65_536
+NOTED_GROWTH_BYTES = 2**20
 
 
 class WorkerEnded(Exception):
@@ -31,13 +32,7 @@ class Worker:
     call, which costs as much as all the rest of the bridge's side of it.
     """
 
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        channel: socket.socket,
-        lifeline: socket.socket,
-        buffer_bytes: int,
-    ) -> None:
+    def __init__(self, channel: socket.socket, lifeline: socket.socket, buffer_bytes: int) -> None:
         channel.setblocking(False)
         lifeline.setblocking(False)
         self._channel, self._lifeline = channel, lifeline
@@ -47,7 +42,10 @@ class Worker:
         self._waiter: asyncio.Future[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
-        self._loop = loop
+        # The memory that it has taken since its warm-up, and whom to tell when that rises.
+        self.grown_bytes = 0
+        self.grown: Callable[[], None] = lambda: None
+        self._loop = asyncio.get_running_loop()
         self._loop.add_reader(channel.fileno(), self._read)
 
     @property
@@ -70,7 +68,25 @@ class Worker:
         self._lifeline.close()
         self._clear_alarm()
 
-    async def send(self, frame: bytes, deadline: float) -> None:
+    def copy(self, buffer_bytes: int) -> "Worker":
+        """Have the process fork itself as it is now. It must be waiting for a command."""
+        copy = fork(self._channel, HEADER.pack(0, 0), buffer_bytes)
+        copy.grown_bytes = self.grown_bytes
+        return copy
+
+    async def exchange(
+        self, message: bytes, deadline: float, printed: Callable[[str], None] = lambda text: None
+    ) -> Frame:
+        """Let the guest run until it blocks. Raises TimeoutError at the deadline, in `time.monotonic()`."""
+        await self._send(message, deadline)
+        while True:
+            frame = await self._receive(deadline)
+            if frame and frame.output:
+                printed(frame.output)
+            if frame and frame.state != "running":
+                return frame
+
+    async def _send(self, frame: bytes, deadline: float) -> None:
         rest = memoryview(frame)
         while rest:
             try:
@@ -82,15 +98,20 @@ class Worker:
                 self.kill()
                 raise WorkerEnded(self._last_words) from None
 
-    async def receive(self, deadline: float) -> Frame:
-        """Raises TimeoutError once `time.monotonic()` passes the deadline."""
+    async def _receive(self, deadline: float) -> Frame | None:
+        """None for a frame that only reports memory."""
         buffer = self._buffer
         while len(buffer) < HEADER.size or len(buffer) < (end := HEADER.size + HEADER.unpack_from(buffer)[0]):
             await self._wait(deadline)
-        body = buffer[HEADER.size : end]
+        body, grown_bytes = buffer[HEADER.size : end], HEADER.unpack_from(buffer)[1] * 1024
         del buffer[:end]
+        if grown_bytes > self.grown_bytes + NOTED_GROWTH_BYTES:
+            self.grown_bytes = grown_bytes
+            self.grown()
+            if self._last_words is not None:
+                raise WorkerEnded(self._last_words)
         try:
-            return read_frame(body)
+            return read_frame(body) if body else None
         except BAD_JSON:
             raise WorkerEnded("it sent the bridge a malformed message") from None
 
@@ -136,19 +157,24 @@ class Worker:
         self._wake()
 
 
+def fork(parent: socket.socket, request: bytes, buffer_bytes: int) -> Worker:
+    """Ask a process to fork. The worker can be written to at once: it reads when it is up."""
+    try:
+        channel, their_channel = socket.socketpair()
+        lifeline, their_lifeline = socket.socketpair()
+        with their_channel, their_lifeline:
+            socket.send_fds(parent, [request], [their_channel.fileno(), their_lifeline.fileno()])
+    except OSError as error:
+        raise SandboxError(f"A sandbox process did not start: {error.strerror}.") from error
+    return Worker(channel, lifeline, buffer_bytes)
+
+
 class Forker:
     """A process that holds a fresh instance of the sandbox, and forks a worker for each session."""
 
-    def __init__(self, build: Path, limits: Limits, idle_seconds: int) -> None:
-        self._limits = limits
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, build: Path, memory_bytes: int, idle_seconds: int) -> None:
         self._control, theirs = socket.socketpair()
-        options = {
-            "path": str(build),
-            "memory_bytes": limits.script_memory_bytes,
-            "cpu_seconds": limits.script_cpu_seconds,
-            "idle_seconds": idle_seconds,
-        }
+        options = {"path": str(build), "memory_bytes": memory_bytes, "idle_seconds": idle_seconds}
         with theirs:
             self._process = launch(
                 "fork", options, stdin=theirs, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
@@ -174,16 +200,8 @@ class Forker:
                     f"Check limits.script_memory_bytes, or delete {self._build} to have it built again."
                 )
 
-    def fork(self) -> Worker:
-        """The worker can be written to at once: it reads when it is up."""
-        try:
-            channel, their_channel = socket.socketpair()
-            lifeline, their_lifeline = socket.socketpair()
-            with their_channel, their_lifeline:
-                socket.send_fds(self._control, [b"!"], [their_channel.fileno(), their_lifeline.fileno()])
-        except OSError as error:
-            raise SandboxError(f"A sandbox process did not start: {error.strerror}.") from error
-        return Worker(self._loop, channel, lifeline, self._limits.script_memory_bytes)
+    def fork(self, memory_bytes: int) -> Worker:
+        return fork(self._control, MEMORY_LIMIT.pack(memory_bytes), memory_bytes)
 
     def close(self) -> None:
         """Returns once the workers, which must have been killed, are gone too."""

@@ -81,7 +81,7 @@ async def test_there_are_no_files_network_or_environment(sandboxes, tmp_path, mo
             "import asyncio; await asyncio.create_subprocess_exec('true')",
         ):
             finished = await run(sandboxes, code)
-            assert finished.failed and "no files, network or subprocesses" in finished.output, code
+            assert finished.failed and "no network or subprocesses, and no files" in finished.output, code
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert [path.name for path in tmp_path.iterdir()] == ["old"]

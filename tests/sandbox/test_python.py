@@ -1,15 +1,20 @@
 """Scripts behave as they do on CPython."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
-from bridge.sandbox import Finished
+from bridge.config.models import MB, Limits
+from bridge.result import Result
+from bridge.sandbox import Finished, Sandboxes
 from tests.support.outside import shared_data
-from tests.support.scripts import Tools, run
+from tests.support.scripts import Tools, follow, run
 
 SAMPLES = dict(
     sample.split("\n", 1) for sample in Path(__file__).with_name("samples.txt").read_text().split("### ")[1:]
@@ -28,7 +33,7 @@ if outcome:
 @pytest.mark.parametrize("name", SAMPLES)
 async def test_a_script_prints_what_cpython_prints(sandboxes, name):
     command = [sys.executable, "-X", "utf8", "-c", ON_CPYTHON, SAMPLES[name]]
-    expected = subprocess.check_output(command, encoding="utf-8")
+    expected = subprocess.check_output(command, encoding="utf-8", env={**os.environ, "TZ": "UTC"})
     assert await run(sandboxes, SAMPLES[name]) == Finished(expected)
 
 
@@ -105,7 +110,8 @@ async def test_a_failure_names_its_cause_and_keeps_the_variables(sandboxes, code
     ],
 )
 async def test_an_unknown_name_that_looks_like_a_tool_points_to_search(sandboxes, code, tool):
-    output = (await run(sandboxes, code)).output
+    assert "search" not in (await follow(sandboxes, None, code)).output
+    output = (await follow(sandboxes, None, code, search_tool="search_tools")).output
     assert "NameError" in output
     assert ("search_tools" in output) == (tool is not None)
     assert (f"There is no tool named {tool}." in output) == (tool is not None)
@@ -136,9 +142,84 @@ async def test_stderr_is_kept_in_order_with_stdout(sandboxes):
 
 
 async def test_sessions_share_no_randomness(sandboxes):
-    code = "import random as r, secrets, uuid\n"
+    code = "import random as r, secrets, sqlite3, uuid\n"
+    code += "print(*sqlite3.connect('').execute('select random(), hex(randomblob(8))').fetchone())\n"
     code += "print(r.random(), r.Random().random(), uuid.uuid4(), secrets.token_hex())"
     values = [
         value for n in range(5) for value in (await run(sandboxes, code, session=str(n))).output.split()
     ]
-    assert len(set(values)) == 20
+    assert len(set(values)) == 30
+
+
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("rows = [1, 'a']\nrows", "[1, 'a']\n"),
+        ("print('count:')\nlen('ab')  # of letters", "count:\n2\n"),
+        ("await echo(a=1)", '{"a": 1}\n'),
+        ("print('sending')\nawait echo(a=1)", "sending\n"),
+        ("print(1); 2", "1\n2\n"),
+        ("print(\n1)", "1\n"),
+        ("n = 1", ""),
+        ("for n in 'ab': n", ""),
+        ("", ""),
+    ],
+)
+async def test_a_last_expression_is_echoed(sandboxes, code, output):
+    assert await follow(sandboxes, None, code, echo=True) == Finished(output)
+
+
+async def test_a_6_mb_literal_is_read_in_little_memory():
+    rows = [{"id": n, "name": f"it's {n}", "at": (n, -1.5, None), "ok": True} for n in range(80_000)]
+    text = repr({"rows": rows})
+    assert len(text) > 5.5 * MB
+
+    async def call(name, arguments):
+        return Result(text)
+
+    code = "import ast\ntext = await echo()\nprint(repr(ast.literal_eval(text)) == text)"
+    async with Sandboxes(Limits(script_memory_bytes=128 * MB)) as sandboxes:
+        assert await run(sandboxes, code, tools=call) == Finished("True\n")
+
+
+PIECES = [
+    *"[](){},:",
+    " ",
+    "\n",
+    "'a'",
+    '"b"',
+    r"'\n\''",
+    "b'c'",
+    "1",
+    "-2",
+    "07",
+    "1.5",
+    "1e3",
+    "2j",
+    "None",
+    "x",
+]
+LITERALS = st.recursive(
+    st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text() | st.binary(),
+    lambda inner: (
+        st.lists(inner, max_size=3).map(tuple) | st.lists(inner) | st.dictionaries(st.text(), inner)
+    ),
+    max_leaves=8,
+)
+TEXTS = LITERALS.map(repr) | st.lists(st.sampled_from(PIECES), max_size=8).map("".join).map(str.strip)
+COMPARE = """
+from guest import literals
+def outcome(read, text):
+    try: return repr(read(text))
+    except Exception as error: return type(error)
+literals.LARGE_CHARS = 0
+print([t for t in {} if outcome(literals.literal_eval, t) != outcome(literals.c_literal_eval, t)])
+"""
+
+
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    texts=st.lists(TEXTS | TEXTS.map("[{}]".format) | TEXTS.map("{{{}}}".format), min_size=10, max_size=20)
+)
+async def test_a_large_literal_is_read_as_python_reads_it(sandboxes, texts):
+    assert await run(sandboxes, COMPARE.format(texts)) == Finished("[]\n")

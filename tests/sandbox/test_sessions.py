@@ -12,7 +12,7 @@ from bridge.config.models import Limits
 from bridge.errors import SandboxError
 from bridge.result import Result
 from bridge.sandbox import Finished, Sandboxes, build, pool
-from tests.support.scripts import TOOLS, Tools, is_ask, run
+from tests.support.scripts import TOOLS, Tools, is_ask, run, until
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -31,12 +31,6 @@ def is_running(pid):
         return False
 
 
-async def until(condition):
-    with anyio.fail_after(30):
-        while not condition():
-            await anyio.sleep(0.02)
-
-
 async def test_variables_last_for_a_session_and_no_other(sandboxes):
     assert not sandboxes.has("a")
     await run(sandboxes, "import json; x = 1; json.mark = 1", session="a")
@@ -45,37 +39,22 @@ async def test_variables_last_for_a_session_and_no_other(sandboxes):
     assert other.output.startswith("False\n") and "NameError" in other.output
 
 
-async def test_the_least_recently_used_idle_session_goes_before_a_suspended_one():
-    async with Sandboxes(Limits(sandboxes=3)) as sandboxes:
-        await run(sandboxes, "await ask()", session="suspended")
+async def test_the_least_recently_used_session_goes_first():
+    async with Sandboxes(Limits(sandboxes=2)) as sandboxes:
         for name in "abac":
-            await run(sandboxes, "pass", session=name)
-        assert [name for name in ("suspended", "a", "b", "c") if sandboxes.has(name)] == [
-            "suspended",
-            "a",
-            "c",
-        ]
+            await run(sandboxes, "n = 1", session=name)
+        assert [name for name in "abc" if sandboxes.has(name)] == ["a", "c"]
 
 
-async def test_a_suspended_script_gives_way_as_a_last_resort():
-    async with Sandboxes(Limits(sandboxes=1)) as sandboxes:
-        script = await sandboxes.start("a", "print('so far')\nawait ask()", TOOLS)
-        [call] = (await script.run(Tools(), external=is_ask)).calls
-        assert await run(sandboxes, "print(1)", session="b") == Finished("1\n")
-        script.answer(call.id, Result("late"))
-        finished = await script.run(Tools())
-        assert finished.failed and finished.lost
-        assert finished.output.startswith("so far\nError: The script was dropped")
-
-
-async def test_an_unused_session_ends(monkeypatch):
+async def test_an_unused_process_ends_and_its_paused_script_still_goes_on(monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 1)
     async with Sandboxes(Limits()) as sandboxes:
-        script = await sandboxes.start("main", "await ask()", TOOLS)
-        await script.run(Tools(), external=is_ask)
-        await until(lambda: not sandboxes.has("main"))
-        finished = await script.run(Tools())
-        assert finished.lost and "waited too long" in finished.output
+        script = await sandboxes.start("main", "print(await ask())", TOOLS)
+        [call] = (await script.run(Tools(), external=is_ask)).calls
+        await until(lambda: not sandboxes.pool.processes)
+        script.answer(call.id, Result("late"))
+        assert await script.run(Tools()) == Finished("late\n")
+        assert sandboxes.pool.places.taken == 0
 
 
 async def test_hundreds_of_conversations_queue():
@@ -100,7 +79,7 @@ async def test_an_endless_loop_stalls_nobody_and_gives_way_to_the_next_script(sa
         assert endless.finished is None
         replacement = await run(sandboxes, "print(2)", session="a")
     assert endless.finished.lost
-    assert replacement.output.endswith("earlier variables are gone.\n2\n")
+    assert replacement.output.endswith("changes to variables are gone.)\n2\n")
 
 
 @needs_proc

@@ -5,6 +5,7 @@ import json
 import anyio
 
 from bridge.result import Result
+from bridge.sandbox import Job
 
 TOOLS = frozenset({"echo", "fail", "slow", "ask"})
 
@@ -38,3 +39,15 @@ def is_ask(name):
 async def run(sandboxes, code, *, session="main", tools=None):
     script = await sandboxes.start(session, code, TOOLS)
     return await script.run(tools or Tools(), external=is_ask)
+
+
+async def follow(sandboxes, before, code, *, owner="ann", tools=None, **options):
+    """Runs a script from the variables of an earlier one, or from none."""
+    script = sandboxes.begin(Job(code, TOOLS, owner, **options), before and before.variables)
+    return await script.run(tools or Tools(), external=is_ask)
+
+
+async def until(condition):
+    with anyio.fail_after(30):
+        while not condition():
+            await anyio.sleep(0.02)

@@ -1,15 +1,20 @@
 """The guest's end of the conversation with the bridge. `frames.py` describes the frames."""
 
 import asyncio
+import base64
 import functools
 import io
 import json
 import time
+import weakref
 from collections.abc import Callable, Coroutine
 from types import SimpleNamespace
 from typing import Any
 
 import wit_world  # type: ignore[import-not-found]
+
+from .clock import clock
+from .files import INPUTS, files
 
 # Early lines leave one by one, so that they are seen even if the script is then killed.
 EAGER_LINES = 1000
@@ -17,7 +22,25 @@ OUTPUT_CHUNK = 16_384
 
 quote = json.encoder.encode_basestring
 decode = json.JSONDecoder().raw_decode
-encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def as_base64(value: object) -> str:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+    channel.encoded_bytes = True
+    return base64.b64encode(value).decode()
+
+
+def add_inputs(inputs: dict[str, str]) -> list[str]:
+    """Returns their paths."""
+    added = {f"{INPUTS}/{name}": bytearray(base64.b64decode(data)) for name, data in inputs.items()}
+    files.contents |= added
+    return list(added)
+
+
+encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=as_base64
+).encode
 
 
 class ToolError(Exception):
@@ -41,26 +64,32 @@ class Channel:
         self.lines = 0
         self.stopped = False
         self.suspended_seconds = 0.0
+        self.has_printed = self.encoded_bytes = False
+        self.tool_names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
     def clock(self) -> float:
         """Stands still while the script is suspended, so that its timeouts do not fire."""
         return time.monotonic() - self.suspended_seconds
 
-    def frame(self, state: str, timeout: float | None = None) -> str:
+    def frame(self, state: str, timeout: float | None = None, *report: object) -> str:
         output, self.output = "".join(self.output), []
         calls, self.calls = self.calls, {}
         cancels, self.cancels = self.cancels, []
         seconds = "null" if timeout is None else float(timeout)
-        return f'["{state}",{quote(output)},[{",".join(calls.values())}],{cancels},{seconds}]'
+        rest = ",".join([str(clock.take_runs()), *map(encode, report)])
+        return f'["{state}",{quote(output)},[{",".join(calls.values())}],{cancels},{seconds},{rest}]'
 
-    def next_script(self, state: str | None) -> tuple[str, list[str]]:
-        """Report how the last script ended, and wait for the next one's code and tools."""
+    def next_command(self, state: str = "", *report: object) -> tuple[str, dict[str, Any]]:
+        """Report how the last command ended, and wait for the next one's name and arguments."""
         self.pending.clear()
         self.calls.clear()
-        (code, tools), _ = decode(wit_world.exchange(self.frame(state) if state else ""))
-        self.lines = self.unanswered_chars = 0
-        self.stopped = False
-        return code, tools
+        self.cancels.clear()
+        (name, arguments), _ = decode(wit_world.exchange(self.frame(state, None, *report) if state else ""))
+        # A replay in a new process must number its calls, and time its timers, as the first run did.
+        self.lines = self.unanswered_chars = self.last_id = 0
+        self.suspended_seconds = 0.0
+        self.stopped = self.has_printed = self.encoded_bytes = False
+        return name, arguments
 
     def wait(self, timeout: float | None) -> None:
         """Send what is queued, and block until a call is answered or the time is up."""
@@ -68,10 +97,12 @@ class Channel:
             raise Stopped
         self.unanswered_chars = 0
         reply = wit_world.exchange(self.frame("waiting", timeout))
-        (answers, suspended_seconds, self.stopped), position = decode(reply)
+        (answers, suspended_seconds, self.stopped, inputs), position = decode(reply)
         self.suspended_seconds += suspended_seconds
         if self.stopped:
             raise Stopped
+        if inputs:
+            files.attached.difference_update(add_inputs(inputs))
         for call_id, is_error, length in answers:
             text = reply[position : position + length]
             position += length
@@ -84,6 +115,7 @@ class Channel:
                 future.set_result(text)
 
     def write(self, text: str) -> None:
+        self.has_printed = True
         if not text.isascii():
             text = text.encode(errors="backslashreplace").decode()
         for start in range(0, len(text), OUTPUT_CHUNK):
@@ -113,10 +145,14 @@ class Channel:
             try:
                 return await future
             finally:
-                if self.pending.pop(call_id, None) and not self.calls.pop(call_id, None):
-                    self.cancels.append(call_id)
+                # The id may by now be that of a later script's call.
+                if self.pending.get(call_id) is future:
+                    del self.pending[call_id]
+                    if not self.calls.pop(call_id, None):
+                        self.cancels.append(call_id)
 
         call.__name__ = call.__qualname__ = name
+        self.tool_names[call] = name
         return call
 
 

@@ -96,6 +96,7 @@ class Loop(asyncio.BaseEventLoop):
         finally:
             self._ready.clear()
             self._scheduled.clear()
+            self.next_poll = 0
             asyncio._set_running_loop(None)
 
     def is_running(self) -> bool:

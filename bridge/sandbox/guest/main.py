@@ -1,7 +1,10 @@
 """Runs a session's scripts in one namespace, and says how each one ended."""
 
 import ast
+import base64
 import builtins
+import decimal
+import errno
 import gc
 import inspect
 import linecache
@@ -14,9 +17,16 @@ import types
 import urllib.error
 from typing import Any
 
-from . import gaps, library
-from .channel import Output, Stopped, ToolError, channel
-from .loop import install, loop
+from . import databases, library, literals, pickling, wasi_fixes
+from .channel import Output, Stopped, ToolError, add_inputs, channel
+from .clock import clock, entropy
+from .clock import install as install_clock
+from .files import files, private_path
+from .files import install as install_files
+from .loop import install as install_loop
+from .loop import loop
+
+Report = tuple[Any, ...]
 
 # Set aside so that a script that runs out of memory can still be told where.
 RESERVE_BYTES = 2**20
@@ -28,14 +38,19 @@ WARM_UP = (
 
 HINTS = {
     MemoryError: "The script reached the sandbox's memory limit. Keep less data at once.",
-    OSError: "The sandbox has no files, network or subprocesses. Use the tools, and keep data in variables.",
+    OSError: "The sandbox has no network or subprocesses, and no files outside /inputs and /outputs.",
     EOFError: "The sandbox has no standard input.",
 }
+SENT_AS_BASE64 = "(Bytes in a call's arguments were sent as a base64 string.)\n"
+# Where the session's own settings go among the saved values. No variable or file has this name.
+SETTINGS = ""
+# Most scripts end like this, and so need no syntax tree to show that there is nothing to echo.
+ENDS_IN_PRINT = re.compile(r"^print\([^\n;#]*\)\s*\Z", re.MULTILINE)
 # A name of the form `server__tool`. The guest is not told why a tool is absent, so all look alike.
 MISSING_TOOL = re.compile(r"NameError: name '(_*[^\W_]\w*__[^\W_]\w*)' is not defined")
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, search_tool: str | None) -> str:
     """A traceback with only the scripts' own frames."""
     report = traceback.TracebackException.from_exception(error)
     reports = [report]
@@ -46,16 +61,15 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Stopped):
         # The bridge adds the reason.
         return "".join(["Stopped at:\n", *report.stack.format()]) if report.stack else ""
-    # An OSError with no number, here or in its cause, is a timeout or the script's own.
+    # An OSError needs no hint if it is about one of our files. Nor if it has no number, as a timeout.
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
-    hints = [
-        hint for kind, hint in HINTS.items() if isinstance(error, kind) and getattr(cause, "errno", True)
-    ]
+    number = getattr(cause, "errno", True)
+    is_plain = not number or number == errno.ENOSPC or private_path(getattr(cause, "filename", None))
+    hints = [hint for kind, hint in HINTS.items() if isinstance(error, kind) and not is_plain]
     text = "".join(report.format())
     if missing := MISSING_TOOL.search(text):
-        hints.append(
-            f"There is no tool named {missing[1]}. Use search_tools to find the tools that there are."
-        )
+        advice = f" Use {search_tool} to find the tools that there are." if search_tool else ""
+        hints.append(f"There is no tool named {missing[1]}.{advice}")
     return text + "".join(f"{hint}\n" for hint in hints)
 
 
@@ -68,7 +82,28 @@ def has_memory() -> bool:
     return True
 
 
+def compile_script(source: str, filename: str, *, echo: bool) -> types.CodeType:
+    """With `echo`, a last expression is passed to `__echo__`."""
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    if not echo or ENDS_IN_PRINT.search(source):
+        return compile(source, filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
+    tree = ast.parse(source, filename)
+    if tree.body and isinstance(last := tree.body[-1], ast.Expr):
+        is_awaited = ast.Constant(isinstance(last.value, ast.Await))
+        last.value = ast.Call(ast.Name("__echo__", ast.Load()), [last.value, is_awaited], [])
+        ast.fix_missing_locations(last)
+    return compile(tree, filename, "exec", flags, dont_inherit=True)  # type: ignore[no-any-return]
+
+
+def echo(value: object, is_awaited: bool) -> None:
+    """A script that has printed and then ends in `await` made that call for its effect."""
+    if value is not None and not (is_awaited and channel.has_printed):
+        channel.write(f"{value if isinstance(value, str) else repr(value)}\n")
+
+
 class Session:
+    """`run`, `save` and `restore` are the bridge's commands. Each returns the fields of its last frame."""
+
     def __init__(self) -> None:
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
         self.tools: dict[str, Any] = {}
@@ -84,69 +119,116 @@ class Session:
             if name not in variables:
                 variables[name] = self.tools[name] = channel.tool(name)
 
-    def execute(self, source: str) -> None:
+    def values(self) -> dict[str, Any]:
+        """What lasts from one script to the next: variables by name, and files by path."""
+        variables = {
+            name: value
+            for name, value in vars(self.main).items()
+            if type(name) is str and name.isidentifier() and not (name[:2] == name[-2:] == "__")
+            if name not in self.tools or self.tools[name] is not value
+        }
+        return variables | {path: data for path, data in files.contents.items() if path not in files.attached}
+
+    def execute(self, source: str, echo: bool) -> None:
         self.scripts += 1
         filename = "<script>" if self.scripts == 1 else f"<script {self.scripts}>"
-        linecache.cache[filename] = (
-            len(source),
-            None,
-            [f"{line}\n" for line in source.split("\n")],
-            filename,
-        )
-        code = compile(source, filename, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        lines = [f"{line}\n" for line in source.split("\n")]
+        linecache.cache[filename] = (len(source), None, lines, filename)
+        code = compile_script(source, filename, echo=echo)
         if "import" in source:
             library.check_imports(source)
-        outcome = eval(code, vars(self.main))
-        if code.co_flags & inspect.CO_COROUTINE:
-            loop.run_until_complete(outcome)
+        try:
+            outcome = eval(code, vars(self.main))
+            if code.co_flags & inspect.CO_COROUTINE:
+                loop.run_until_complete(outcome)
+        finally:
+            databases.write_out()
 
-    def run(self, source: str) -> str:
+    def run(
+        self,
+        code: str,
+        tools: list[str],
+        seed: str,
+        clock_runs: list[list[int]],
+        inputs: dict[str, str],
+        file_bytes: int,
+        echo: bool,
+        search_tool: str | None,
+    ) -> Report:
         stdout, stderr = Output(), Output()
         vars(sys).update(stdout=stdout, stderr=stderr, __stdout__=stdout, __stderr__=stderr)
+        self.offer(tools)
+        entropy.reseed(seed)
+        clock.replay(clock_runs)
+        files.limit = file_bytes
         failure, out_of_memory = None, False
         try:
-            self.execute(source)
+            files.attached.update(add_inputs(inputs))
+            self.execute(code, echo)
         except SystemExit as request:
             if request.code not in (None, 0):
                 failure = f"SystemExit: {request.code}\n"
         except BaseException as error:
             if out_of_memory := isinstance(error, MemoryError):
                 reserve.clear()
-            failure = describe(error)
+            failure = describe(error, search_tool)
         try:
             loop.cancel_tasks()
+            if channel.encoded_bytes:
+                channel.write(SENT_AS_BASE64)
             if failure:
                 channel.write(failure)
         except (KeyboardInterrupt, SystemExit):
             channel.output.append((failure or "")[-2000:].encode(errors="replace").decode())
         if out_of_memory:
             if not has_memory():
-                return "exhausted"
+                return ("exhausted",)
             reserve.append(bytes(RESERVE_BYTES))
-        return "done" if failure is None else "failed"
+        return "done" if failure is None else "failed", list(self.values()), files.take_changed()
+
+    def save(self, limit: int) -> Report:
+        """Reports the names that could not be saved. The bridge sends this to a copy of the process."""
+        random_state = random.getstate() if entropy.is_pinned else None
+        values = self.values() | {
+            SETTINGS: (self.scripts, random_state, decimal.getcontext(), files.reported)
+        }
+        data, unsaved = pickling.dump_what_fits(values, vars(self.main), limit)
+        return "done", unsaved, {}, data
+
+    def restore(self, data: str) -> Report:
+        values = pickling.load(base64.b64decode(data))
+        self.scripts, random_state, context, files.reported = values.pop(SETTINGS)
+        decimal.setcontext(context)
+        if random_state:
+            random.setstate(random_state)
+        for name, value in values.items():
+            (files.contents if name.startswith("/") else vars(self.main))[name] = value
+        return ("done",)
 
 
 class WitWorld:
     def serve(self) -> None:
-        # Every session starts from the same snapshot.
-        random.seed()
         os.environ.clear()
         sys.argv[:] = ["<script>"]
         # A spare worker has time to fault in the pages that any script needs.
-        Session().run(WARM_UP)
+        Session().run(WARM_UP, [], "", [], {}, 0, False, None)
         session = Session()
-        state = None
+        report: Report = ()
         while True:
-            source, tools = channel.next_script(state)
-            session.offer(tools)
-            state = session.run(source)
+            command, arguments = channel.next_command(*report)
+            report = getattr(session, command)(**arguments)
 
 
 reserve = [bytes(RESERVE_BYTES)]
+# These come first, so that modules which bind `open` or `time` as they are imported get ours.
+install_clock()
+install_files()
 library.install()
-gaps.install()
-install()
-vars(builtins).update(ToolError=ToolError, exit=sys.exit, quit=sys.exit)
+wasi_fixes.install()
+databases.install()
+literals.install()
+install_loop()
+vars(builtins).update(ToolError=ToolError, exit=sys.exit, quit=sys.exit, __echo__=echo)
 # The collector would otherwise write to, and so copy, the snapshot's pages in every session.
 gc.collect()
 gc.freeze()

@@ -1,0 +1,203 @@
+"""Variables that are saved to the store, and come back on another replica."""
+
+import anyio
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.config.models import MB, Limits
+from bridge.errors import StoreError
+from bridge.sandbox import Finished, Sandboxes, keeper, stored
+from tests.support.scripts import follow, until
+
+DEFINITIONS = """
+import asyncio, collections, dataclasses, decimal, enum, functools, json as j, random, re, sqlite3
+from datetime import date
+from typing import NamedTuple
+rate, rows = 2, [{"n": 1}]
+first = rows[0]
+def scaled(n: int) -> int: return n * rate
+async def fetch(n): return j.loads(await echo(n=n))
+def counter():
+    n = 0
+    def up():
+        nonlocal n
+        n += 1
+    return up, lambda: n
+up, count = counter()
+@functools.cache
+def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
+class Kind(enum.Enum): A = 1
+class Point(NamedTuple): x: int
+class Base:
+    def name(self) -> str: return "base"
+@dataclasses.dataclass
+class Order(Base):
+    kind: Kind
+    tags: list[str] = dataclasses.field(default_factory=list)
+    @property
+    def label(self): return super().name() + str(rate)
+class Refused(Exception):
+    def __init__(self, a, b): super().__init__(a + b)
+order, point, error = Order(Kind.A), Point(3), Refused("n", "o")
+groups, pattern, call = collections.defaultdict(lambda: [rate]), re.compile("a+"), echo
+gate = asyncio.Semaphore(1)
+async def guarded():
+    async with gate: return await echo()
+results = await asyncio.gather(guarded(), guarded(), fail(), return_exceptions=True)
+db = sqlite3.connect(":memory:")
+db.row_factory = sqlite3.Row
+db.execute("create table t (n)")
+db.execute("insert into t values (7)")
+decimal.getcontext().prec = 4
+random.seed(1)
+random.random()
+def broken(): return 1 / 0
+"""
+USES = """
+rate = 10
+first["n"] = 5
+up()
+print(scaled(2), rows, await fetch(1), count(), fib(30), order, order.label, dataclasses.asdict(order))
+print(order.kind is Kind.A, isinstance(order, Base), point, repr(error), groups[0], pattern.findall("aab"))
+print(await call(), await asyncio.gather(guarded(), guarded()), results, date(2026, 1, 2))
+print(db.execute("select n from t").fetchone()["n"], decimal.Decimal(1) / 3, random.random())
+broken()
+"""
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text()
+    | st.binary(),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.tuples(inner) | st.dictionaries(st.text(), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+async def saved_keys(store, count):
+    with anyio.fail_after(30):
+        while len(entries := await store.scan("variables:")) < count:
+            await anyio.sleep(0.02)
+    return {entry.key: entry.value for entry in entries}
+
+
+async def test_restored_variables_behave_as_live_ones(replicas):
+    one, other = replicas
+    defined = await follow(one, None, DEFINITIONS)
+    assert await other.lost("ann", defined.variables) == []
+    restored, live = await follow(other, defined, USES), await follow(one, defined, USES)
+    assert restored.output.startswith("20 [{'n': 5}] {'n': 1} 1 832040 Order(")
+    assert "def broken(): return 1 / 0" in restored.output
+    assert restored == live
+    assert (one.pool.events["restored"], other.pool.events["restored"]) == (0, 1)
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(value=VALUES)
+async def test_plain_data_comes_back_unchanged(replicas, value):
+    one, other = replicas
+    kept = await follow(one, None, f"value = {value!r}")
+    assert await follow(other, kept, "print(ascii(value))") == Finished(f"{value!a}\n")
+
+
+async def test_a_script_gets_exactly_the_variables_that_it_follows(replicas):
+    one, other = replicas
+    first = await follow(one, None, "n = [1]")
+    second = await follow(other, first, "n.append(2)")
+    # The first replica still has a process in which n is [1].
+    assert await follow(one, second, "print(n)") == Finished("[1, 2]\n")
+    for branch in (3, 4, 5):
+        assert await follow(one, first, f"n.append({branch}); print(n)") == Finished(f"[1, {branch}]\n")
+
+
+async def test_another_owner_never_gets_them(replicas, monkeypatch):
+    monkeypatch.setattr(keeper, "SAVING_SECONDS", 0)
+    kept = await follow(replicas[0], None, "secret = 1")
+    for sandboxes in replicas:
+        assert "NameError" in (await follow(sandboxes, kept, "print(secret)", owner="bob")).output
+
+
+async def test_what_cannot_be_saved_is_named_and_the_rest_comes_back(store):
+    code = """import os, typing
+small, huge, lines = 1, os.urandom(2 * 10**6), (n for n in "ab")
+holder = {"inner": lines}
+Id = typing.NewType("Id", int)
+class Odd:
+    def __reduce__(self): return int, ("not a number",)
+odd = Odd()
+"""
+    limits = Limits(script_state_bytes=MB)
+    async with Sandboxes(limits, store) as one, Sandboxes(limits, store) as other:
+        kept = await follow(one, None, code)
+        assert await one.lost("ann", kept.variables) == []
+        lost = await other.lost("ann", kept.variables)
+        assert lost == ["huge", "lines", "holder", "Id", "odd"]
+        untold = await follow(other, kept, "print(small)")
+        assert untold.output.endswith("are gone: huge, lines, holder, Id, odd.)\n1\n")
+        told = Finished("", variables=kept.variables.without(lost))
+        assert await follow(other, told, "print(small)") == Finished("1\n")
+        assert await follow(one, kept, "print(next(lines), len(huge))") == Finished("a 2000000\n")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for _ in range(200_000): rows = [rows]",
+        "class S:\n    def __reduce__(self):\n        rows.clear()\n        while True: pass\ns = S()",
+    ],
+)
+async def test_saving_never_harms_or_holds_up_the_live_variables(store, code):
+    async with Sandboxes(Limits(script_cpu_seconds=1), store) as sandboxes:
+        kept = await follow(sandboxes, None, f"rows = [1]\n{code}")
+        assert await follow(sandboxes, kept, "print(len(rows))") == Finished("1\n")
+
+
+@pytest.mark.parametrize("harm", ["flipped bit", "not a pickle", "erased", "store down"])
+async def test_damage_costs_only_the_variables(replicas, store, harm, monkeypatch):
+    one, other = replicas
+    kept = await follow(one, None, "a = b = 1")
+    [(key, value)] = (await saved_keys(store, 1)).items()
+    monkeypatch.setattr(keeper, "SAVING_SECONDS", 0)
+
+    async def down(*args):
+        raise StoreError("down")
+
+    if harm == "flipped bit":
+        await store.put("ann", {key: value[:40] + bytes([value[40] ^ 1]) + value[41:]})
+    elif harm == "not a pickle":
+        await store.put("ann", {key: stored.pack(stored.SavedVariables(b"nonsense"))})
+    elif harm == "erased":
+        await store.erase("ann")
+    else:
+        monkeypatch.setattr(store, "get", down)
+    assert await other.lost("ann", kept.variables) == ([] if harm == "not a pickle" else ["a", "b"])
+    after = await follow(other, kept, "print(2)")
+    assert after == Finished("(These variables and files of earlier scripts are gone: a, b.)\n2\n")
+
+
+async def test_a_killed_script_leaves_the_variables_as_they_were_before_it(store):
+    async with Sandboxes(Limits(script_cpu_seconds=0.3), store) as sandboxes:
+        kept = await follow(sandboxes, None, "n = 1")
+        killed = await follow(sandboxes, kept, "n = 2\nwhile True: pass")
+        assert killed.lost and "as they were before it" in killed.output
+        assert await follow(sandboxes, killed, "print(n)") == Finished("1\n")
+
+
+async def test_only_the_latest_large_variables_stay_in_the_store(replicas, store):
+    kept = await follow(replicas[0], None, "import os; blob = os.urandom(10**6)")
+    for n in range(1, 5):
+        kept = await follow(replicas[n % 2], kept, "pass")
+    await until(lambda: not any(sandboxes.pool.places.taken for sandboxes in replicas))
+    assert sum(len(entry.value) > 10**6 for entry in await store.scan("variables:")) == 2
+
+
+async def test_closing_waits_for_the_save(store):
+    async with Sandboxes(Limits(), store) as sandboxes:
+        kept = await follow(sandboxes, None, "rows = [str(n) for n in range(10**5)]")
+    async with Sandboxes(Limits(), store) as sandboxes:
+        assert await follow(sandboxes, kept, "print(rows[-1])") == Finished("99999\n")
