@@ -13,7 +13,9 @@ from .config import Config, Limits
 from .config.paths import cache_dir
 from .errors import RequestError, StoreError
 from .gate import Caller, Gate, Scrubber, identify, operator_token
+from .gate.budgets import Budgets
 from .gate.identity import USER_TOKEN, bare_token
+from .gate.limited_upstream import LimitedUpstream, has_limits
 from .gate.oidc import Issuer
 from .reload import check_reload
 from .report.ledger import TurnLog, entry
@@ -22,6 +24,7 @@ from .scope import Scope
 from .servers import Servers
 from .store import EncryptedStore, open_configured_store
 from .store.retention import STORE_LIMITS, changed_limits
+from .upstream.api import Upstream
 from .upstream.capabilities import Capabilities
 
 log = structlog.get_logger()
@@ -39,6 +42,7 @@ class Bridge:
         self.sandboxes = sandboxes
         self.gate = Gate(config, servers, store, scrub)
         self._reloading = anyio.Lock()
+        self.budgets = Budgets(store)
         self.shapes = Shapes(store)
         self.capabilities = Capabilities(store)
         self.observers: list[Observer] = []
@@ -92,6 +96,12 @@ class Bridge:
             self._issuer = Issuer(config.oidc)
         signed = await self._issuer.verify(bare_token(token))
         return identify(config, headers, signed, needs_agent=needs_agent)
+
+    def limited(self, upstream: Upstream, scope: Scope) -> Upstream:
+        """The upstream for this caller's requests, which holds them to its models, budgets and rate."""
+        if not has_limits(self.config, scope.agent):
+            return upstream
+        return LimitedUpstream(upstream, self.budgets, lambda: self.config, scope)
 
     async def ready(self) -> None:
         """Wait until every server has connected or failed once."""

@@ -57,7 +57,8 @@ class App:
             if scope["path"].startswith("/v1/"):
                 caller = await self._bridge.identify(headers)
                 require_api_key(config, caller)
-                await proxy(self._bridge, self._upstream, caller, scope, receive, client)
+                upstream = self._bridge.limited(self._upstream, caller.scope)
+                await proxy(self._bridge, upstream, caller, scope, receive, client)
             elif scope["path"] in ("/mcp", "/mcp/"):
                 await self.mcp.serve(headers, scope, receive, send)
             else:

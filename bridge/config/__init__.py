@@ -4,6 +4,7 @@ from .loading import config_path, load_config
 from .models import (
     Agent,
     Approvals,
+    Budget,
     Config,
     Engine,
     Limits,
@@ -22,6 +23,7 @@ from .models import (
 __all__ = [
     "Agent",
     "Approvals",
+    "Budget",
     "Config",
     "Engine",
     "Limits",

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from .models import Config, OAuth, RateLimit, Rule, Server
+from .models import Budget, Config, OAuth, RateLimit, Rule, Server
 from .problems import Keys, suggestion
 
 Problems = Iterator[tuple[Keys, str]]
@@ -38,6 +38,15 @@ def check_config(config: Config) -> Problems:
     yield from _oidc(config)
     yield from _agents(config, "rules", config.rules)
     yield from _agents(config, "rate_limits", config.rate_limits)
+    yield from _agents(config, "budgets", config.budgets)
+    for index, limit in enumerate(config.rate_limits):
+        if (limit.calls is None) == (limit.requests is None):
+            yield (
+                ("rate_limits", index),
+                "needs either calls or requests" + (", not both" if limit.calls else ""),
+            )
+        elif limit.requests and limit.tools != ["*"]:
+            yield ("rate_limits", index, "tools"), "has no effect on a limit of requests"
     if (url := config.approvals.webhook_url) is not None:
         yield from _url(url, "approvals", "webhook_url")
         if not config.approvals.webhook_secret:
@@ -142,9 +151,9 @@ def _tokens(config: Config) -> Problems:
             yield keys, f"should differ from {seen[token]}"
 
 
-def _agents(config: Config, section: str, entries: Sequence[Rule | RateLimit]) -> Problems:
+def _agents(config: Config, section: str, entries: Sequence[Rule | RateLimit | Budget]) -> Problems:
     for index, entry in enumerate(entries):
-        if not entry.tools or not all(glob.strip() for glob in entry.tools):
+        if not isinstance(entry, Budget) and not (entry.tools and all(glob.strip() for glob in entry.tools)):
             yield (section, index, "tools"), "should not be empty or hold an empty name"
         if entry.agents == []:
             yield (section, index, "agents"), "should not be empty; leave it out to mean every agent"

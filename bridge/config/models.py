@@ -41,7 +41,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _no_boolean_for_a_number(cls, value: object, info: ValidationInfo) -> object:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and kind in (int, float, PositiveInt | None):
             raise ValueError("should be a number")
         return value
 
@@ -112,6 +113,8 @@ class Agent(Section):
     tokens: list[SecretStr] = []
     # Globs of the servers that it sees. None is all.
     servers: list[str] | None = None
+    # Globs of the models that it may use. None is all.
+    models: list[str] | None = None
 
     @property
     def all_tokens(self) -> list[str]:
@@ -143,9 +146,18 @@ class Rule(Section):
 
 
 class RateLimit(Section):
-    calls: PositiveInt
+    # Calls to tools, or else requests to the model.
+    calls: PositiveInt | None = None
+    requests: PositiveInt | None = None
     seconds: PositiveFloat = 60
     tools: list[str] = ["*"]
+    per: Literal["agent", "user"] = "agent"
+    agents: list[str] | None = None
+
+
+class Budget(Section):
+    dollars: NonNegativeFloat
+    period: Literal["day", "month"] = "day"
     per: Literal["agent", "user"] = "agent"
     agents: list[str] | None = None
 
@@ -228,6 +240,7 @@ class Config(Section):
     oidc: Oidc | None = None
     rules: list[Rule] = []
     rate_limits: list[RateLimit] = []
+    budgets: list[Budget] = []
     approvals: Approvals = Approvals()
     tools: dict[str, ToolOverride] = {}
     prices: dict[str, Price] = {}

@@ -163,7 +163,7 @@ def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
     found += [
         f"rate limit {number} ({', '.join(limit.tools)}) matches no tool"
         for number, limit in enumerate(config.rate_limits, 1)
-        if id(limit) not in rated
+        if limit.calls and id(limit) not in rated
     ]
     strays: dict[tuple[str, str], str] = {}
     for tool in tools:

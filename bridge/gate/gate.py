@@ -303,7 +303,7 @@ class Gate:
         for limit in plan.rate_limits:
             whose = scope.agent if limit.per == "agent" else [scope.user, limit.agents]
             key = f"rate:{digest(whose, limit.tools, limit.calls, limit.seconds)}"
-            if await self._store.increment(SHARED, key, limit.seconds) > limit.calls:
+            if limit.calls and await self._store.increment(SHARED, key, limit.seconds) > limit.calls:
                 raise _Stop(
                     "rate_limited",
                     f"{call.name} did not run: its rate limit is {limit.calls} calls in {limit.seconds:g} s.",

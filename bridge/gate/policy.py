@@ -18,7 +18,7 @@ from .globs import Globs, LooseGlobs
 
 Effect = Literal["allow", "ask", "deny"]
 
-_CHECKED = ("agents", "operator_token", "operators", "oidc", "rules", "rate_limits", "approvals")
+_CHECKED = ("agents", "operator_token", "operators", "oidc", "rules", "rate_limits", "budgets", "approvals")
 _LIMITS_TOLD = 5
 _BATCH = 32
 _SUBJECTS_KEPT = 65536
@@ -174,7 +174,7 @@ class Policy:
         self.rules = [CompiledRule(number, rule) for number, rule in enumerate(config.rules, 1)]
         self._exact = Globs(rule.tools for rule in config.rules)
         self._loose = LooseGlobs(rule.tools for rule in config.rules)
-        self._rated = LooseGlobs(limit.tools for limit in config.rate_limits)
+        self._rated = LooseGlobs(limit.tools if limit.calls else [] for limit in config.rate_limits)
         self._groups = frozenset(group for rule in config.rules for group in rule.groups or ())
         self.plan = lru_cache(maxsize=_SUBJECTS_KEPT)(self._plan)
         self._matching = lru_cache(maxsize=_SUBJECTS_KEPT)(self._match)

@@ -20,6 +20,7 @@ HEADINGS = {
     "Oidc": "`[oidc]`",
     "Rule": "`[[rules]]`",
     "RateLimit": "`[[rate_limits]]`",
+    "Budget": "`[[budgets]]`",
     "Approvals": "`[approvals]`",
     "ToolOverride": "`[tools.NAME]`",
     "Price": "`[prices.MODEL]`",

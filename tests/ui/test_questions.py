@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from bridge.report.summary import summarise
-from bridge.testing import StandIn, steps
+from bridge.testing import Say, StandIn, steps
 from tests.support.browser import overflows, sign_in
 from tests.support.proxy import kitchen, proxy_for
 from tests.ui.logs import company_logs, store_logs, turn_log
@@ -47,6 +47,18 @@ async def test_who_spends_and_saves_in_a_period_that_a_reload_keeps(page, crowde
     assert not await overflows(page)
     await row.get_by_role("link").click()
     await expect(page.locator(".turns .user")).to_have_text(["user-137"] * 25)
+
+
+async def test_whose_budget_is_used_up(page):
+    budgets = [{"dollars": 0.0001, "per": "user"}, {"dollars": 500, "period": "month"}]
+    with StandIn(steps(Say("Hello."))) as api:
+        async with proxy_for(api, servers={"k": kitchen()}, budgets=budgets) as proxy:
+            await proxy.chat(extra_headers={"x-bridge-user": "ann"}).say("Hello")
+            await sign_in(page, proxy)
+            rows = page.locator(".budgets tbody tr")
+            await expect(rows).to_contain_text(["user ann", "of $500.00 a month"])
+            await expect(rows.first.locator(".badge")).to_have_text("used up")
+            assert not await overflows(page)
 
 
 async def test_one_turn_is_found_among_ten_thousand(page, crowded):

@@ -76,6 +76,24 @@ function spendCard(kind) {
   return element;
 }
 
+function budgetTable(budgets) {
+  const row = ({ name, per, period, spent, dollars: limit }) =>
+    h(
+      "tr",
+      h("td.who", h("span.muted", `${per} `), name),
+      h(
+        "td.wide",
+        h("meter", { value: spent, max: limit, high: 0.8 * limit, optimum: 0, "aria-label": "Share used" }),
+      ),
+      h(
+        "td.used",
+        `${dollars(spent)} of ${dollars(limit)} a ${period} `,
+        spent >= limit && h("span.badge.bad", "used up"),
+      ),
+    );
+  return table([["For"], ["", "wide"], ["Spent", "number"]], budgets.map(row));
+}
+
 function overview(_, settings) {
   const [totals, plot, servers] = [region(".tiles", tiles), region("", chart), region("", serverList)];
   const [agents, users] = [spendCard("agent"), spendCard("user")];
@@ -86,6 +104,9 @@ function overview(_, settings) {
     days: choice("Period", Object.entries(PERIODS), changed, settings.get("days") ?? "30"),
   };
   const caveats = region("p.muted.caveats", caveatsOf);
+  const budgets = region(".budgets", budgetTable);
+  const budgetCard = card("Budgets", h("span.muted", "Nearest their end first"), budgets);
+  budgetCard.hidden = true;
   const ask = newestOnly();
   let shownId;
 
@@ -104,6 +125,8 @@ function overview(_, settings) {
     plot.show({ summary, field: controls.measure.value });
     agents.show(answer.agents);
     users.show(answer.users);
+    budgets.show(answer.budgets);
+    budgetCard.hidden = !answer.budgets.length;
   }
 
   async function latestTurn() {
@@ -125,6 +148,7 @@ function overview(_, settings) {
         card("Servers", null, servers),
       ),
       h(".halves", agents, users),
+      budgetCard,
       card("Latest turn", h("a", { href: "#turns" }, "All turns"), latest),
     ],
     onStatus: (status) => servers.show(status.servers),

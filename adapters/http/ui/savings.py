@@ -11,12 +11,15 @@ from ....jsonio import Json
 from ....report import ledger
 from ....report.summary import NO_AGENT, NO_USER, Totals, summarise
 from ....runtime import Bridge
+from ....scope import Scope
 from ..routes import json_response
 from .data import operators_bridge, whole_number
 
 # The most of the ledger that one summary reads.
 MAX_BYTES = 96 << 20
 _PAGE = 100
+_USERS_TRIED = 500
+_BUDGETS_SHOWN = 8
 # An answer is reused for this many times as long as it took, so open pages cannot keep a core busy.
 _REST = 20
 
@@ -52,7 +55,23 @@ async def _summary(bridge: Bridge, since: float) -> Json:
     summary = await anyio.to_thread.run_sync(summarise, turns, bridge.config.prices)
     spenders = {"agents": _spenders(summary.by_agent, NO_AGENT), "users": _spenders(summary.by_user, NO_USER)}
     summary.by_agent = summary.by_user = {}
-    return {"summary": summary, "partial": partial, **spenders}
+    users = [row["name"] for row in spenders["users"] if row["is_named"]]
+    return {"summary": summary, "partial": partial, "budgets": await _budgets(bridge, users), **spenders}
+
+
+async def _budgets(bridge: Bridge, users: list[str]) -> list[Json]:
+    """The budgets that are nearest their end. The store's counts name nobody, so `users` says whom to try."""
+    config = bridge.config
+    rows: list[Json] = []
+    for budget in config.budgets:
+        agents: list[str | None] = [*(budget.agents or config.agents)] or [None]
+        scopes = [Scope(agents[0], user) for user in (None, *users[:_USERS_TRIED])]
+        for scope in scopes if budget.per == "user" else map(Scope, agents):
+            if spent := await bridge.budgets.spent(config, budget, scope):
+                name = (scope.user or NO_USER) if budget.per == "user" else (scope.agent or NO_AGENT)
+                limit = {"per": budget.per, "period": budget.period, "dollars": budget.dollars}
+                rows.append({"name": name, "spent": spent, **limit})
+    return sorted(rows, key=lambda row: row["dollars"] / row["spent"])[:_BUDGETS_SHOWN]
 
 
 def _spenders(totals: dict[str, Totals], nobody: str) -> list[Json]:
