@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 
@@ -30,13 +30,18 @@ class Survey:
 
 
 async def survey(
-    config: Config, agent: str | None, *, semantic: bool = False, accept: Sequence[str] = ()
+    config: Config,
+    agent: str | None,
+    *,
+    semantic: bool = False,
+    accept: Sequence[str] = (),
+    groups: Sequence[str] = (),
 ) -> Survey:
     """Says on standard error which servers are missing from it, and why.
 
     The new labels of the tools that match `accept` are accepted first.
     """
-    scope = scope_of(config, agent)
+    scope = replace(scope_of(config, agent), groups=frozenset(groups) or None)
     async with _store(config, is_needed=bool(accept)) as store, open_bridge(config, store=store) as bridge:
         with working("Connecting to the servers"):
             await bridge.ready()

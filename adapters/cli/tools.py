@@ -18,6 +18,7 @@ _COLOURS = {"allow": "green", "ask": "yellow", "conditional": "cyan", "deny": "r
 @click.command()
 @config_options
 @agent_option
+@click.option("--group", "groups", multiple=True, help="As a signed user in this group. Repeatable.")
 @click.option(
     "--accept",
     multiple=True,
@@ -25,7 +26,9 @@ _COLOURS = {"allow": "green", "ask": "yellow", "conditional": "cyan", "deny": "r
     help="Accept a server's new labels for these tools. Repeatable.",
 )
 @json_option
-def tools(agent: str | None, accept: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+def tools(
+    agent: str | None, groups: tuple[str, ...], accept: tuple[str, ...], as_json: bool, **flags: Any
+) -> None:
     """List the tools, and what policy says of each.
 
     Tokens are an estimate of what a tool's definition costs once the model has found it.
@@ -38,7 +41,7 @@ def tools(agent: str | None, accept: tuple[str, ...], as_json: bool, **flags: An
         raise click.ClickException(
             "A memory:// store is inside the running bridge. Restart it, or set read_only under [tools.NAME]."
         )
-    found = run(lambda: survey(config, agent, accept=accept))
+    found = run(lambda: survey(config, agent, accept=accept, groups=groups))
     rows = [
         tool_fields(each.tool, found.shapes) | {"policy": each.effect, "reason": each.reason}
         for each in found.explanations

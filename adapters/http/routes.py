@@ -79,6 +79,7 @@ async def turn(request: Request) -> Response:
     scope = (await bridge.identify(headers_of(request.scope), needs_agent=False)).scope
     if found := await read_turn(bridge.store, scope.id, request.path_params["id"]):
         for call in found.calls:
+            call.rule = call.approver = ""
             if call.outcome == "unknown_tool":
                 call.decision = ""  # It would tell a hidden tool from one that does not exist.
         return json_response(found)

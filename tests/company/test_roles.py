@@ -1,6 +1,7 @@
 """What operators' and agents' tokens are good for."""
 
 import asyncio
+import json
 
 import httpx2
 import pytest
@@ -11,6 +12,7 @@ from bridge.errors import ConfigError
 from bridge.gate import CallContext
 from bridge.scope import Scope
 from tests.gate.rig import open_rig, read_lines, rule
+from tests.support.commands import cli, write_config
 from tests.support.mcp_front import http_bridge, http_client, run_python, text_of
 from tests.support.proxy import hr, kitchen
 
@@ -117,6 +119,16 @@ async def test_a_rate_limit_can_count_each_user(tmp_path):
         ]
         statuses = [(await rig.call("hr__lookup", {}, *caller)).status for caller in callers]
     assert statuses == ["ok", "ok", "ok", "rate_limited", "rate_limited"]
+
+
+def test_tools_are_listed_as_a_group_has_them(tmp_path):
+    toml = """oidc = { issuer = "https://login.example.com", audience = "bridge" }
+    rules = [{ effect = "allow", tools = ["k__write"], groups = ["finance"] }]"""
+    config = write_config(tmp_path, {"k": kitchen()}, toml)
+    for flags, effect in [((), "deny"), (("--group", "sales", "--group", "finance"), "allow")]:
+        done = cli("tools", "--json", "--config", config, *flags)
+        assert [row["policy"] for row in json.loads(done.stdout) if row["name"] == "k__write"] == [effect]
+        assert "k__write" not in done.stderr
 
 
 @pytest.mark.parametrize(
