@@ -30,6 +30,7 @@ def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
 class Kind(enum.Enum): A = 1
 class Point(NamedTuple): x: int
 class Base:
+    size: int
     def name(self) -> str: return "base"
 @dataclasses.dataclass
 class Order(Base):
@@ -48,7 +49,10 @@ results = await asyncio.gather(guarded(), guarded(), fail(), return_exceptions=T
 db = sqlite3.connect(":memory:")
 db.row_factory = sqlite3.Row
 db.execute("create table t (n)")
-db.execute("insert into t values (7)")
+cursor = db.cursor()
+cursor.execute("insert into t values (7)")
+keys = first.keys()
+from random import random as draw
 decimal.getcontext().prec = 4
 random.seed(1)
 random.random()
@@ -61,7 +65,9 @@ up()
 print(scaled(2), rows, await fetch(1), count(), fib(30), order, order.label, dataclasses.asdict(order))
 print(order.kind is Kind.A, isinstance(order, Base), point, repr(error), groups[0], pattern.findall("aab"))
 print(await call(), await asyncio.gather(guarded(), guarded()), results, date(2026, 1, 2))
-print(db.execute("select n from t").fetchone()["n"], decimal.Decimal(1) / 3, random.random())
+first["m"] = 1
+print(keys, draw(), Base.__annotations__)
+print(cursor.execute("select n from t").fetchone()["n"], decimal.Decimal(1) / 3, random.random())
 broken()
 """
 
@@ -126,6 +132,7 @@ async def test_what_cannot_be_saved_is_named_and_the_rest_comes_back(store):
     code = """import os, typing
 small, huge, lines = 1, os.urandom(2 * 10**6), (n for n in "ab")
 holder = {"inner": lines}
+import sqlite3; unread = sqlite3.connect("").execute("select 1")
 Id = typing.NewType("Id", int)
 class Odd:
     def __reduce__(self): return int, ("not a number",)
@@ -136,9 +143,9 @@ odd = Odd()
         kept = await follow(one, None, code)
         assert await one.lost("ann", kept.variables) == []
         lost = await other.lost("ann", kept.variables)
-        assert lost == ["huge", "lines", "holder", "Id", "odd"]
+        assert lost == ["huge", "lines", "holder", "unread", "Id", "odd"]
         untold = await follow(other, kept, "print(small)")
-        assert untold.output.endswith("are gone: huge, lines, holder, Id, odd.)\n1\n")
+        assert untold.output.endswith("are gone: huge, lines, holder, unread, Id, odd.)\n1\n")
         told = Finished("", variables=kept.variables.without(lost))
         assert await follow(other, told, "print(small)") == Finished("1\n")
         assert await follow(one, kept, "print(next(lines), len(huge))") == Finished("a 2000000\n")

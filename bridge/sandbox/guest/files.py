@@ -164,7 +164,10 @@ class Entries(contextlib.closing[Any]):
     """What `os.scandir` returns: an iterator that is also a context manager."""
 
     def __iter__(self) -> Iterator[Entry]:
-        return self.thing  # type: ignore[attr-defined,no-any-return]
+        return self
+
+    def __next__(self) -> Entry:
+        return next(self.thing)  # type: ignore[attr-defined,no-any-return]
 
 
 def private_path(path: object) -> str | None:

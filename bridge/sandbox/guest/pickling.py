@@ -5,10 +5,12 @@ Saved variables refer to the `get_`, `make_` and `set_` functions here by name, 
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import io
 import linecache
 import marshal
+import operator
 import pickle
 import sqlite3
 import sys
@@ -20,9 +22,11 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from . import databases
 from .channel import channel
+from .clock import shared_random
 from .loop import loop
 
 FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
+VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 CachedFunction = type(functools.cache(len))
 
 
@@ -60,6 +64,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.needs_check = True
         if value is loop:
             return get_loop, ()
+        if value is shared_random:
+            return get_random, ()
+        if kind in VIEWS:  # cloudpickle would detach it from its dict.
+            return operator.methodcaller(VIEWS[kind]), tuple(gc.get_referents(value))
+        if isinstance(value, type) and value.__module__ == "__main__":
+            with contextlib.suppress(Exception):  # They are evaluated lazily, and only then saved.
+                value.__annotations__  # noqa: B018
         if kind is types.FunctionType and (name := channel.tool_names.get(value)):
             return get_tool, (name,)
         if kind is types.FunctionType and value.__globals__ is self.namespace:
@@ -69,6 +80,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return make_cached, (value.__wrapped__, value.cache_parameters())
         if kind is sqlite3.Connection:
             return reduce_connection(value)
+        if kind is sqlite3.Cursor and not has_rows(value):
+            return (
+                sqlite3.Cursor,
+                (value.connection,),
+                {"row_factory": value.row_factory},
+                None,
+                None,
+                set_attributes,
+            )
         if isinstance(value, BaseException) and kind.__module__ == "__main__":
             # Pickle would call its `__init__` with `args`, which need not fit.
             return make_exception, (kind, value.args), vars(value)
@@ -79,6 +99,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def get_loop() -> object:
     return loop
+
+
+def get_random() -> object:
+    return shared_random
 
 
 def get_tool(name: str) -> object:
@@ -131,12 +155,20 @@ def make_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExce
     return error
 
 
+@functools.cache
+def has_rows(cursor: sqlite3.Cursor) -> bool:
+    """Asking uses a row up, and a cursor may be pickled more than once."""
+    return cursor.fetchone() is not None
+
+
 def reduce_connection(connection: sqlite3.Connection) -> tuple[Any, ...]:
     query = sqlite3.Cursor(connection).execute
     if len(query("PRAGMA database_list").fetchall()) > 1:
         raise TypeError("temporary tables or attached databases")
     [(foreign_keys,)] = query("PRAGMA foreign_keys")
-    attributes = {name: getattr(connection, name) for name in ("row_factory", "isolation_level")}
+    attributes = {
+        name: getattr(connection, name) for name in ("row_factory", "text_factory", "isolation_level")
+    }
     arguments = (databases.contents(connection), foreign_keys)
     return make_connection, arguments, attributes, None, None, set_attributes
 
