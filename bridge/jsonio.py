@@ -14,6 +14,31 @@ canonical = msgspec.json.Encoder(order="sorted").encode
 # What `loads` raises on bytes that are not JSON, or are nested too deeply to read.
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)
 
+# Parsed, an item can take 100 bytes where its text took one. Ordinary JSON has one in about 16 bytes.
+MOST_ITEMS = 3_000_000
+TOO_MANY_ITEMS = f"more than {MOST_ITEMS:,} JSON keys and values"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{[,:'))
+_CHUNK_BYTES = 2**18
+
+
+def has_too_many_items(data: bytes | bytearray | str) -> bool:
+    """Whether JSON has too many keys and values to be parsed in bounded memory."""
+    if len(data) <= MOST_ITEMS:
+        return False
+    data = data.encode(errors="replace") if isinstance(data, str) else data
+    if len(data.translate(None, _NOT_STRUCTURE + b'"')) <= MOST_ITEMS:
+        return False
+    # With the escapes gone, every quote opens or closes a string.
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    items = in_string = 0
+    for start in range(0, len(marks), _CHUNK_BYTES):
+        pieces = marks[start : start + _CHUNK_BYTES].split(b'"')
+        items += sum(map(len, pieces[in_string::2]))
+        if items > MOST_ITEMS:
+            return True
+        in_string ^= (len(pieces) - 1) % 2
+    return False
+
 
 def digest(*values: object) -> str:
     """A 128-bit name for JSON values, whatever the order of their keys."""

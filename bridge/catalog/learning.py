@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from ..errors import StoreError
-from ..jsonio import BAD_JSON, Json, digest, dumps, loads
+from ..jsonio import BAD_JSON, Json, digest, dumps, has_too_many_items, loads
 from ..result import BESIDE, has_blocks_beside
 from ..store.base import Store
 from .shape import CUT, WHOLE_CHARS, Observer, merge, render
@@ -67,7 +67,7 @@ def _names_a_source(arguments: Json) -> bool:
 def _only_blocks_beside(text: str) -> str:
     """Of a source's result, the one part whose form holds for the next: where a file's text is found."""
     with suppress(*BAD_JSON, KeyError, TypeError):
-        if has_blocks_beside(text):
+        if has_blocks_beside(text) and not has_too_many_items(text):
             return dumps({BESIDE: loads(text)[BESIDE], CUT: None}).decode()
     return ""
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ..jsonio import BAD_JSON, Json
+from ..jsonio import BAD_JSON, Json, has_too_many_items
 
 # None stands for every member of a list.
 Path = tuple[str | int | None, ...]
@@ -55,7 +55,7 @@ _encoder = msgspec.json.Encoder(enc_hook=str)
 
 def parse(text: str) -> Any:
     """The list or object in `text`. None if it is not JSON, or if reading it would lose something."""
-    if _STARTS_AS_JSON.match(text):
+    if _STARTS_AS_JSON.match(text) and not has_too_many_items(text):
         with suppress(*BAD_JSON):
             value = _decode(text)
             # A key that comes twice is read once, and its quotes go missing.

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from ..jsonio import BAD_JSON, Json, canonical, dumps, loads
+from ..jsonio import BAD_JSON, Json, canonical, dumps, has_too_many_items, loads
 from ..result import BESIDE, Result, join_texts
 from .tools import Wrapper
 
@@ -92,7 +92,7 @@ def _unmirrored(blocks: list[Json], structured: str) -> list[Json]:
     """The blocks that say more than `structured`. Servers repeat it whole, or a member, or item by item."""
     # The usual copy is found without parsing either side.
     rest = [b for b in blocks if not (b.get("type") == "text" and _compacted(_text(b)) == structured)]
-    if not any(block.get("type") == "text" for block in rest):
+    if not any(block.get("type") == "text" for block in rest) or has_too_many_items(structured):
         return rest
     try:
         whole = loads(structured)
@@ -104,7 +104,7 @@ def _unmirrored(blocks: list[Json], structured: str) -> list[Json]:
     def is_mirror(text: str) -> bool:
         readings = [text]
         with suppress(*BAD_JSON):
-            readings.append(loads(text))
+            readings += [] if has_too_many_items(text) else [loads(text)]
         return not text.strip() or any(each in values or canonical(each) in items for each in readings)
 
     return [block for block in rest if not (block.get("type") == "text" and is_mirror(_text(block)))]

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Self, TypeVar
 
 import anyio
+import msgspec
 from mcp.shared._error_metadata import ErrorMetadata
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
@@ -20,7 +21,7 @@ from mcp_types import (
     jsonrpc_message_adapter,
 )
 
-from ..jsonio import BAD_JSON, Json, dumps, loads
+from ..jsonio import BAD_JSON, MOST_ITEMS, TOO_MANY_ITEMS, Json, dumps, has_too_many_items, loads
 from .delivery import Delivery
 from .results import members
 
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 # The most that is parsed on the event loop.
 LOOP_BYTES = 1 << 20
-UNREADABLE = "its reply is not valid JSON-RPC, or is nested too deeply"
+UNREADABLE = f"its reply is not valid JSON-RPC, is nested too deeply, or has {TOO_MANY_ITEMS}"
 
 # Servers write a reply's id either first or last, so the ends of a reply are enough to find it.
 EDGE = 200
@@ -75,6 +76,7 @@ def decode(data: bytes | bytearray) -> SessionMessage:
         try:
             fields = _parse(data)
         except BAD_JSON:
+            _check_items(data)
             # NaN, a lone surrogate or a stray byte should not cost a result whose tool has already run.
             lenient = json.loads(data.decode(errors="replace"), strict=False, parse_constant=lambda _: None)
             fields = _parse(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
@@ -92,16 +94,26 @@ def decode(data: bytes | bytearray) -> SessionMessage:
 def _parse(data: bytes | bytearray) -> object:
     """Leaves `structuredContent` unparsed: it can be huge, and it reaches code as JSON text anyway."""
     if b'"structuredContent"' not in data:
-        return loads(data)
+        return _loads(data)
     data.decode()  # Skipping over a value does not check that it is UTF-8.
     fields: Json = members(data)
     result = fields.pop("result", None)
-    fields = {key: loads(raw) for key, raw in fields.items()}
+    fields = {key: _loads(raw) for key, raw in fields.items()}
     if result is not None and fields.get("error") is None:
         fields["result"] = {
-            key: raw if key == "structuredContent" else loads(raw) for key, raw in members(result).items()
+            key: raw if key == "structuredContent" else _loads(raw) for key, raw in members(result).items()
         }
     return fields
+
+
+def _loads(data: bytes | bytearray | msgspec.Raw) -> object:
+    _check_items(data)
+    return loads(data)
+
+
+def _check_items(data: bytes | bytearray | msgspec.Raw) -> None:
+    if len(data) > MOST_ITEMS and has_too_many_items(bytes(data)):
+        raise ValueError("too many items")
 
 
 def result_of(reply: SessionMessage) -> Json:

@@ -30,6 +30,8 @@ def answer(method, params, tools, page_bytes=0):
         yield json.dumps({"tools": listed})
     elif depth := params["arguments"].get("depth"):
         yield '{"content": [], "structuredContent": ' + "[" * depth + "]" * depth + "}"
+    elif count := params["arguments"].get("blocks"):
+        yield '{"content": [' + "{}," * count + "{}]}"
     else:
         yield '{"content": [{"type": "text", "text": "['
         rows = '{\\"id\\": 1, \\"label\\": \\"a raw row\\"}, '
