@@ -67,7 +67,7 @@ await k__write({GOOD!r})
 
 
 def check(printed, table, tmp_path):
-    assert printed.strip() == "1" * (len(table) + 1)
+    assert printed.split()[0] == "1" * (len(table) + 1)
     assert logged_calls(tmp_path / "calls") == [{"tool": "write", "arguments": GOOD}]
 
 

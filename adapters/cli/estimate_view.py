@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
+from ...formats.request import MANY_TOOLS_BYTES
 from ...report.forecast import PRINTED_TOKENS, Job
-from ...turn.parsing import MANY_TOOLS_BYTES
 from .estimating import Estimate
 from .report_view import balance, prose
 from .terminal import console, count, plain, table

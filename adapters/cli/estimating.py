@@ -6,15 +6,17 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from ... import own_tools
 from ...catalog import Catalog
+from ...clients.adoption import ClientTools
+from ...clients.profile import ClientProfile
 from ...config import Config
+from ...formats.anthropic import MESSAGES
 from ...jsonio import Json, dumps, estimate_tokens
 from ...report.classic import CODE_EXECUTION_TOKENS
 from ...report.forecast import TOOLS_PER_SEARCH, Job, Sizes, forecast, verdict
 from ...report.prices import rates_for
-from ...turn.client_tools import ClientTools
-from ...turn.request import ClientRequest
+from ...tools import builtin
+from ...turn.plan import free_engine, required_engine, search_mode
 from ...upstream.api import Request
 from .survey import survey
 from .terminal import note
@@ -47,15 +49,13 @@ async def estimate_for(config: Config, agent: str | None, body: bytes | None, mo
             "or the saved body of one of your agent's requests."
         )
     catalogs, shared = [], USUAL_PROMPT_TOKENS
-    engine = config.engine if config.engine != "auto" else "container"
-    needs_local = config.zero_data_retention
+    request, tools = None, None
     if body is not None:
         if len(body) > config.limits.request_bytes:
             raise click.ClickException(f"The request is over {config.limits.request_bytes:,} bytes.")
-        request = ClientRequest(Request("POST", "/v1/messages", {}, body))
-        tools = ClientTools(request, config.keep)
+        request = MESSAGES.parse_request(Request("POST", "/v1/messages", {}, body))
+        tools = ClientTools(request, ClientProfile(), config.keep)
         model, shared = model or request.model, _shared_tokens(request.body, tools.kept)
-        needs_local |= tools.strict or bool(request.tool_choice.get("disable_parallel_tool_use"))
         catalogs.append(Catalog([]).adopting(tools.adopted))
     if config.servers:
         found = await survey(config, agent)
@@ -66,9 +66,9 @@ async def estimate_for(config: Config, agent: str | None, body: bytes | None, mo
     if not (catalogs := [catalog for catalog in catalogs if catalog.tools]):
         return Estimate(model=model, verdict="untouched", shared_tokens=shared)
 
-    engine = "local" if needs_local and engine == "container" else engine
+    engine = (required_engine(config, request, tools) or free_engine()).engine
     rates = rates_for(model, config.prices)
-    whole = config.search == "off" or all(catalog.is_tiny for catalog in catalogs)
+    whole = all(search_mode(config, engine, catalog, tools) == "off" for catalog in catalogs)
     sizes, local = (_sizes(catalogs, shared, each, whole=whole) for each in (engine, "local"))
     jobs = forecast(sizes, engine, rates)
     return Estimate(
@@ -93,12 +93,12 @@ def _shared_tokens(body: Json, kept: Sequence[Json]) -> int:
 
 def _sizes(catalogs: Sequence[Catalog], shared: int, engine: str, *, whole: bool) -> Sizes:
     compact = [tool.tokens for catalog in catalogs for tool in catalog.tools.values()]
-    ours = [own_tools.read_result()]
+    ours = [builtin.read_result()]
     if engine == "local":
-        ours.append(own_tools.run_python())
+        ours.append(builtin.run_python())
     if not whole:
-        runner = {"container": "code_execution", "local": own_tools.PYTHON}.get(engine)
-        ours.append(own_tools.search_tools("\n".join(c.overview() for c in catalogs), runner=runner))
+        runner = {"container": "code_execution", "local": builtin.PYTHON}.get(engine)
+        ours.append(builtin.search_tools("\n".join(c.overview() for c in catalogs), runner=runner))
     return Sizes(
         shared,
         catalog=sum(sum(catalog.classic_tokens.values()) for catalog in catalogs),

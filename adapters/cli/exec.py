@@ -42,27 +42,29 @@ def exec_script(file: BinaryIO, agent: str | None, **flags: Any) -> None:
     except (SyntaxError, UnicodeError) as error:
         raise click.ClickException(f"The script is not UTF-8 text: {error}") from None
     config = load(flags, log_level="warning")
-    finished, wrote = run(lambda: _execute(config, agent, code))
+    finished, report = run(lambda: _execute(config, agent, code))
     output = plain(finished.output, "\n\t") if sys.stdout.isatty() else finished.output
     click.echo(output.encode(), nl=False)
+    if report:
+        note(report)
     if finished.failed:
-        if wrote:
-            note(wrote)
         sys.exit(1)
 
 
 async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finished, str]:
     import anyio
 
+    from ...core.log import EventLog
+    from ...core.state import TurnState
     from ...gate import CallContext
-    from ...report.ledger import TurnLog, new_turn_id
+    from ...report.ledger import new_turn_id
     from ...runtime import open_bridge
-    from ...toolbox import Toolbox
-    from ..mcp.writes import Writes
+    from ...tools.scripts import new_script_id, report_on, run_to_end
+    from ...tools.session import ToolSession
     from .survey import scope_of
     from .terminal import is_interactive, note
 
-    scope, writes, one_question = scope_of(config, agent), Writes(), anyio.Lock()
+    scope, script, one_question = scope_of(config, agent), new_script_id(), anyio.Lock()
 
     async def ask(call: Request) -> bool:
         async with one_question:
@@ -70,15 +72,16 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
 
     async with open_bridge(config) as bridge:
         await _get_ready(bridge)
-        # It is not saved: a script run by hand says nothing of what a model would have spent.
-        log = TurnLog(new_turn_id(), "", scope.agent, None, "", 0)
-        context = CallContext(scope, log.id, writes, ask if is_interactive() else None)
-        finished = await Toolbox(bridge, context, await bridge.gate.catalog(scope), log).run_python("", code)
+        # It has no log: a script run by hand says nothing of what a model would have spent.
+        context = CallContext(scope, new_turn_id(), ask=ask if is_interactive() else None)
+        session = ToolSession(bridge, context, await bridge.gate.catalog(scope), EventLog(TurnState()))
+        finished = await run_to_end(session, "", script, code)
+        report = await report_on(session, script, finished.output, stopped=finished.failed)
         # A tool that policy hides looks like a misspelt name.
         if finished.failed and "NameError" in finished.output:
             for warning in await bridge.gate.warnings():
                 note(warning)
-    return finished, writes.told()
+    return finished, report
 
 
 async def _get_ready(bridge: Bridge) -> None:

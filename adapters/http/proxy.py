@@ -12,11 +12,13 @@ from ...errors import RequestError
 from ...gate import Caller
 from ...jsonio import dumps
 from ...runtime import Bridge
-from ...turn import respond
+from ...turn import HANDLERS
+from ...upstream import sse
 from ...upstream.api import Request, Upstream, relay
 
-# All that an agent may do with the bridge's own key, besides sending messages.
-_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?|POST /v1/messages/count_tokens")
+# All that an agent may do with the bridge's own key, besides sending messages and counting their tokens.
+_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?")
+_STOPPING = RequestError(529, "ptc-bridge is shutting down. Send the request again.")
 # The server adds its own.
 _SERVER_HEADERS = ("date", "server")
 
@@ -33,10 +35,11 @@ def headers_of(scope: Scope) -> dict[str, str]:
 class AsgiClient:
     def __init__(self, send: Send) -> None:
         self._send = send
-        self.started = self.ended = False
+        self.started = self.ended = self._is_event_stream = False
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
+        self._is_event_stream = headers.get("content-type", "").startswith("text/event-stream")
         encoded = [
             (name.encode(), value.encode(errors="surrogateescape"))
             for name, value in headers.items()
@@ -48,22 +51,35 @@ class AsgiClient:
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
         self.ended = last
 
-    async def refuse(self, error: RequestError) -> None:
-        """Once a response has begun, only cutting it short can tell the client."""
+    async def fail(self, error: RequestError) -> None:
         if not self.started:
             await self.start(error.status, {"content-type": "application/json"})
             await self.send(dumps(error.body()), last=True)
+        elif self._is_event_stream and not self.ended:
+            await self.send(sse.encode(error.body()), last=True)
 
 
 async def proxy(
+    bridge: Bridge, upstream: Upstream, caller: Caller, scope: Scope, receive: Receive, client: AsgiClient
+) -> None:
+    try:
+        await _exchange(bridge, upstream, caller, scope, receive, client)
+    except asyncio.CancelledError:
+        # Only the end of the drain gets here. A hang-up cancels a scope further in.
+        with anyio.move_on_after(1, shield=True):
+            await client.fail(_STOPPING)
+        raise
+
+
+async def _exchange(
     bridge: Bridge, upstream: Upstream, caller: Caller, scope: Scope, receive: Receive, client: AsgiClient
 ) -> None:
     method, path, query = scope["method"], scope["raw_path"].decode(), scope["query_string"].decode()
     target, headers = f"{path}?{query}" if query else path, caller.headers
     if ".." in re.split(r"[/\\]", unquote(path)):
         raise RequestError(404, "There is no such path.")
-    is_turn = (method, scope["path"].rstrip("/")) == ("POST", "/v1/messages")
-    if caller.own_key and not (is_turn or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
+    handler = HANDLERS.get(scope["path"].rstrip("/")) if method == "POST" else None
+    if caller.own_key and not (handler or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
         raise RequestError(
             403, "With the bridge's own API key, only messages, models and token counts are served."
         )
@@ -79,13 +95,13 @@ async def proxy(
                 yield chunk
             watch_for_hang_up()
 
-        if not is_turn and _has_body(headers):
+        if not handler and _has_body(headers):
             await relay(Request(method, target, headers, upload=upload()), upstream, client, {})
             return
         body = await read_body(receive, headers, bridge.config.limits.request_bytes)
         watch_for_hang_up()
-        if is_turn:
-            await respond(bridge, caller, Request(method, target, headers, body), upstream, client)
+        if handler:
+            await handler(bridge, caller, Request(method, target, headers, body), upstream, client)
         else:
             await relay(Request(method, target, headers), upstream, client, {})
 

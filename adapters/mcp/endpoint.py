@@ -11,9 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import RequestError
 from ...gate.identity import USER_TOKEN, agent_of, operator_of
-from ...own_tools import SEARCH
 from ...runtime import Bridge
 from ...scope import Scope as CallerScope
+from ...tools.builtin import SEARCH
 from .caller import McpCaller
 from .sign_in import challenge
 

@@ -2,22 +2,29 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import anyio
 
-from ... import own_tools
+from ... import prompts
 from ...catalog import Tool
+from ...core.accounts import script_report
+from ...core.log import EventLog
+from ...core.state import TurnState
+from ...errors import RequestError
 from ...gate import CallContext
 from ...jsonio import Json
 from ...report.ledger import TurnLog, new_turn_id
 from ...result import Result
 from ...runtime import Bridge
 from ...scope import Scope
-from ...toolbox import NO_MATCH, VARIABLES_LOST, Toolbox
+from ...tools import builtin
+from ...tools.admission import Admission
+from ...tools.scripts import end_script, new_script_id, run_to_end
+from ...tools.session import ToolSession
+from ...tools.turn_log import LogWriter
 from .library import remember_links
-from .writes import Writes
 
 # Of the images that a script's calls got, the latest few come with its output. Some clients refuse a
 # result of more than 1 MB.
@@ -38,37 +45,38 @@ class Session:
     turns: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     has_variables: bool = False
     # What a cancelled script wrote. Its own result was never sent, so the next one says.
-    untold: str = ""
+    unreported_writes: str = ""
 
 
-@dataclass
-class _Toolbox(Toolbox):
-    images: list[Json] = field(default_factory=list)
+class _Tools(ToolSession):
+    """It also remembers the links and the images in results, which an MCP client can use."""
+
+    images: Sequence[Json] = ()
 
     async def learn(self, tool: Tool, arguments: Json, result: Result) -> None:
         await super().learn(tool, arguments, result)
         await remember_links(self.bridge, self.context.scope, tool.server, result.text)
 
-    async def for_script(self, result: Result) -> Result:
-        for block in result.media:
+    async def for_caller(self, result: Result, script: str | None) -> Result:
+        for block in result.media if script else ():
             if block["type"] == "image" and len(block["data"]) <= SCRIPT_IMAGE_CHARS:
                 self.images = [*(seen for seen in self.images if seen != block), block][-SCRIPT_IMAGES:]
         while sum(len(image["data"]) for image in self.images) > SCRIPT_IMAGE_CHARS:
-            del self.images[0]
-        return await super().for_script(result)
+            self.images = self.images[1:]
+        return await super().for_caller(result, script)
 
 
 async def listing(bridge: Bridge, scope: Scope) -> list[Json]:
     catalog = await bridge.gate.catalog(scope)
     direct = [tool for tool in catalog.tools.values() if tool.direct]
-    toolbox = Toolbox(bridge, CallContext(scope), catalog, TurnLog("", "", None, None, "", 0))
+    tools = ToolSession(bridge, CallContext(scope), catalog, EventLog(TurnState()))
     return [
-        _listed(own_tools.search_tools(catalog.overview(), runner=own_tools.PYTHON), "Search tools", _LOOKS),
-        _listed(own_tools.run_python(), "Run Python", _RUNS),
-        _listed(own_tools.read_result(), "Read a result", _LOOKS),
+        _listed(builtin.search_tools(catalog.overview(), runner=builtin.PYTHON), "Search tools", _LOOKS),
+        _listed(builtin.run_python(), "Run Python", _RUNS),
+        _listed(builtin.read_result(), "Read a result", _LOOKS),
         *(
             _listed(definition, tool.title or tool.name, {"readOnlyHint": tool.read_only})
-            for tool, definition in zip(direct, await toolbox.definitions(direct), strict=True)
+            for tool, definition in zip(direct, await tools.definitions(direct), strict=True)
         ),
     ]
 
@@ -82,24 +90,25 @@ async def call(
     context: CallContext,
 ) -> Json:
     """One call is one turn in the reports."""
-    if bridge.open_turns >= (limit := bridge.config.limits.concurrent_turns):
-        return _content(Result.error(f"ptc-bridge is at its limit of {limit} concurrent turns."))
-    scope, writes = context.scope, Writes()
+    try:
+        admission = Admission(bridge)
+    except RequestError as error:
+        return _content(Result.error(str(error)))
+    scope = context.scope
     log = TurnLog(new_turn_id(), session.id, scope.agent, scope.user, "", time.time(), "mcp")
     log.outcome = "cancelled"
-    bridge.open_turns += 1
+    events = EventLog(TurnState(), [LogWriter(log, lambda: bridge.gate.scrub.for_scope(scope))])
     try:
-        catalog = await bridge.gate.catalog(scope)
-        toolbox = _Toolbox(bridge, replace(context, turn=log.id, journal=writes), catalog, log)
-        if name == own_tools.SEARCH:
-            result = await _search(toolbox, arguments.get("query"))
-        elif name == own_tools.PYTHON:
-            result = await _run_python(toolbox, session, writes, arguments.get("code"))
-        else:
-            result = await toolbox.call(name, arguments)
+        with admission:
+            tools = _Tools(bridge, replace(context, turn=log.id), await bridge.gate.catalog(scope), events)
+            if name == builtin.SEARCH:
+                result = await _search(tools, arguments.get("query"))
+            elif name == builtin.PYTHON:
+                result = await _run_python(tools, session, arguments.get("code"))
+            else:
+                result = await tools.call(name, arguments)
         log.outcome = "error" if result.is_error else "end_turn"
     finally:
-        bridge.open_turns -= 1
         log.seconds = time.time() - log.started
         with anyio.move_on_after(_LOG_SECONDS, shield=True):
             await bridge.save_log(scope, log)
@@ -107,35 +116,36 @@ async def call(
     return _content(result) | {"_meta": {"ptc-bridge/turn": log.id}}
 
 
-async def _search(toolbox: Toolbox, query: object) -> Result:
+async def _search(tools: ToolSession, query: object) -> Result:
     if not isinstance(query, str):
-        return Result.error(f"{own_tools.SEARCH} takes keywords as a string, in `query`.")
-    found = await toolbox.search(query)
-    if toolbox.catalog.is_tiny:  # The rest cost less than a second search would.
-        found += [tool for tool in toolbox.catalog.tools.values() if tool not in found]
-    parts = await toolbox.stubs([tool for tool in found if not tool.direct])
+        return Result.error(f"{builtin.SEARCH} takes keywords as a string, in `query`.")
+    found = await tools.search(query)
+    if tools.catalog.is_tiny:  # The rest cost less than a second search would.
+        found += [tool for tool in tools.catalog.tools.values() if tool not in found]
+    parts = await tools.stubs([tool for tool in found if not tool.direct])
     if direct := [tool.name for tool in found if tool.direct]:
         parts.append(f"Call these as ordinary tools, not from code: {', '.join(direct)}")
-    return Result("\n\n".join(parts) or NO_MATCH)
+    return Result("\n\n".join(parts) or prompts.NO_MATCH)
 
 
-async def _run_python(toolbox: _Toolbox, session: Session, writes: Writes, code: object) -> Result:
+async def _run_python(tools: _Tools, session: Session, code: object) -> Result:
     if not isinstance(code, str):
-        return Result.error(f"{own_tools.PYTHON} takes the script as a string, in `code`.")
+        return Result.error(f"{builtin.PYTHON} takes the script as a string, in `code`.")
+    script = new_script_id()
     async with session.turns:
-        lost = session.has_variables and not toolbox.bridge.sandboxes.has(session.id)
-        before, session.has_variables = session.untold + VARIABLES_LOST * lost, True
+        lost = session.has_variables and not tools.bridge.sandboxes.has(session.id)
+        before, session.has_variables = session.unreported_writes + prompts.VARIABLES_LOST * lost, True
         try:
-            finished = await toolbox.run_python(session.id, code)
-            wrote = writes.told() if finished.failed else ""
-            result = await toolbox.script_result(finished, before, wrote and f"\n{wrote}")
+            finished = await run_to_end(tools, session.id, script, code)
+            result = await end_script(tools, script, finished, before)
         except anyio.get_cancelled_exc_class():
-            wrote = writes.told()
-            session.untold = before + (wrote and f"(An earlier script was cancelled. {wrote})\n")
+            report = script_report(tools.state.scripts.get(script), "", stopped=True)
+            session.unreported_writes = before + (report.text and prompts.script_cancelled(report.text))
+            with anyio.move_on_after(_LOG_SECONDS, shield=True):
+                await tools.results.keep(report.cited)
             raise
-        session.untold, session.has_variables = "", not finished.lost
-    toolbox.note_output(toolbox.log.scripts[-1].id, result.text, failed=finished.failed)
-    return replace(result, media=tuple(toolbox.images))
+        session.unreported_writes, session.has_variables = "", not finished.lost
+    return replace(result, media=tuple(tools.images))
 
 
 def _listed(definition: Json, title: str, hints: Json) -> Json:

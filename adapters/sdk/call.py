@@ -11,7 +11,7 @@ from ...errors import RequestError
 from ...gate import Caller, identify
 from ...jsonio import dumps, loads
 from ...runtime import Bridge
-from ...turn import respond
+from ...turn import HANDLERS
 from ...upstream.api import Request
 from ...upstream.capabilities import MODELS_API_SECONDS
 from .clients import client_behind, credential_name, platform_of
@@ -22,7 +22,7 @@ R = TypeVar("R", APIResponse[Any], AsyncAPIResponse[Any])
 
 
 def is_turn(request: APIRequest) -> bool:
-    return request.method.lower() == "post" and request.path == "/v1/messages" and request.json is not None
+    return request.method.lower() == "post" and request.path in HANDLERS and request.json is not None
 
 
 def without_bridge_headers(request: APIRequest) -> APIRequest:
@@ -54,11 +54,11 @@ class Call:
             if len(self._body) > limit:
                 raise RequestError(413, f"The request is larger than the limit of {limit:,} bytes.")
             request = Request("POST", self._request.url, caller.headers, self._body)
-            await respond(bridge, caller, request, upstream, client)
+            await HANDLERS[self._request.path](bridge, caller, request, upstream, client)
         except RequestError as error:
             if client.started:
                 raise
-            await client.start(error.status, {"content-type": "application/json"})
+            await client.start(error.status, {"content-type": "application/json", **error.headers})
             await client.send(dumps(error.body()), last=True)
 
     def _caller(self, bridge: Bridge) -> Caller:

@@ -11,8 +11,8 @@ from benchmarks.tokens.agent import Agent, hand_wired
 from benchmarks.tokens.workload import CONVERSATIONS, TASKS, right_answer
 from bridge.report.ledger import TurnLog
 from bridge.report.prices import Cost, rates_for
+from bridge.report.usage import passes_of
 from bridge.testing import StandIn, TaskModel
-from bridge.turn.usage import Usage
 from tests.support.proxy import MODEL, catalog_server, hr, proxy_for
 
 CLASSIC, HAND_WIRED, DOCUMENTED = "Classic", "Hand-wired", "Hand-wired, with shapes"
@@ -90,10 +90,8 @@ async def _converse(api, agent, tasks, turns):
     for task in tasks:
         if (answer := await agent.ask(task.prompt)) != right_answer(task):
             raise RuntimeError(f"A wrong answer to {task.prompt!r}: {answer!r}, not {right_answer(task)!r}")
-    usage = Usage()
-    for request in api.requests:
-        usage.add(request.usage or {})
-    cost = Cost.of(usage.passes(), rates_for(MODEL, {}), api.containers_created - containers)
+    passes = [each for request in api.requests for each in passes_of(request.usage or {}, MODEL)]
+    cost = Cost.of(passes, rates_for(MODEL, {}), api.containers_created - containers)
     # One response can hold several passes.
     cost.passes = len(api.contexts)
     # The first pass follows another conversation.

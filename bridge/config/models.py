@@ -190,7 +190,7 @@ class Limits(Section):
     context_chars: PositiveInt = 20_000
     catalog_tools: PositiveInt = 20_000
     nesting: PositiveInt = 100
-    rounds: PositiveInt = 50
+    rounds: PositiveInt = 250
     concurrent_turns: PositiveInt = 1000
     user_sessions: PositiveInt = 256
     script_cpu_seconds: PositiveFloat = 30

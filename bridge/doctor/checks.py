@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Literal
 
 from ..config import Config
+from ..engines.container import PAUSE_SECONDS
 from ..errors import BridgeError
 from ..gate import operator_token
 from ..gate.validation import schema_fault
@@ -16,7 +17,7 @@ from ..runtime import Bridge, open_bridge
 from ..sandbox import Finished
 from ..scope import Scope
 from ..store import SHARED, open_configured_store
-from ..turn.calls import PAUSE_SECONDS
+from ..turn.plan import free_engine, required_engine
 from .isolation import shared_state
 
 
@@ -36,8 +37,9 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         operator_token(config)
     except BridgeError as error:
         yield Check("token", "problem", str(error), "Set BRIDGE_OPERATOR_TOKEN to a long random text.")
-    may_use_container = config.engine in ("auto", "container") and not config.zero_data_retention
-    if may_use_container and config.approvals.timeout > PAUSE_SECONDS:
+    if (
+        required_engine(config) or free_engine()
+    ).engine == "container" and config.approvals.timeout > PAUSE_SECONDS:
         detail = (
             f"approvals.timeout is {config.approvals.timeout:g} s, "
             f"but a call from a script in the container is cancelled after {PAUSE_SECONDS:g} s"
@@ -145,7 +147,8 @@ async def _sandbox(bridge: Bridge) -> Check:
         if not isinstance(finished, Finished) or finished.output.strip() != "42":
             raise BridgeError(f"a test script gave {finished!r}")
     except BridgeError as error:
-        needed = config.engine in ("auto", "local") or config.zero_data_retention
+        required = required_engine(config)
+        needed = required is None or required.engine == "local"
         fix = "Set BRIDGE_CACHE_DIR to a new folder of your own, or do without it by --engine direct."
         return Check("sandbox", "problem" if needed else "warning", str(error), fix)
     return Check("sandbox", "ok", "it ran a script")

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 import anthropic
 import anyio
 
+from ..core.blocks import script_of
 from ..jsonio import Json
-from ..turn.blocks import script_of
 from .talk import CODE_EXECUTION, Api, Reply, Talk, Unclear, refusal, results
 
 Answer = tuple[str, str, str]

@@ -6,10 +6,10 @@ from typing import Any
 
 import anthropic
 
+from ..core.blocks import script_of
+from ..engines.container import CODE_VERSION
 from ..errors import BridgeError
 from ..jsonio import Json
-from ..turn.blocks import script_of
-from ..turn.offer import CODE_VERSION
 
 CODE_EXECUTION = {"type": CODE_VERSION, "name": "code_execution"}
 _MAX_TOKENS = 1500

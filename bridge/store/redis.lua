@@ -20,10 +20,13 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
 local found = call('GET', FORMAT)
-if not found then
-  call('SET', FORMAT, format)
-elseif tonumber(found) ~= format then
+if found and (tonumber(found) or math.huge) > format then
   return redis.error_reply('FORMAT ' .. found)
+end
+-- The mark shuts older replicas out. Only a turn sets it, so that `doctor` or `report` can run beside them.
+local kind = string.match(keys[1] or '', '^%a+')
+if not found or (tonumber(found) < format and (kind == 'record' or kind == 'jobs')) then
+  call('SET', FORMAT, format)
 end
 
 local recorded = follows_store and call('HGET', LIMITS, 'script')

@@ -100,6 +100,9 @@ def prepare(path: Path) -> None:
                 if _is_new(db, path):
                     for statement in SCHEMA.split(";"):
                         db.execute(statement)
+        elif db.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+            with writing(db):
+                db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def _is_new(db: sqlite3.Connection, path: Path) -> bool:

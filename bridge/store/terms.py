@@ -2,7 +2,8 @@
 
 from ..errors import StoreError
 
-FORMAT = 1
+# Format 2 has the layout of format 1. `history/format_1.py` reads the older records and journals.
+FORMAT = 2
 
 # How long an operation waits for a lock or an answer.
 WAIT_SECONDS = 5.0

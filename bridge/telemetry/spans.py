@@ -16,9 +16,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..own_tools import PYTHON
 from ..report.ledger import CallLog, Pass, RoundLog, ScriptLog, TurnLog
 from ..report.prices import prompt_tokens
+from ..tools.builtin import PYTHON
 
 Attributes = dict[str, str | int | list[str] | None]
 

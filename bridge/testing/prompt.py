@@ -30,6 +30,8 @@ TOOL_USE_TOKENS = 500
 CODE_EXECUTION_TOKENS = 2400
 IMAGE_TOKENS = 1500
 ATTRIBUTION = "x-anthropic-billing-header:"
+# A model tells the bridge's notes from its user's words.
+BRIDGE_NOTE = "[ptc-bridge]"
 REMINDER = re.compile(r"<system-reminder>.*?(?:</system-reminder>|\Z)", re.DOTALL)
 
 
@@ -136,7 +138,7 @@ class Prompt:
             # Claude Code puts "Tool loaded." beside the references that it returns. That is no question.
             if message["role"] == "user" and not any(map(references, blocks)):
                 texts = (REMINDER.sub("", b["text"]).strip() for b in blocks if b["type"] == "text")
-                if question := "\n".join(filter(None, texts)):
+                if question := "\n".join(text for text in texts if text and not text.startswith(BRIDGE_NOTE)):
                     self._question, self._asked_at = question, len(self._outcomes)
 
     def _read_turn_scoped(self, blocks: list[Json], *, cleared: bool) -> None:

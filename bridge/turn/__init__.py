@@ -1,11 +1,19 @@
 """One client request, answered by as many upstream rounds as it takes.
 
-`begin` reads the request and has `history` put the hidden rounds back. `loop` then alternates between
-`sampler`, which gets a round from the API, and `calls`, which answers the model's calls. `setup` and
-`recovery` decide what a request offers. `archive`, `journal` and `workspace` keep state in the store,
-and `output` writes to the client. What shapes messages, tools and streams does no I/O.
+`entry` reads the request, and has `history` restore the conversation. `driver` then asks `core.decide`
+what to do next, and does it: `model_round` gets a response from the API, and `calls` answers its calls.
+`plan` and `prepare` settle the engine and the tools, and `recovery` changes a request that was refused.
 """
 
-from .begin import respond
+from collections.abc import Awaitable, Callable
 
-__all__ = ["respond"]
+from ..gate import Caller
+from ..runtime import Bridge
+from ..upstream.api import Client, Request, Upstream
+from .counting import count_tokens
+from .entry import respond
+
+Handler = Callable[[Bridge, Caller, Request, Upstream, Client], Awaitable[None]]
+
+# What answers a POST to each path. All other paths are only passed on.
+HANDLERS: dict[str, Handler] = {"/v1/messages": respond, "/v1/messages/count_tokens": count_tokens}

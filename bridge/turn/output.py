@@ -5,23 +5,30 @@ from contextlib import contextmanager
 
 import anyio
 
-from ..upstream import sse
+from ..formats.base import ReplyWriter, UpstreamError
+from ..heartbeat import Heartbeat
 from ..upstream.api import Client
-from .failures import RoundError
-from .heartbeat import Heartbeat
-from .merge import Reply
 
 PING_SECONDS = 10.0
 
 
 class Output:
-    def __init__(self, client: Client, reply: Reply, headers: dict[str, str]) -> None:
+    def __init__(self, client: Client, reply: ReplyWriter, headers: dict[str, str]) -> None:
         self.client, self.reply = client, reply
         # The bridge's own headers, and those of the latest upstream response.
         self.headers = headers
         self.upstream_headers: dict[str, str] = {}
+        # All of the body so far, if `keep_sent` was called.
+        self._sent: list[bytes] | None = None
         self._started = self._ended = False
         self._lock = anyio.Lock(fast_acquire=True)
+
+    def keep_sent(self) -> None:
+        self._sent = []
+
+    @property
+    def sent(self) -> bytes:
+        return b"".join(self._sent or ())
 
     async def flush(self) -> None:
         if self.reply.streams:
@@ -42,9 +49,9 @@ class Output:
         async with self._lock:
             await self._send(data, last=True)
 
-    async def fail(self, error: RoundError) -> None:
+    async def fail(self, error: UpstreamError) -> None:
         if self._started:
-            await self.finish(self.reply.take() + sse.encode(error.event()))
+            await self.finish(self.reply.take() + self.reply.error_event(error))
         else:
             self._ended = True
             await self.client.start(error.status, {**error.headers, **self.headers})
@@ -53,10 +60,12 @@ class Output:
     async def _ping(self) -> None:
         """Until the reply has begun, an upstream error must still be able to set the status."""
         if self.reply.head and not self._ended:
-            self.reply.emit({"type": "ping"})
+            self.reply.ping()
             await self.flush()
 
     async def _send(self, data: bytes, *, last: bool) -> None:
+        if self._sent is not None:
+            self._sent.append(data)
         if not self._started:
             self._started = True
             kind = "text/event-stream; charset=utf-8" if self.reply.streams else "application/json"

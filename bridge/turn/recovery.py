@@ -4,14 +4,17 @@ import re
 
 import structlog
 
+from .. import prompts
+from ..core.blocks import CODE_TOOLS, script_output
+from ..core.events import NoteQueued, PrefetchWithdrawn
+from ..formats.base import Cause, UpstreamError
 from ..jsonio import Json
-from ..own_tools import PYTHON
-from .blocks import CODE_TOOLS, note, script_output
-from .conversation import already_ran
-from .failures import RoundError
-from .search import prefetch
-from .setup import close_scripts, rebase
-from .state import Turn
+from ..tools.builtin import PYTHON
+from . import context_window
+from .plan import EngineChoice
+from .prefetch import prefetch
+from .prepare import close_scripts, rebuild_history
+from .turn import Turn
 
 log = structlog.get_logger()
 
@@ -21,84 +24,84 @@ _NAME_ERROR = re.compile(r"NameError: name '(\w+)' is not defined")
 class Recovery:
     """Each remedy removes its own condition, so trying them in turn ends."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, turn: Turn, prefetched: PrefetchWithdrawn | None) -> None:
+        # `prefetched` takes back the bridge's own search, until the API has accepted it.
+        self._turn, self._prefetched = turn, prefetched
         # A remedy is remembered only once it has worked: the refusal may have been the client's fault.
         self._dropped_prefetch = False
-        self._healed_because: str | None = None
+        self._fell_back_because: str | None = None
 
-    async def mend(self, error: RoundError) -> bool:
-        turn, status = self._turn, error.status
-        conversation, setup = turn.conversation, turn.offer.setup
-        has_script = any(block["name"] in CODE_TOOLS for block in conversation.transcript.running.values())
-        has_container = setup.engine == "container" and turn.tenancy.id is not None
-        if error.is_about_signatures and not conversation.is_just_rebased:
-            await rebase(turn, setup.engine, setup.reason)
+    async def try_recover(self, error: UpstreamError) -> bool:
+        turn, state, status, cause = self._turn, self._turn.state, error.status, error.cause
+        has_script = any(block["name"] in CODE_TOOLS for block in state.transcript.running.values())
+        if Cause.SIGNATURE in cause and not state.is_just_rebuilt:
+            await rebuild_history(turn)
+        elif Cause.CONTEXT_WINDOW in cause:
+            if not await context_window.after_refusal(turn, error):
+                return False
         elif has_script and status in (400, 404, 409):
-            close_scripts(turn, "Its container is gone, and the variables with it.")
+            await close_scripts(turn, prompts.CONTAINER_GONE)
             turn.give_container(None)
-        elif conversation.transcript.running and error.is_about_open_server_call:
-            close_scripts(turn, "Make that call again if you still need it.")
-            await rebase(turn, setup.engine, setup.reason)
-        elif has_container and not has_script and (error.is_about_container or status == 500):
-            turn.tenancy.abandon()
-        elif error.is_about_container and turn.given_container_id and turn.request.has_replies:
+        elif state.transcript.running and Cause.SERVER_CALL_LEFT_OPEN in cause:
+            await close_scripts(turn, prompts.CALL_AGAIN)
+            await rebuild_history(turn)
+        elif not has_script and turn.engine.recover(error):
+            pass
+        elif Cause.CONTAINER in cause and turn.given_container_id and turn.request.has_replies:
             # An earlier turn may have left a script in it, which the client cannot know of or answer.
             turn.give_container(None)
-        elif turn.prefetched and status == 400:
-            conversation.unwind()
-            turn.prefetched, self._dropped_prefetch = False, True
-        elif error.is_about_additions and setup.engine == "container" and not turn.required:
+            turn.events.add(NoteQueued(prompts.CONTAINER_LOST))
+        elif self._prefetched and status == 400:
+            turn.events.add(self._prefetched)
+            self._prefetched, self._dropped_prefetch = None, True
+        elif Cause.ADDITIONS in cause and turn.offer.plan.engine == "container" and not turn.required_engine:
             self._dropped_prefetch = False
-            await self._heal(f"the API answered {status} to programmatic tool calling")
-            await prefetch(turn)
+            await self._fall_back_to_local(f"the API answered {status} to programmatic tool calling")
+            self._prefetched = await prefetch(turn)
         elif status != 413 or not await self.shrink():
             return False
         log.info("trying the round another way", turn=turn.log.id, status=status, error=error.text[:300])
         return True
 
     async def shrink(self) -> bool:
-        """The results that scripts were given are the one part of a request that can go unmissed."""
+        """Make the request smaller by removing finished scripts' tool results. The model never read them."""
         turn = self._turn
-        if turn.conversation.is_just_rebased:
-            if not turn.conversation.transcript.running:
+        if turn.state.is_just_rebuilt:
+            if not turn.state.transcript.running:
                 return False
-            close_scripts(turn, "Its tool results were too large to send. Ask the tools for less.")
-        await rebase(turn, turn.offer.setup.engine, turn.offer.setup.reason)
-        turn.conversation.shed_script_results()
+            await close_scripts(turn, prompts.RESULTS_TOO_LARGE)
+        await rebuild_history(turn)
         return True
 
     def lacks_found_tool(self, block: Json) -> bool:
         """Whether this is the result of a script that could not see a tool which the model had found."""
         turn = self._turn
-        if turn.required or block["type"] != "code_execution_tool_result" or not turn.offer.setup.own_code:
+        if (
+            turn.required_engine
+            or block["type"] != "code_execution_tool_result"
+            or not turn.offer.plan.own_code
+        ):
             return False
         missing = _NAME_ERROR.search(script_output(block))
-        found = turn.conversation.found.get(missing[1]) if missing else None
+        found = turn.state.found.get(missing[1]) if missing else None
         return bool(found and found.definition and "allowed_callers" in found.definition)
 
-    async def move_scripts(self, failed_script: str) -> None:
-        conversation = self._turn.conversation
-        conversation.interrupt(failed_script)
-        await self._heal("code could not call a tool that was found")
-        told = (
-            f"That script could not reach the tool. Use {self._turn.offer.setup.names[PYTHON]} from now on."
-        )
-        conversation.transcript.append(note(f"{told} {already_ran(conversation.replay)}".strip()))
+    async def move_scripts(self) -> None:
+        await self._fall_back_to_local("code could not call a tool that was found")
+        self._turn.events.add(NoteQueued(prompts.use_local_scripts(self._turn.offer.plan.names[PYTHON])))
 
     async def succeeded(self) -> None:
-        turn = self._turn
-        turn.prefetched = False
+        turn, self._prefetched = self._turn, None
         if self._dropped_prefetch:
             turn.abilities.prefetch = False
-        if reason := self._healed_because:
-            self._healed_because = None
+        if reason := self._fell_back_because:
+            self._fell_back_because = None
             await turn.bridge.capabilities.remember(turn.abilities, reason)
 
-    async def _heal(self, reason: str) -> None:
+    async def _fall_back_to_local(self, reason: str) -> None:
         turn = self._turn
         log.warning(
             "going on with the local engine", turn=turn.log.id, model=turn.request.model, reason=reason
         )
-        await rebase(turn, "local", reason)
-        self._healed_because = reason
+        await rebuild_history(turn, EngineChoice("local", reason))
+        self._fell_back_because = reason

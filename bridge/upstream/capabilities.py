@@ -9,7 +9,7 @@ import anyio
 from cachetools import TTLCache
 
 from ..errors import StoreError
-from ..jsonio import BAD_JSON, digest, loads
+from ..jsonio import BAD_JSON, Json, digest, loads
 from ..store.base import SHARED, Store
 from .api import Request, UnreachableError, Upstream
 
@@ -24,6 +24,8 @@ class Abilities:
     # Why programmatic tool calling cannot be used. None where it can, or may.
     no_container: str | None = None
     prefetch: bool = True
+    # The most tokens that a prompt may have. Zero where neither the Models API nor a refusal has said.
+    context_window: int = 0
     asked: bool = False
 
 
@@ -37,14 +39,21 @@ class Capabilities:
         return self._known.setdefault(key, Abilities(key))
 
     async def ask(self, abilities: Abilities, upstream: Upstream, request: Request, model: str) -> None:
-        """Fill in `no_container`. Without an answer it stays None, and the turn heals itself."""
+        """Without an answer `no_container` stays None, and a turn falls back when it is refused."""
         if abilities.asked:
             return
         with suppress(StoreError):
             if remembered := (await self._store.get(SHARED, [abilities.key]))[0]:
                 abilities.no_container = remembered.decode()
-        if not abilities.no_container and await _lacks_programmatic_calls(upstream, request, model):
-            abilities.no_container = "the model has no programmatic tool calling"
+        described = await _describe(upstream, request, model)
+        with suppress(KeyError, TypeError):
+            if (
+                not abilities.no_container
+                and described["capabilities"]["code_execution"]["supported"] is False
+            ):
+                abilities.no_container = "the model has no programmatic tool calling"
+        if type(window := described.get("max_input_tokens")) is int:
+            abilities.context_window = abilities.context_window or window
         abilities.asked = True
 
     async def remember(self, abilities: Abilities, reason: str) -> None:
@@ -53,9 +62,10 @@ class Capabilities:
             await self._store.put(SHARED, {abilities.key: reason.encode()}, REMEMBER_SECONDS)
 
 
-async def _lacks_programmatic_calls(upstream: Upstream, request: Request, model: str) -> bool:
+async def _describe(upstream: Upstream, request: Request, model: str) -> Json:
     question = Request("GET", f"/v1/models/{quote(model, safe='')}", request.headers)
-    with anyio.move_on_after(MODELS_API_SECONDS), suppress(UnreachableError, KeyError, TypeError, *BAD_JSON):
+    with anyio.move_on_after(MODELS_API_SECONDS), suppress(UnreachableError, *BAD_JSON):
         async with upstream.send(question) as response:
-            return loads(await response.read())["capabilities"]["code_execution"]["supported"] is False
-    return False
+            if isinstance(described := loads(await response.read()), dict):
+                return described
+    return {}

@@ -20,25 +20,49 @@ TURNS = int(os.environ.get("FAULT_TURNS", "80"))
 TURNS_EACH = 4
 WRITES = 3
 SCRIPT = """
-for n in range({writes}):
+for n in {numbers}:
+    entry = f"entry-{task}-{{n}}."
     try:
         await k__echo({{}})
         write = k__crash if ({task} * {writes} + n) % 97 == 5 else k__write
-        await write({{"task": {task}, "n": n, "seconds": 0.01}})
-    except Exception:
-        pass
-print("finished", "task-{task}.")
+        outcome = await write({{"entry": entry, "seconds": 0.01}})
+    except Exception as error:
+        outcome = error
+    print(entry, " ".join(str(outcome).split()))
 """
 
 
-def stubborn(view):
-    """Runs its whole script again until it has seen it finish, whatever it is told."""
-    task = re.findall(r"Do task (\d+)", view.text)[-1]
-    if f"finished task-{task}." in view.text:
-        return [Say(f"Done with {task}.")]
-    if "k__crash" not in view.tools and "async def k__crash" not in view.text:
-        return [Say("Looking. "), find("k__echo", "k__write", "k__crash")]
-    return [Say("Working. "), *code(SCRIPT.format(task=task, writes=WRITES))(view)]
+def entries(task):
+    return [f"entry-{task}-{n}." for n in range(WRITES)]
+
+
+class Bookkeeper:
+    """A model that asks for each write of its task until its context says what became of it.
+
+    Its scripts do not spell out an entry, so only their output or a note from the bridge can.
+    """
+
+    def __init__(self):
+        # By entry, the lines that named it when the model last said that its task was done.
+        self.told = {}
+
+    def __call__(self, view):
+        task = re.findall(r"Do task (\d+)", view.text)[-1]
+        told = {entry: re.findall(f".*{re.escape(entry)}.*", view.text) for entry in entries(task)}
+        if not (numbers := [n for n, lines in enumerate(told.values()) if not lines]):
+            self.told |= told
+            return [Say(f"Done with {task}.")]
+        if "k__crash" not in view.tools and "async def k__crash" not in view.text:
+            return [Say("Looking. "), find("k__echo", "k__write", "k__crash")]
+        return [Say("Working. "), *code(SCRIPT.format(task=task, numbers=numbers, writes=WRITES))(view)]
+
+    def was_misled(self, entry, runs):
+        told = "\n".join(self.told[entry])
+        if '"saved"' in told:
+            return runs != 1
+        if "may have run" in told:
+            return runs > 1
+        return runs > 0 or not re.search("Error|timed out|did not run|not sent", told)
 
 
 class Replicas:
@@ -94,8 +118,8 @@ async def attempt(client, messages, random, headers, seen):
 
 @pytest.mark.timeout(300 + TURNS)
 @pytest.mark.parametrize("engine", ["container", "local"])
-async def test_no_write_runs_twice_and_every_conversation_goes_on(tmp_path, redis_server, engine):  # noqa: F811
-    seen, finished, dice = Counter(), [], Random(0)
+async def test_every_write_runs_once_or_the_model_is_told_otherwise(tmp_path, redis_server, engine):  # noqa: F811
+    seen, finished, dice, model = Counter(), [], Random(0), Bookkeeper()
 
     def fault(body):
         if dice.random() > 0.08:
@@ -137,22 +161,19 @@ async def test_no_write_runs_twice_and_every_conversation_goes_on(tmp_path, redi
             await anyio.sleep(random.random() / 10)
             await anyio.to_thread.run_sync(replicas.kill_and_replace, random.randrange(2))
 
-    with StandIn(stubborn, record=False, fault=fault, event_delay=0.001) as api, ExitStack() as stack:
+    with StandIn(model, record=False, fault=fault, event_delay=0.001) as api, ExitStack() as stack:
         replicas = Replicas(stack, tmp_path, api, "--engine", engine, "--store", redis_server.url)
         limiter = anyio.CapacityLimiter(10)
         async with httpx2.AsyncClient() as http, anyio.create_task_group() as tasks:
             tasks.start_soon(sabotage)
             for first in range(0, TURNS, TURNS_EACH):
                 tasks.start_soon(converse, first, limiter)
-    writes = Counter(
-        (c["arguments"]["task"], c["arguments"]["n"])
-        for c in logged_calls(tmp_path / "calls")
-        if c["tool"] != "echo"
-    )
+    writes = Counter(c["arguments"]["entry"] for c in logged_calls(tmp_path / "calls") if c["tool"] != "echo")
     print(f"{len(finished)} turns, {len(writes)} writes, {replicas.started - 2} kills, {dict(seen)}")
-    assert [write for write, count in writes.items() if count > 1] == []
-    # A write is lost only where a fault left its outcome unknown.
-    assert len(writes) > TURNS * WRITES * 0.8
+    asked = [entry for task in range(TURNS) for entry in entries(task)]
+    assert {e: (writes[e], model.told[e]) for e in asked if model.was_misled(e, writes[e])} == {}
+    # An honest report that nothing ran would also balance.
+    assert writes
     assert all(seen[kind] for kind in ("disconnect", "resumed", "Fail", "Cut", "ErrorEvent"))
 
 

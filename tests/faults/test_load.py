@@ -13,8 +13,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from bridge.formats.anthropic.reply import Reply
+from bridge.formats.anthropic.response import Response
 from bridge.testing import Say, StandIn
-from bridge.turn.merge import Reply, Round
 from bridge.upstream import sse
 from tests.support.commands import served, write_config
 from tests.support.proxy import KEY, MODEL, code, find, kitchen, proxy_for
@@ -38,10 +39,9 @@ async def converse(http, url, number, turns):
     for turn in range(turns):
         messages.append({"role": "user", "content": f"{number}.{turn}"})
         body = {"model": MODEL, "max_tokens": 99, "stream": True, "messages": messages}
-        reply = Round(Reply(MODEL, streams=False), lambda _: None, lambda _: False)
+        reply = Response(Reply(MODEL, streams=False), lambda _: None, lambda _: False)
         async with http.post(f"{url}/v1/messages", json=body) as response:
-            for event in sse.Parser().feed(await response.read()):
-                reply.feed(event)
+            reply.feed(await response.read())
         assert (response.status, reply.error) == (200, None)
         assert reply.content[-1]["text"] == " ".join(f"{number}.{n}" for n in range(turn + 1))
         messages.append({"role": "assistant", "content": reply.content})

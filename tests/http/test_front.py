@@ -12,11 +12,12 @@ from aiohttp.test_utils import TestServer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.clients.adoption import ClientTools
+from bridge.clients.profile import ClientProfile
 from bridge.errors import RequestError
+from bridge.formats.anthropic import MESSAGES
+from bridge.history.restore import restore
 from bridge.testing import Call, Fail, StandIn, steps
-from bridge.turn.client_tools import ClientTools
-from bridge.turn.history import restore
-from bridge.turn.request import ClientRequest
 from bridge.upstream.api import Request
 from tests.support.proxy import KEY, MODEL, code, find, kitchen, proxy_for, text_of
 
@@ -131,13 +132,15 @@ messages = st.fixed_dictionaries(
 @given(st.lists(messages, max_size=4))
 def test_any_history_is_refused_with_a_400_or_kept_whole(history):
     try:
-        request = ClientRequest(Request("POST", "/", {}, json.dumps(HELLO | {"messages": history}).encode()))
+        request = MESSAGES.parse_request(
+            Request("POST", "/", {}, json.dumps(HELLO | {"messages": history}).encode())
+        )
     except RequestError as error:
         assert error.status == 400
         return
-    conversation = restore(request, ClientTools(request, []).digest, {})
-    assert conversation.messages() == history
-    assert conversation.transcript.pending == {}
+    profile = ClientProfile()
+    state = restore(request, profile, ClientTools(request, profile, []).digest, {}).state
+    assert (state.messages(), state.calls) == (history, {})
 
 
 async def test_a_request_past_a_limit_is_refused_at_once(api, http):

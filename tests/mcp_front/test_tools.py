@@ -4,9 +4,9 @@ import anyio
 import pytest
 
 from bridge.adapters.mcp import front as front_module
+from bridge.prompts import NO_MATCH, VARIABLES_LOST
 from bridge.report.ledger import read_turns
 from bridge.testing import BUDGET_TASK, budget_answer
-from bridge.toolbox import NO_MATCH, VARIABLES_LOST
 from tests.support.mcp_front import DOORS, front, http_bridge, http_client, run_python, text_of
 from tests.support.mcp_kitchen import PIXEL
 from tests.support.proxy import hr, kitchen, logged_calls
@@ -107,7 +107,7 @@ async def test_images_come_back_as_images(served):
     code = "for _ in range(9): note = await kitchen__picture({})\nprint(note.split('\"')[1], end='')"
     result = await client.call_tool("run_python", {"code": code})
     assert [(block.mime_type, block.data) for block in result.content[1:]] == [("image/png", PIXEL)]
-    [image] = (await client.call_tool("read_result", {"id": text_of(result)})).content
+    [image] = (await client.call_tool("read_result", {"id": text_of(result).split()[0]})).content
     assert image.data == PIXEL
 
 

@@ -142,9 +142,9 @@ async def test_a_command_whose_answer_is_lost_is_not_sent_again(server):
 
 async def test_a_newer_format_is_refused_and_left_alone(server):
     with server.client() as client:
-        client.set("ptc-bridge:format", 2)
-        assert "has format 2" in await refusal(server.url)
-        assert (client.keys(), client.get("ptc-bridge:format")) == ([b"ptc-bridge:format"], b"2")
+        client.set("ptc-bridge:format", 3)
+        assert "has format 3" in await refusal(server.url)
+        assert (client.keys(), client.get("ptc-bridge:format")) == ([b"ptc-bridge:format"], b"3")
 
 
 async def test_expired_and_erased_entries_leave_nothing_behind(server):
@@ -155,7 +155,7 @@ async def test_expired_and_erased_entries_leave_nothing_behind(server):
         await store.erase("b")
     with server.client() as client:
         assert {key: client.get(key) for key in client.scan_iter()} == {
-            b"ptc-bridge:format": b"1",
+            b"ptc-bridge:format": b"2",
             b"ptc-bridge:total": b"0",
         }
 

@@ -65,7 +65,7 @@ async def test_each_spelling_of_a_path_is_the_same_store(path, monkeypatch):
 @pytest.mark.parametrize(
     ("sql", "cause"),
     [
-        ("PRAGMA user_version = 2", "has format 2"),
+        ("PRAGMA user_version = 3", "has format 3"),
         ("CREATE TABLE invoices (id)", "another program's"),
         (None, "not a database"),
     ],

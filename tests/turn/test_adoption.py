@@ -170,7 +170,7 @@ def until_paid(view):
 
 @pytest.mark.parametrize("step", [0, 1])
 async def test_after_a_late_answer_no_write_is_issued_twice(rig, engine, step):
-    rig.api.model = until_paid
+    rig.expects_refusals, rig.api.model = engine == "container", until_paid
     proxy = await rig.start(engine=engine)
     chat = proxy.chat(tools=TOOLS)
     reply = await chat.say("Go")

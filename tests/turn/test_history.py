@@ -183,7 +183,7 @@ async def test_an_expired_container_is_left_behind(rig, status):
 
 
 async def test_near_the_request_limit_old_script_results_are_left_out(rig, monkeypatch):
-    monkeypatch.setattr("bridge.turn.sampler.MAX_BODY_BYTES", 300_000)
+    monkeypatch.setattr("bridge.turn.model_round.MAX_BODY_BYTES", 300_000)
     count = [code(f"print(len(json.loads(await k__rows({{'count': {n}}}))))") for n in (5000, 5001, 20000)]
     repeat = lambda view: Say(view.results[-1].text)  # noqa: E731
     rig.play(find("k__rows"), count[0], repeat, count[1], repeat, count[2], Say("Too much."))

@@ -55,19 +55,11 @@ async def test_a_request_to_go_on_sees_what_ran(rig, engine, partial):
     chat = (await rig.start(engine=engine)).chat(stream=True)
     await fail_after_write(rig, chat)
     chat.messages += partial
+    rig.play(lambda view: Say("Saved." if '{"saved"' in view.text else "Not saved."))
     assert text_of(await chat.say("Go on")) == "Saved."
     assert "already made" in rig.context
     await chat.say("Thanks")
     assert (len(rig.calls()), chat.headers["x-bridge-history"]) == (1, "restored")
-
-
-@ENGINES
-async def test_the_sdks_retry_of_a_reply_that_it_never_got_writes_nothing(rig, engine):
-    rig.expects_refusals, rig.api.model = True, writer
-    proxy = await rig.start(engine=engine)
-    await proxy.chat().say("Go")
-    assert "Saved." in text_of(await proxy.chat(extra_headers={"x-stainless-retry-count": "1"}).say("Go"))
-    assert len(rig.calls()) == 1
 
 
 @ENGINES
@@ -81,7 +73,7 @@ async def test_identical_requests_at_once_take_turns(rig, engine):
 
 
 async def test_a_result_that_missed_the_deadline_is_given_to_the_repeated_call(rig):
-    rig.api.model = writer
+    rig.expects_refusals, rig.api.model = True, writer
     faults = iter([None, None, Late()])
     rig.api.fault = lambda body: next(faults, None)
     assert "Saved." in text_of(await (await rig.start()).chat().say("Go"))
@@ -96,16 +88,13 @@ async def test_a_script_may_make_the_same_write_twice_on_purpose(rig, engine):
     assert len(rig.calls()) == 3
 
 
-async def test_a_write_with_an_unknown_outcome_is_not_made_again(rig):
-    rig.play(find("k__crash"), Call("k__crash"), Call("k__crash"), Call("k__crash"), Call("k__echo"))
+async def test_a_write_with_an_unknown_outcome_is_made_again_only_when_the_model_insists(rig):
+    rig.play(find("k__crash"), Call("k__crash"), [Call("k__crash"), Call("k__crash")], Call("k__crash"))
     await (await rig.start(engine="direct")).chat().say("Go")
-    assert ["may have run" in result.text for result in rig.api.contexts[-1].results[1:]] == [
-        True,
-        True,
-        True,
-        False,
-    ]
-    assert len(rig.calls("crash")) == 1
+    results = [result.text for result in rig.api.contexts[-1].results[1:]]
+    assert all("may have run" in text for text in results)
+    assert ["not sent" in text for text in results] == [False, True, True, False]
+    assert len(rig.calls("crash")) == 2
 
 
 async def test_a_failed_local_script_says_which_writes_it_had_made(rig):
@@ -151,7 +140,7 @@ async def test_a_reply_that_was_stored_after_the_next_request_looked_strands_not
     text = text_of(await chat.say("Go"))
     chat.messages[-1]["content"] = text
     with monkeypatch.context() as patch:
-        patch.setattr("bridge.turn.archive.load", too_early)
+        patch.setattr("bridge.history.records.load", too_early)
         await chat.say("Go on")
     assert chat.headers["x-bridge-history"] == "resumed"
     for history in ("rebuilt", "restored"):

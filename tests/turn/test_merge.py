@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.turn.merge import Reply, Round
-from bridge.turn.usage import Usage
+from bridge.formats.anthropic.reply import Reply
+from bridge.formats.anthropic.response import Response
 from bridge.upstream import sse
 from bridge.upstream.api import UnreachableError
 from tests.support.outside import shared_data
@@ -43,15 +43,14 @@ def accumulated(stream):
 
 
 def merged(responses, random, show=lambda block: block, *, streams=True):
-    reply, usage = Reply("any", streams=streams), Usage()
+    reply = Reply("any", streams=streams)
     for events in responses:
-        current, parser = Round(reply, show, lambda _: False), sse.Parser()
+        current = Response(reply, show, lambda _: False)
         for chunk in cut(framed(events, random.choice(["\n", "\r\n"])), random):
-            for event in parser.feed(chunk):
-                current.feed(event)
-        assert current.done
-        usage.add(current.usage)
-    return reply.finish(current.stop, current.extras, usage.for_client(last_input=False))
+            current.feed(chunk)
+        current.end()
+        current.bill("any")
+    return reply.finish(current.stop, last_input=False)
 
 
 def recordings():
@@ -126,9 +125,9 @@ def test_an_incomplete_block_leaves_no_gap():
 
 
 def test_a_hidden_call_whose_input_was_cut_off_is_dropped():
-    current = Round(Reply("any", streams=True), lambda _: None, lambda _: False)
+    current = Response(Reply("any", streams=True), lambda _: None, lambda _: False)
     for event in response(call(0, "write", ['{"amount": 1'])):
-        current.feed(event)
+        current.take(event)
     assert current.content == []
 
 
@@ -154,12 +153,11 @@ fields = st.dictionaries(st.sampled_from(["index", "message", "delta", "content_
 
 @given(st.lists(st.builds(lambda kind, rest: framed([{"type": kind, **rest}]), kinds, fields) | st.binary()))
 def test_a_garbled_stream_is_an_upstream_error_or_a_valid_stream(chunks):
-    reply, parser = Reply("any", streams=True), sse.Parser()
-    current = Round(reply, lambda block: block, lambda _: False)
+    reply = Reply("any", streams=True)
+    current = Response(reply, lambda block: block, lambda _: False)
     try:
         for chunk in chunks:
-            for event in parser.feed(chunk):
-                current.feed(event)
+            current.feed(chunk)
     except UnreachableError as error:
         assert "The API sent" in str(error)
     assert sum(event["type"] == "message_start" for event in sse.Parser().feed(reply.take())) <= 1

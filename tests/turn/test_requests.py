@@ -5,7 +5,7 @@ import httpx2
 import pytest
 
 from bridge.testing import Call, Say, Script
-from tests.support.proxy import KEY, MODEL, WEATHER, calls_of, code, find, results_for, text_of, turns
+from tests.support.proxy import KEY, WEATHER, calls_of, code, find, results_for, text_of, turns
 
 MARKER = {"type": "ephemeral"}
 HEADERS = {"x-api-key": KEY, "anthropic-version": "2023-06-01", "content-type": "application/json"}
@@ -251,12 +251,3 @@ async def test_a_tiny_catalog_is_offered_whole(rig):
     tools = {tool["name"]: tool for tool in turns(rig.api)[0].body["tools"]}
     assert "search_tools" not in tools
     assert "allowed_callers" not in tools["k__rows"]
-
-
-async def test_token_counting_gets_none_of_our_tools(rig):
-    proxy = await rig.start()
-    counted = await proxy.client.messages.count_tokens(
-        model=MODEL, messages=[{"role": "user", "content": "Hi"}]
-    )
-    assert counted.input_tokens > 0
-    assert "tools" not in rig.api.requests[-1].body

@@ -7,10 +7,10 @@ import anthropic
 import anyio
 import pytest
 
+from bridge.core.state import TurnState
 from bridge.scope import Scope
 from bridge.testing import Call, Cut, ErrorEvent, Fail, PauseTurn, Say, Script, Stop
-from bridge.turn.conversation import Conversation
-from bridge.turn.state import Turn
+from bridge.turn.turn import Turn
 from tests.support.proxy import WEATHER, calls_of, code, find, results_for, text_of, turns
 
 ENGINES = pytest.mark.parametrize("engine", ["container", "local"])
@@ -290,6 +290,6 @@ async def test_a_turn_is_freed_when_it_ends_without_the_collector(rig, engine):
     try:
         await proxy.chat(stream=True).say("Go")
         await anyio.wait_all_tasks_blocked()
-        assert not any(isinstance(kept, Turn | Conversation) for kept in gc.get_objects())
+        assert not any(isinstance(kept, Turn | TurnState) for kept in gc.get_objects())
     finally:
         gc.enable()

@@ -1,0 +1,95 @@
+"""The tools that the client sent: which stay as they are, and which the bridge adopts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from fnmatch import translate
+from itertools import accumulate
+
+from ..core.blocks import blocks_of, without
+from ..formats.request import MANY_TOOLS_BYTES, ClientRequest
+from ..jsonio import Json, digest, dumps
+from .claude_code import TOOL_SEARCH
+from .profile import ClientProfile
+
+# Frameworks end their loop when the model calls one of these, so it must always see them.
+_OUTPUT_TOOLS = ("final_result*", "final_answer")
+
+
+class ClientTools:
+    def __init__(self, request: ClientRequest, profile: ClientProfile, keep: Sequence[str]) -> None:
+        tools: list[Json] = request.body.get("tools") or []
+        changes = list(_tool_changes(request.messages))
+        changed = [tool for _, tool in changes]
+        is_removed = {tool["name"]: kind == "tool_removal" for kind, tool in changes}
+        self.removed = {name for name, removed in is_removed.items() if removed}
+        types = {tool.get("type") or "custom" for tool in tools}
+        self.code_version = next((kind for kind in types if kind.startswith("code_execution_")), None)
+        self.has_search = any(kind.startswith("tool_search_tool_") for kind in types)
+        self.strict = any(tool.get("strict") for tool in (*tools, *changed))
+        self.adopted = [] if self.has_search else _adoptable(request, profile, changed, keep)
+        self.adopted_names = {tool["name"] for tool in self.adopted}
+        self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
+        # A call to any of these goes straight to the client.
+        self.names = {tool["name"] for tool in (*self.kept, *changed) if "name" in tool}
+        # The definitions of those that it can run now.
+        self.usable = [
+            tool for tool in (*self.kept, *changed) if "name" in tool and not profile.is_stale(tool)
+        ]
+        self.adopted_key = digest(request.tools_key, sorted(self.names)) if self.adopted else ""
+        # A deferred tool cannot have a cache marker, so ours stands in for it.
+        self.moved_marker = next((t["cache_control"] for t in self.adopted if t.get("cache_control")), None)
+        forced = request.tool_choice.get("name")
+        # A tool of ours that `tool_choice` names must be loaded, and callable directly.
+        self.forces_ours = None if forced in self.names else forced
+        loaded = [without(tool, "cache_control") for tool in self.kept if not tool.get("defer_loading")]
+        self.digest = digest(loaded, self.forces_ours)
+
+
+def our_spelling(name: str) -> str:
+    """What the bridge calls a tool that a client calls `mcp__<server>__<tool>`."""
+    return name.removeprefix("mcp__").replace("-", "_")
+
+
+def _tool_changes(messages: list[Json]) -> Iterator[tuple[object, Json]]:
+    """Each addition or removal of a tool in mid-conversation, with its definition or its reference."""
+    for index, message in enumerate(messages):
+        # After compaction, the summary opens the history and carries the changes that it replaces.
+        if message["role"] == "system" or index < 2:
+            for block in blocks_of(message):
+                changes = block.get("tool_changes") if block["type"] == "compaction" else [block]
+                for change in changes if isinstance(changes, list) else ():
+                    tool = change.get("tool") if isinstance(change, dict) else None
+                    if isinstance(tool, dict) and "server_name" not in tool:
+                        tool = tool.get("definition", tool)
+                        if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                            yield change.get("type"), tool
+
+
+def _adoptable(
+    request: ClientRequest, profile: ClientProfile, changed: list[Json], keep: Sequence[str]
+) -> list[Json]:
+    tools = request.body.get("tools") or []
+    if not request.tools_key or any(map(_manages_itself, tools)):
+        return []
+    plain = profile.adoptable(
+        [t for t in tools if t.get("type") in (None, "custom") and t.get("name") and "input_schema" in t]
+    )
+    if not any(size > MANY_TOOLS_BYTES for size in accumulate(len(dumps(tool)) + 1 for tool in plain)):
+        return []
+    named = {
+        # A tool that has the API's name for its sandbox stays, and so moves our scripts to the local engine.
+        "code_execution",
+        request.tool_choice.get("name"),
+        *(tool["name"] for tool in changed),
+        *re.findall(r"[\w-]+", " ".join(request.system)),
+    }
+    is_kept = re.compile("|".join(map(translate, (*keep, *_OUTPUT_TOOLS)))).match
+    return [
+        tool for tool in plain if not (tool.get("strict") or tool["name"] in named or is_kept(tool["name"]))
+    ]
+
+
+def _manages_itself(tool: Json) -> bool:
+    callers = tool.get("allowed_callers")
+    is_for_code = callers and set(callers) != {"direct"}
+    return bool(is_for_code or tool.get("defer_loading")) or tool.get("name") == TOOL_SEARCH

@@ -1,0 +1,37 @@
+"""What differs from one kind of client to the next."""
+
+from ..formats.request import ClientRequest
+from ..jsonio import Json
+
+
+class ClientProfile:
+    """A client that the bridge knows nothing special about."""
+
+    # Whether it takes the input counts in `usage` for the size of its context.
+    sizes_context_from_usage = False
+    # The name of its own tool that loads deferred tools, if it has one that the bridge can share.
+    search_tool: str | None = None
+
+    def should_pass_through(self, request: ClientRequest) -> bool:
+        """Whether this is one of its side requests, which have no use for the bridge's tools."""
+        return False
+
+    def adoptable(self, tools: list[Json]) -> list[Json]:
+        """Of its plain tools, those that the bridge may defer."""
+        return [tool for tool in tools if tool["name"].startswith("mcp__")] or tools
+
+    def is_stale(self, tool: Json) -> bool:
+        """Whether it may still send this tool although it can no longer run it."""
+        return False
+
+    def clean_result(self, block: Json) -> tuple[Json, list[Json]]:
+        """A `tool_result` as a script should get it, and the blocks that the client added for the model."""
+        return block, []
+
+    def is_own_note(self, block: Json) -> bool:
+        """Whether the client wrote this block of a user message, and not a person."""
+        return False
+
+
+class ContextSizingClient(ClientProfile):
+    sizes_context_from_usage = True

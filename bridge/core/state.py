@@ -1,0 +1,91 @@
+"""A conversation as the model knows it, and how far the current turn has got."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..jsonio import Json
+from .blocks import script_of
+from .calls import PAUSED, Call, ScriptAccount
+from .events import BlocksReplaced, Found, ModelResponded, ToolPlan, Workspace, Write
+from .guards import WriteGuards
+from .rebuild import rebuild
+from .transcript import Transcript
+
+
+@dataclass(slots=True, eq=False)
+class TurnState:
+    """`apply` changes it, one event at a time. `history.restore` adds the client's own messages."""
+
+    transcript: Transcript = field(default_factory=Transcript)
+    # Every call whose result has not been sent to its caller, by id. Server calls are in `transcript`.
+    calls: dict[str, Call] = field(default_factory=dict)
+    scripts: dict[str, ScriptAccount] = field(default_factory=dict)
+    guards: WriteGuards = field(default_factory=WriteGuards)
+    # What waits for the open calls to end: the bridge's notes, and the client's messages.
+    notes: list[str] = field(default_factory=list)
+    queued: list[Json] = field(default_factory=list)
+
+    plan: ToolPlan | None = None
+    found: dict[str, Found] = field(default_factory=dict)
+    # The names of all tools ever found, in order.
+    known: dict[str, None] = field(default_factory=dict)
+    workspace: Workspace | None = None
+    # The ids of the calls that the client was given in the last reply.
+    shown: list[str] = field(default_factory=list)
+
+    # The messages before this index go upstream as `rebuild` leaves them.
+    rebuilt_until: int = 0
+    rebuilt: list[Json] | None = None
+    replaced: BlocksReplaced = field(default_factory=BlocksReplaced)
+    # The API's last count of the context, and how many messages it covered.
+    context_tokens: int = 0
+    counted_until: int = 0
+
+    # The rest starts anew with each turn.
+    writes: list[Write] = field(default_factory=list)
+    passes: int = 0
+    pauses: int = 0
+    # The latest response, until a message follows it.
+    response: ModelResponded | None = None
+
+    @property
+    def unanswered(self) -> list[Call]:
+        """The calls in the history that have no result yet."""
+        return [call for call in self.calls.values() if call.block and call.answer is None]
+
+    @property
+    def paused_script(self) -> str | None:
+        return next((call.id for call in self.calls.values() if call.state is PAUSED), None)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a script or a search is under way, so that only results may go upstream."""
+        return bool(self.transcript.running or (self.calls and self.paused_script))
+
+    @property
+    def is_just_rebuilt(self) -> bool:
+        return self.rebuilt_until == len(self.transcript.messages)
+
+    def messages(self) -> list[Json]:
+        """The history as it goes upstream."""
+        messages = self.transcript.messages
+        if self.rebuilt is None:
+            dropped = set(self.plan.dropped if self.plan else ())
+            self.rebuilt = rebuild(messages[: self.rebuilt_until], dropped, self.replaced)
+        return self.rebuilt + messages[self.rebuilt_until :]
+
+    def add_messages(self, messages: Iterable[Json]) -> None:
+        """A `tool_use` in them opens a call, and a `tool_result` ends one."""
+        self.response = None
+        for message in messages:
+            for block in self.transcript.append(message):
+                if block["type"] == "tool_result":
+                    self.calls.pop(block.get("tool_use_id", ""), None)
+                else:
+                    id, name, arguments = block.get("id", ""), block.get("name", ""), block.get("input", {})
+                    self.calls[id] = Call(id, name, arguments, script_of(block), block)
+
+    def account(self, script: str) -> ScriptAccount:
+        if script not in self.scripts:
+            self.scripts[script] = ScriptAccount()
+        return self.scripts[script]

@@ -1,0 +1,133 @@
+"""The direct engine, which has no scripts. The other engines add theirs to it."""
+
+from collections.abc import Collection, Sequence
+from typing import ClassVar
+
+from ..catalog import Tool
+from ..clients.adoption import ClientTools
+from ..config.models import Engine as EngineName
+from ..core.blocks import blocks_of, references, tool_reference
+from ..core.calls import Call
+from ..core.events import Found, ToolPlan, ToolsFound
+from ..formats.base import UpstreamError
+from ..jsonio import Json
+from ..tools import builtin
+from ..tools.session import ToolSession
+from .handover import Handover
+from .workspace import WorkspaceClaim
+
+_MAX_OFFERED_AGAIN = 30
+
+
+class Engine:
+    name: ClassVar[EngineName] = "direct"
+
+    def __init__(self, session: ToolSession, workspace: WorkspaceClaim, handover: Handover) -> None:
+        self.session, self.workspace, self.handover = session, workspace, handover
+        self.events, self.state = session.events, session.state
+
+    async def make_plan(self, search: str, reason: str, client: ClientTools) -> ToolPlan:
+        """Today's tools, as they can follow the history so far."""
+        catalog = self.session.catalog
+        usual = (builtin.SEARCH, builtin.READ, builtin.PYTHON)
+        names = {name: _free_name(name, client.names, catalog.tools) for name in usual}
+        plan = ToolPlan(self.name, search, names, [], reason=reason)
+        self._declare_code(plan, client)
+        loaded = self._loaded_tools(plan, client)
+        plan.loaded = [tool.name for tool in loaded]
+        if search in ("bm25", "regex"):
+            name = f"tool_search_tool_{search}"
+            plan.tools.append({"type": f"{name}_20251119", "name": name})
+        if search == "bridge":
+            runner = self._script_tool_name(plan)
+            plan.tools.append(
+                builtin.search_tools(catalog.overview(), runner=runner, name=names[builtin.SEARCH])
+            )
+        plan.tools += await self._definitions(plan, loaded, client.forces_ours)
+        read = builtin.read_result(names[builtin.READ])
+        plan.tools.append({**read, "allowed_callers": ["direct", plan.caller]} if plan.caller else read)
+        return plan
+
+    async def load(self, plan: ToolPlan, tools: Sequence[Tool]) -> str | list[Json]:
+        """The content of a search result that loads these tools."""
+        definitions = await self.session.definitions(tools, [*self.state.found, *plan.loaded])
+        found = {
+            tool.name: Found(plan.calling_mode, callable_as(definition, tool, plan))
+            for tool, definition in zip(tools, definitions, strict=True)
+        }
+        self.events.add(ToolsFound(found))
+        return [tool_reference(tool.name) for tool in tools]
+
+    async def begin_turn(self) -> None:
+        """Take up what the conversation's earlier scripts left."""
+
+    def local_script_tool(self, plan: ToolPlan) -> str | None:
+        """The tool whose calls go to `run_script`."""
+        return None
+
+    async def run_script(self, call: Call, answered: Sequence[Call]) -> None:
+        """Start or resume a script. `answered` has the calls of its that the client has just answered."""
+        raise NotImplementedError
+
+    @property
+    def container_id(self) -> str | None:
+        return None
+
+    async def ran_code_in(self, container: str) -> None:
+        """The API has run a script in this container."""
+
+    def recover(self, error: UpstreamError) -> bool:
+        """Whether the engine has changed something that the API may have refused."""
+        return False
+
+    def _declare_code(self, plan: ToolPlan, client: ClientTools) -> None:
+        """Add the API's code execution to the plan, if the engine uses it."""
+
+    def _script_tool_name(self, plan: ToolPlan) -> str | None:
+        return self.local_script_tool(plan)
+
+    def _always_loaded(self) -> list[str]:
+        return []
+
+    async def _definitions(self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None) -> list[Json]:
+        return [
+            definition if tool.name == forced else callable_as(definition, tool, plan)
+            for tool, definition in zip(tools, await self.session.definitions(tools), strict=True)
+        ]
+
+    def _loaded_tools(self, plan: ToolPlan, client: ClientTools) -> list[Tool]:
+        """The tools that need no search. It also notes in the plan which old search results are void."""
+        state, tools = self.state, self.session.catalog.tools
+        plan.dropped = [
+            name
+            for name, found in state.found.items()
+            if found.style != plan.calling_mode
+            or name in client.names
+            or name == client.forces_ours
+            or plan.search == "off"
+        ]
+        # Tools whose searches are gone from the history are offered outright.
+        lost = [name for name in state.known if name not in state.found]
+        if lost:
+            # A later search may have found one again, and its definition went with the first.
+            referred = {n for m in state.transcript.messages for b in blocks_of(m) for n in references(b)}
+            plan.dropped += [name for name in lost if name in referred]
+        if plan.search == "off":
+            return list(tools.values())
+        wanted = [
+            *plan.dropped,
+            *lost[-_MAX_OFFERED_AGAIN:],
+            client.forces_ours or "",
+            *self._always_loaded(),
+        ]
+        return [tools[name] for name in dict.fromkeys(wanted) if name in tools]
+
+
+def callable_as(definition: Json, tool: Tool, plan: ToolPlan) -> Json:
+    return {**definition, "allowed_callers": [plan.caller]} if plan.caller and not tool.direct else definition
+
+
+def _free_name(name: str, *taken: Collection[str]) -> str:
+    while any(name in names for names in taken):
+        name = f"bridge_{name}"
+    return name

@@ -1,0 +1,98 @@
+"""Calls that the client must run: those to adopted tools, and to tools that it has under another name."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .. import prompts
+from ..catalog import Catalog, Tool
+from ..clients.adoption import ClientTools
+from ..clients.profile import ClientProfile
+from ..core.blocks import blocks_of
+from ..core.calls import Call
+from ..core.events import CallSentToClient
+from ..errors import BridgeError
+from ..gate import Outcome
+from ..result import Result
+from ..tools.session import ToolSession
+
+
+@dataclass(slots=True)
+class Handover:
+    session: ToolSession
+    served: Catalog
+    tools: ClientTools
+    profile: ClientProfile
+    takes_one_call_at_a_time: bool
+
+    def is_adopted(self, name: str) -> bool:
+        if tool := self.session.catalog.tools.get(name):
+            return tool.adopted
+        return name in self.tools.adopted_names or self._clients_name(name) is not None
+
+    async def send(self, call: Call) -> Result | None:
+        """Hand a call to the client, or give the result that stands in for doing so."""
+        session, tool, started = self.session, self._adopted(call.name), time.time()
+        name = tool.name if tool else call.name
+        if instead := self._stand_in(call, name, tool):
+            result = await session.for_caller(instead.result, call.script)
+            session.note_call(call.id, name, call.arguments, call.script, instead, started, result)
+            return result
+        block = {
+            "type": "tool_use",
+            "id": call.id,
+            "name": tool.tool if tool else self._clients_name(name),
+            "input": tool.restore(call.arguments) if tool else call.arguments,
+        }
+        # The client sees a script of its own code execution, so its history must say whose call this is.
+        if call.block and call.script and session.state.plan and not session.state.plan.own_code:
+            block["caller"] = call.block["caller"]
+        session.events.add(CallSentToClient(call.id, name, call.arguments, block, started, call.script))
+        return None
+
+    async def note_answers(self, answered: Sequence[Call]) -> None:
+        """Log the client's results, learn their shapes, and keep what `read_result` may be asked for."""
+        session = self.session
+        for call in answered:
+            assert call.write
+            name, result = call.write.name, call.write.result or Result.error(prompts.UNANSWERED)
+            if tool := session.catalog.tools.get(name):
+                await session.learn(tool, call.arguments, result)
+            given = await session.results.for_script(result) if call.script else result
+            outcome = Outcome(result, tool, "error" if result.is_error else "ok", 0)
+            session.note_call(call.id, name, call.arguments, call.script, outcome, time.time(), given)
+
+    def _stand_in(self, call: Call, name: str, tool: Tool | None) -> Outcome | None:
+        session = self.session
+        if tool and (
+            refusal := session.bridge.gate.check_adopted(session.context, tool, call.arguments, call.script)
+        ):
+            return Outcome(refusal, tool, "refused", 0, "deny")
+        try:
+            if call.script and self._person_waits():
+                session.writes.withhold_for_new_message(name, call.arguments, call.script)
+            recorded = session.writes.recall(name, call.arguments, call.script)
+        except BridgeError as error:
+            return Outcome(Result.error(str(error)), tool, "refused", 0)
+        return Outcome(recorded, tool, "replayed", 0) if recorded else None
+
+    def _person_waits(self) -> bool:
+        """Whether a person's words, not only the client's own notes, wait behind a script."""
+        return any(
+            message["role"] == "user" and not all(map(self.profile.is_own_note, blocks_of(message)))
+            for message in self.session.state.queued
+        )
+
+    def _adopted(self, name: str) -> Tool | None:
+        tools = self.session.catalog.tools
+        if tool := tools.get(name):
+            return tool if tool.adopted else None
+        # The model may use the client's own spelling, or the one that the bridge has for such a server.
+        theirs = self._clients_name(name) or name
+        return next((tool for tool in tools.values() if tool.adopted and tool.tool == theirs), None)
+
+    def _clients_name(self, name: str) -> str | None:
+        """If a server of the bridge has this tool, and the client has it too."""
+        if name not in self.served.tools:
+            return None
+        return self.served.duplicates([*self.tools.usable, *self.tools.adopted]).get(name)

@@ -1,0 +1,1 @@
+"""Wire formats: how a provider's requests, responses and errors are read and written."""

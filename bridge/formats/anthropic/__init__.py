@@ -1,0 +1,53 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Callable
+
+from ...errors import RequestError
+from ...jsonio import Json, dumps
+from ...upstream.api import Request
+from ..base import ReplyWriter, RoundRequest, UpstreamError
+from ..request import ClientRequest
+from .errors import classify
+from .parsing import parse
+from .reply import Reply
+from .response import Response
+from .upstream_body import upstream_body, wants_whole_response
+
+
+class Messages:
+    def parse_request(self, http: Request) -> ClientRequest:
+        return ClientRequest(http, *parse(http.body))
+
+    def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
+        return dumps(upstream_body(request, round))
+
+    def reply_writer(self, request: ClientRequest) -> Reply:
+        return Reply(request.model, streams=request.streams)
+
+    def response_reader(
+        self,
+        request: ClientRequest,
+        reply: ReplyWriter,
+        show: Callable[[Json], Json | None],
+        ends_after: Callable[[list[Json]], bool],
+    ) -> Response:
+        assert isinstance(reply, Reply)
+        # The SDKs parse every text block of a structured reply, and take the first for the answer.
+        return Response(
+            reply,
+            show,
+            ends_after,
+            final_text_only=request.has_output_format,
+            is_whole=wants_whole_response(request),
+        )
+
+    def upstream_error(self, status: int, headers: dict[str, str], body: bytes) -> UpstreamError:
+        return classify(status, headers, body)
+
+    def own_error(self, error: RequestError) -> UpstreamError:
+        return UpstreamError(
+            error.status, {"content-type": "application/json", **error.headers}, dumps(error.body())
+        )
+
+
+MESSAGES = Messages()

@@ -1,0 +1,65 @@
+"""The body of one upstream request."""
+
+from itertools import groupby
+
+from ...core.blocks import THINKING, blocks_of
+from ...jsonio import Json
+from ..base import RoundRequest
+from ..request import ClientRequest
+from .cache_control import add_markers
+
+# The fields of a round that `count_tokens` does not take.
+_NOT_COUNTED = ("stream", "container")
+
+
+def wants_whole_response(request: ClientRequest) -> bool:
+    """A stream has other rules for `fallbacks`: it keeps declined text, and does not retry an open call."""
+    return not request.streams and bool(request.body.get("fallbacks"))
+
+
+def upstream_body(request: ClientRequest, round: RoundRequest) -> Json:
+    body = {
+        **request.body,
+        "messages": round.messages,
+        "tools": round.tools,
+        "stream": not wants_whole_response(request),
+    }
+    # Zero only warms the cache, and cannot be streamed.
+    if body.get("max_tokens") == 0:
+        body["max_tokens"] = 1
+    # It would resume one upstream response, and the client's reply is made of several.
+    body.pop("resumption", None)
+    if not round.is_first:
+        body.pop("fallback_credit_token", None)
+    for field, value in (("container", round.container), ("tool_choice", round.tool_choice)):
+        body.pop(field, None)
+        if value:
+            body[field] = value
+    if request.thinks_manually and not _may_think(round.messages):
+        _turn_thinking_off(body)
+    add_markers(body)
+    return body
+
+
+def count_body(request: ClientRequest, round: RoundRequest) -> Json:
+    return {key: value for key, value in upstream_body(request, round).items() if key not in _NOT_COUNTED}
+
+
+def _may_think(messages: list[Json]) -> bool:
+    """Manual thinking cannot start in the middle of an assistant turn whose thinking was left out."""
+    opening = None
+    # The API joins messages of one role, so text that follows results does not end the turn.
+    for role, group in groupby(reversed(messages), lambda message: message["role"]):
+        contents = [blocks_of(message) for message in group]
+        if role == "assistant":
+            opening = contents[-1]
+        elif role == "user" and not any(b["type"] == "tool_result" for content in contents for b in content):
+            break
+    return not opening or opening[0]["type"] in THINKING
+
+
+def _turn_thinking_off(body: Json) -> None:
+    body["thinking"] = {"type": "disabled"}
+    if edits := (body.get("context_management") or {}).get("edits"):
+        kept = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]
+        body["context_management"] = {**body["context_management"], "edits": kept}

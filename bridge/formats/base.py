@@ -1,0 +1,138 @@
+"""What the turn loop needs of a wire format.
+
+The loop holds a conversation as messages of typed blocks, as the Messages API does. It reads only their
+roles, types, ids, names and inputs, so whatever else a provider puts in them passes through untouched.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Protocol
+
+from ..errors import RequestError
+from ..jsonio import Json
+from ..report.ledger import Pass
+from ..upstream.api import Request
+from .request import ClientRequest
+
+_MAX_WAIT_SECONDS = 30
+
+
+class Cause(Flag):
+    """What a refusal is about, as far as its wording tells."""
+
+    UNKNOWN = 0
+    SIGNATURE = auto()
+    CONTAINER = auto()
+    SCRIPT_LEFT_OPEN = auto()
+    SERVER_CALL_LEFT_OPEN = auto()
+    # Code execution, deferred tools or anything else that the bridge adds.
+    ADDITIONS = auto()
+    CREDIT_TOKEN = auto()
+    CONTEXT_WINDOW = auto()
+
+
+@dataclass(eq=False)
+class UpstreamError(Exception):
+    """A round that failed. It reaches the client with this status, these headers and this body."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+    cause: Cause = Cause.UNKNOWN
+    # For a prompt that is too long: its tokens and the most that fit, where the API says so.
+    tokens: int = 0
+    window: int = 0
+
+    @property
+    def text(self) -> str:
+        return self.body[:4000].decode(errors="replace")
+
+    def wait_before_retry(self, tries: int) -> float | None:
+        """None if trying again soon would not help."""
+        is_passing = self.status in (408, 429) or self.status >= 500
+        if not is_passing or self.headers.get("x-should-retry") == "false":
+            return None
+        wait: float = 0.25 * 4**tries
+        with suppress(KeyError, ValueError):
+            wait = float(self.headers["retry-after"])
+        return wait if 0 <= wait <= _MAX_WAIT_SECONDS else None
+
+
+@dataclass(slots=True)
+class RoundRequest:
+    """What one round sends in place of the client's own fields."""
+
+    messages: list[Json]
+    tools: list[Json]
+    tool_choice: Json = field(default_factory=dict)
+    container: str | Json | None = None
+    # Fields that the client meant for one request, such as a credit token, go with the first round only.
+    is_first: bool = True
+
+
+class ResponseReader(Protocol):
+    content: list[Json]
+    # `stop_reason` and its companions.
+    stop: Json
+    container: Json | None
+    done: bool
+    cut_short: bool
+
+    @property
+    def context_tokens(self) -> int: ...
+
+    @property
+    def has_output(self) -> bool: ...
+
+    def feed(self, chunk: bytes) -> None: ...
+
+    def end(self) -> None:
+        """The stream is over. Raises unless the response was whole."""
+
+    def bill(self, model: str) -> list[Pass]:
+        """Add what this response cost to the reply's usage, whether it was whole or not."""
+
+
+class ReplyWriter(Protocol):
+    streams: bool
+    content: list[Json]
+    # None until the reply has begun.
+    head: Json | None
+
+    def open(self) -> Json: ...
+
+    def add(self, block: Json) -> None: ...
+
+    def ping(self) -> None: ...
+
+    def take(self) -> bytes:
+        """The bytes of a stream that are ready."""
+
+    def finish(self, stop: Json, *, last_input: bool) -> bytes:
+        """The rest of the stream, or the whole body. `last_input` gives the last pass's input counts."""
+
+    def error_event(self, error: UpstreamError) -> bytes: ...
+
+
+class WireFormat(Protocol):
+    def parse_request(self, http: Request) -> ClientRequest: ...
+
+    def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes: ...
+
+    def reply_writer(self, request: ClientRequest) -> ReplyWriter: ...
+
+    def response_reader(
+        self,
+        request: ClientRequest,
+        reply: ReplyWriter,
+        show: Callable[[Json], Json | None],
+        ends_after: Callable[[list[Json]], bool],
+    ) -> ResponseReader:
+        """`show` gives the client's version of a block, or None. `ends_after` cuts the response short."""
+
+    def upstream_error(self, status: int, headers: dict[str, str], body: bytes) -> UpstreamError: ...
+
+    def own_error(self, error: RequestError) -> UpstreamError:
+        """An error of the bridge's, in the shape of the provider's."""

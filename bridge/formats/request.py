@@ -1,0 +1,112 @@
+"""The client's request, with the fingerprints by which its replies and its retries are found again."""
+
+from functools import cached_property
+from hashlib import sha256
+
+from ..core.blocks import THINKING, after_fallback, blocks_of
+from ..errors import RequestError
+from ..jsonio import Json, canonical, digest
+from ..upstream.api import Request
+
+# About 10,000 tokens. So many are worth adopting, and worth parsing once: they come with every request.
+MANY_TOOLS_BYTES = 40_000
+TOO_DEEP = "The request is nested too deeply."
+# Claude Code's first system block differs between requests, and the API takes it off the prompt.
+_ATTRIBUTION = "x-anthropic-billing-header:"
+
+
+class ClientRequest:
+    def __init__(self, http: Request, body: Json, tools_key: str = "") -> None:
+        """`tools_key` is a digest of the tools if they are many, and else empty."""
+        if not body["messages"]:
+            raise RequestError(400, "messages: at least one message is required")
+        self.http, self.body, self.tools_key = http, body, tools_key
+        self.model: str = body["model"]
+        self.messages: list[Json] = body["messages"]
+        self.tool_choice: Json = body.get("tool_choice") or {}
+        self.streams = bool(body.get("stream"))
+        self.thinks_manually = (body.get("thinking") or {}).get("type") == "enabled"
+        self.has_output_format = bool(
+            (body.get("output_config") or {}).get("format") or body.get("output_format")
+        )
+        texts = (block.get("text") or "" for block in blocks_of(body, "system"))
+        self.system = [text for text in texts if not text.startswith(_ATTRIBUTION)]
+
+    @property
+    def has_replies(self) -> bool:
+        return any(message["role"] == "assistant" for message in self.messages[:-1])
+
+    @property
+    def one_turn_instructions(self) -> list[Json]:
+        """Its last system messages that the next user message would clear, as any tool result does."""
+        found: list[Json] = []
+        for message in reversed(self.messages):
+            if message["role"] != "system":
+                break
+            texts = [block for block in blocks_of(message) if block["type"] == "text"]
+            if texts and message.get("clear_at") == "next_user_message":
+                content = [{"type": "text", "text": block.get("text")} for block in texts]
+                found.insert(0, {"role": "system", "content": content, "clear_at": message["clear_at"]})
+        return found
+
+    @cached_property
+    def prefixes(self) -> list[str]:
+        """For each n, a digest of the system prompt and the first n messages."""
+        running = sha256(canonical(self.system))
+        digests = [running.hexdigest()[:32]]
+        for message in self.messages:
+            running.update(canonical((message["role"], _normalized_content(message))))
+            digests.append(running.hexdigest()[:32])
+        return digests
+
+    def key(self, count: int) -> str:
+        """A name for this conversation as it stood after `count` messages."""
+        return digest(self.prefixes[count], self.body.get("metadata"))
+
+    def repeat_key(self, count: int) -> str:
+        """A name for the last user message among the first `count`, after the reply or prompt before it."""
+        asked, before = None, digest(self.system)
+        for index in reversed(range(count)):
+            message = self.messages[index]
+            if message["role"] == "assistant" and asked is not None:
+                before = reply_digest(blocks_of(message))
+                break
+            if message["role"] == "user" and asked is None:
+                asked = _normalized_content(message)
+        return digest(before, asked, self.body.get("metadata"))
+
+    def reply_keys(self, index: int, content: list[Json]) -> list[str]:
+        """The keys of a reply at `index`, best first. A client may drop thinking, but not a call."""
+        content = after_fallback(content)
+        calls = [block["id"] for block in content if block["type"] == "tool_use" and block.get("id")]
+        signed = [b.get("signature") or b.get("data") for b in content if b["type"] in THINKING]
+        names = [*calls[:1], *filter(None, signed[-1:])]
+        if not calls:
+            names.append((self.key(index), reply_digest(content)))
+        return [f"reply:{digest(name)}" for name in names]
+
+
+def reply_digest(content: list[Json]) -> str:
+    """Tells a reply from an edited one, however the client joins, trims or splits its text."""
+    text = "".join(block.get("text") or "" for block in content if block["type"] == "text")
+    calls = [block.get("id") for block in after_fallback(content) if block["type"] == "tool_use"]
+    return digest("".join(text.split()), calls)
+
+
+def _normalized_content(holder: Json) -> list[object]:
+    """Content without what clients change freely: cache markers, nulls, thinking and string form."""
+    content = holder.get("content") or []
+    if isinstance(content, str):
+        return [content]
+    parts: list[object] = []
+    for block in content:
+        kind = block["type"]
+        if kind == "text":
+            parts.append(block.get("text"))
+        elif kind == "tool_use":
+            parts.append((block.get("id"), block.get("name"), block.get("input")))
+        elif kind == "tool_result":
+            parts.append((block.get("tool_use_id"), bool(block.get("is_error")), _normalized_content(block)))
+        elif kind not in THINKING:
+            parts.append({k: v for k, v in block.items() if v is not None and k != "cache_control"})
+    return parts

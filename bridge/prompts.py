@@ -1,0 +1,83 @@
+"""What the bridge says to the model about its calls and scripts."""
+
+from datetime import UTC, datetime
+
+NO_MATCH = (
+    "No tool matches. Try other words, in the language of the tools (usually English): "
+    "what the tool does, or the service that it belongs to."
+)
+NO_OUTPUT = "(The script printed nothing.)"
+VARIABLES_LOST = "(The variables of earlier scripts are gone.)\n"
+CONTAINER_LOST = "The variables of earlier scripts are gone, and their files too: the container is a new one."
+
+CALL_INTERRUPTED = "The call was interrupted."
+SCRIPT_INTERRUPTED = "The script was interrupted."
+CONTAINER_GONE = "Its container was lost, so the variables of earlier scripts are gone."
+CALL_AGAIN = "Make that call again if you still need it."
+ENGINE_CHANGED = "Scripts now run elsewhere, so use the tools that you are offered now."
+RESULTS_TOO_LARGE = "Its tool results were too large to send. Ask the tools for less."
+GO_ON = "Your reply was cut off here. Go on with it."
+AT_LIMIT = "This reply has reached its limit of steps. Answer with what you have."
+
+TOO_LATE = "The call did not finish in time, and was cancelled. It may have run."
+MAY_HAVE_RUN = "This call was cut off, and may have run. Check before you repeat it."
+UNANSWERED = "The client gave no result for this call. It may have run."
+NEW_MESSAGE = "This call was not made, because a new message has arrived. Read that first."
+TAKEN_OVER = "This call was not made, because a retry of this request has taken over."
+
+ALREADY_MADE = "These calls were already made, so do not make them again:"
+NOT_RUN_AGAIN = (
+    "These calls were not run again. Each got the result that was recorded when it first ran, which may "
+    "be out of date. If one must really run again, call it once more:"
+)
+FAILED_WRITES = "These calls of the script failed or were refused, whatever it printed:"
+
+CUT_SHORT = "An earlier attempt at this reply was cut short."
+MAY_BE_RESENT = (
+    "This request was answered before, and may have been resent because that reply was lost. "
+    "Any work above that follows the user's message is from then."
+)
+JOURNAL_DAMAGED = "Part of its journal is lost, so other calls may have run too. Check before you write."
+
+
+def when(at: float) -> str:
+    return f"at {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC" if at else "earlier"
+
+
+def not_run(stop_reason: str | None) -> str:
+    return f"The call was not run, because the response ended with {stop_reason}."
+
+
+def not_run_again(at: float) -> str:
+    return (
+        f"This call was not run again: this result was recorded {when(at)}. "
+        "If it must really run again, call it once more."
+    )
+
+
+def not_sent(name: str, at: float, outcome: str | None) -> str:
+    """`outcome` is the start of the earlier call's result, if that is known."""
+    ended = "and may have run" if outcome is None else f"and gave: {outcome}"
+    return (
+        f"This call was not sent, because an identical call to {name} was made {when(at)}, {ended}\n"
+        "If you are sure that it must be made once more, ask for it again and it will be sent."
+    )
+
+
+def holds_error(name: str, failed: str) -> str:
+    return (
+        f"This call to {name} was not sent, because its arguments hold the error that {failed} gave. "
+        'A failed call returns a string that starts with "Error:", so check for that before you use it.'
+    )
+
+
+def use_local_scripts(tool: str) -> str:
+    return f"That script could not reach the tool. Use {tool} from now on."
+
+
+def script_cancelled(report: str) -> str:
+    return f"(An earlier script was cancelled. {report})\n"
+
+
+def shed(what: str, read_tool: str, result_id: str) -> str:
+    return f"[Removed to fit the context window. {read_tool} has {what}, with id {result_id}]"

@@ -1,0 +1,44 @@
+"""The bridge's own three tools, in the words that the model reads."""
+
+from collections.abc import Sequence
+
+from ..jsonio import Json
+from ..sandbox import SANDBOX_NOTE
+
+SEARCH, READ, PYTHON = "search_tools", "read_result", "run_python"
+
+_SCRIPT_ADVICE = "Do the whole job in one script, with asyncio.gather for independent calls."
+
+
+def search_tools(overview: str, *, runner: str | None, name: str = SEARCH) -> Json:
+    """`runner` is the tool that runs code, if there is one."""
+    use = f"load them to call from {runner}" if runner else "load them"
+    advice = f" {_SCRIPT_ADVICE}" if runner == "code_execution" else ""
+    return _tool(
+        name,
+        f"Find tools by keywords or exact names, and {use}. "
+        f"Search before you say that you cannot do something.{advice}\n{overview}",
+        {"query": {"type": "string"}},
+    )
+
+
+def read_result(name: str = READ) -> Json:
+    return _tool(
+        name,
+        "Get a result that was cut or held an image, by its id. Code gets all of its text.",
+        {"id": {"type": "string"}, "offset": {"type": "integer"}},
+    )
+
+
+def run_python(stubs: Sequence[str] = (), name: str = PYTHON) -> Json:
+    description = (
+        "Run Python that calls tools: `await name({...})` returns a str or raises ToolError. "
+        f"{_SCRIPT_ADVICE} You see only what you print, so print only what you need. "
+        f"Variables last between runs. {SANDBOX_NOTE}"
+    )
+    return _tool(name, "\n\n".join([description, *stubs]), {"code": {"type": "string"}})
+
+
+def _tool(name: str, description: str, properties: Json) -> Json:
+    schema = {"type": "object", "properties": properties, "required": [next(iter(properties))]}
+    return {"name": name, "description": description, "input_schema": schema}

@@ -1,0 +1,76 @@
+"""Starting a script in the local sandbox, and putting its end into words for the model."""
+
+import secrets
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from .. import prompts
+from ..catalog import Catalog
+from ..core.accounts import script_report
+from ..core.events import ScriptEnded, ScriptStarted
+from ..errors import SandboxError
+from ..result import Result
+from ..sandbox import Finished, Script
+from .results import HEAD_CHARS
+from .session import ToolSession
+
+
+def new_script_id() -> str:
+    return f"script_{secrets.token_hex(8)}"
+
+
+async def start_script(session: ToolSession, sandbox_id: str, code: str) -> Script:
+    names = _Names(session.catalog, session.results.read_name)
+    return await session.bridge.sandboxes.start(sandbox_id, code, names)
+
+
+async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, code: str) -> Finished:
+    """For callers that have no tools of their own, so that the script never waits for them."""
+    session.events.add(ScriptStarted(script_id, code, time.time()))
+    try:
+        script = await start_script(session, sandbox_id, code)
+        finished = await script.run(partial(session.call, script=script_id))
+    except SandboxError as error:
+        return Finished(Result.error(str(error)).text, failed=True, lost=True)
+    assert isinstance(finished, Finished)
+    return finished
+
+
+async def report_on(session: ToolSession, script_id: str, output: str, *, stopped: bool) -> str:
+    """What an open script has done that `output` does not show. Empty if there is nothing."""
+    report = script_report(session.state.scripts.get(script_id), output, stopped=stopped)
+    await session.results.keep(report.cited)
+    return report.text
+
+
+async def end_script(session: ToolSession, script_id: str, finished: Finished, before: str = "") -> Result:
+    """Its output, cut to fit, and then what that output does not show."""
+    whole = finished.output or prompts.NO_OUTPUT
+    output = (await session.results.for_model(Result(whole))).text
+    # A failed script's last lines say why, so they must survive the cut.
+    if finished.failed and output != whole:
+        output += f"\n{whole[-HEAD_CHARS:]}"
+    report = await report_on(session, script_id, output, stopped=finished.failed)
+    text = "\n".join(filter(None, [before + output, prompts.SCRIPT_INTERRUPTED * finished.lost, report]))
+    session.events.add(ScriptEnded(script_id, text, finished.failed, finished.lost, time.time()))
+    return Result(text, finished.failed)
+
+
+@dataclass(frozen=True)
+class _Names(Collection[str]):
+    """What a script may call, without a copy of a large catalog's names."""
+
+    catalog: Catalog
+    extra: str
+
+    def __contains__(self, name: object) -> bool:
+        return name == self.extra or name in self.catalog.tools
+
+    def __iter__(self) -> Iterator[str]:
+        yield self.extra
+        yield from self.catalog.tools
+
+    def __len__(self) -> int:
+        return len(self.catalog.tools) + 1

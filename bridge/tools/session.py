@@ -1,0 +1,152 @@
+"""One caller's searches and calls. Each becomes an event, so every front door logs them alike."""
+
+import secrets
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+import anyio
+
+from .. import prompts
+from ..catalog import Catalog, Tool, definition, stub
+from ..core.blocks import NOTE_PREFIX
+from ..core.calls import RUNNING, Call
+from ..core.events import CallFinished, WriteFinished
+from ..core.log import EventLog
+from ..gate import CallContext, Outcome
+from ..jsonio import Json, estimate_tokens
+from ..result import Result
+from ..runtime import Bridge
+from .builtin import SEARCH
+from .results import Results
+from .writes import DurableJournal, WriteChecks
+
+
+class ToolSession:
+    def __init__(
+        self,
+        bridge: Bridge,
+        context: CallContext,
+        catalog: Catalog,
+        events: EventLog,
+        journal: DurableJournal | None = None,
+    ) -> None:
+        self.bridge, self.catalog, self.events, self.state = bridge, catalog, events, events.state
+        self.writes = WriteChecks(events, journal)
+        self.context = replace(context, journal=self.writes)
+        self.results = Results(bridge.store, context.scope.id, bridge.config.limits.context_chars)
+
+    async def search(self, query: object) -> list[Tool]:
+        started = time.time()
+        found = await self._in_index(self.catalog.search, query if isinstance(query, str) else "")
+        names = Result(", ".join(tool.name for tool in found))
+        self.note_call("", SEARCH, {"query": query}, None, Outcome(names, None, "ok", 0), started)
+        return found
+
+    async def prefetch(self, message: str, known: Collection[str]) -> list[Tool]:
+        return await self._in_index(lambda text: self.catalog.prefetch(text, known), message)
+
+    async def definitions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[Json]:
+        """With each server's instructions, unless they came with a tool in `known`."""
+        shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
+        definitions = [definition(tool, shapes.get(tool.name)) for tool in tools]
+        for index, text in self.server_instructions(tools, known).items():
+            definitions[index]["description"] = f"{text}\n\n{definitions[index]['description']}"
+        return definitions
+
+    async def stubs(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[str]:
+        shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
+        instructions = self.server_instructions(tools, known).values()
+        return [*instructions, *(stub(tool, shapes.get(tool.name)) for tool in tools)]
+
+    def server_instructions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> dict[int, str]:
+        """Each server's own words, by the index of its first tool."""
+        told = {tool.server for name in known if (tool := self.catalog.tools.get(name))}
+        instructions = {}
+        for index, tool in enumerate(tools):
+            if tool.server not in told and (text := self.catalog.instructions(tool.server)):
+                instructions[index] = f"About the {tool.server} tools: {text}"
+            told.add(tool.server)
+        return instructions
+
+    async def call(self, name: str, arguments: Json, *, id: str = "", script: str | None = None) -> Result:
+        """The result as its caller should get it. Every failure is a result."""
+        id, started = id or f"call_{secrets.token_hex(8)}", time.time()
+        if name == self.results.read_name:
+            whole = await self.results.read(arguments, paged=script is None)
+            result = await self.results.for_script(whole) if script else whole
+            outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
+        else:
+            outcome = await self._through_gate(id, name, arguments, script)
+            if outcome.tool and outcome.status == "ok":
+                await self.learn(outcome.tool, arguments, outcome.result)
+            result = await self.for_caller(outcome.result, script)
+        self.note_call(id, name, arguments, script, outcome, started, result)
+        return result
+
+    async def recorded(self, call: Call, result: Result) -> Result:
+        """As `call`, for one whose result an earlier attempt has recorded."""
+        given = await self.for_caller(result, call.script)
+        outcome = Outcome(result, self.catalog.tools.get(call.name), "replayed", 0)
+        self.note_call(call.id, call.name, call.arguments, call.script, outcome, time.time(), given)
+        return given
+
+    async def learn(self, tool: Tool, arguments: Json, result: Result) -> None:
+        if not (result.is_error or result.media):
+            await self.bridge.shapes.learn(self.context.scope.id, tool, result.text, arguments)
+
+    async def for_caller(self, result: Result, script: str | None) -> Result:
+        """A script gets the whole text, and its notes wait for its end. The model gets what fits."""
+        if script:
+            return await self.results.for_script(result)
+        result = await self.results.for_model(result)
+        return replace(result, text=f"{result.text}\n{NOTE_PREFIX}{result.note}") if result.note else result
+
+    def note_call(
+        self,
+        id: str,
+        name: str,
+        arguments: Json,
+        script: str | None,
+        outcome: Outcome,
+        started: float,
+        given: Result | None = None,
+    ) -> None:
+        """`given` is the result as the caller got it, if that differs."""
+        tool, whole = outcome.tool, outcome.result
+        is_ours = name in (SEARCH, self.results.read_name) and tool is None
+        self.events.add(
+            CallFinished(
+                id,
+                name,
+                arguments,
+                outcome.status,
+                script,
+                # A tool that policy hides is most often one that writes.
+                is_write=not (is_ours or (tool and tool.read_only)),
+                error=whole.text if whole.is_error else "",
+                note=(given or whole).note,
+                server=("client" if tool.adopted else tool.server) if tool else "bridge",
+                started=started,
+                seconds=time.time() - started,
+                result_tokens=estimate_tokens(whole.text),
+                context_tokens=0 if script else estimate_tokens((given or whole).text),
+                decision=outcome.decision,
+            )
+        )
+
+    async def _through_gate(self, id: str, name: str, arguments: Json, script: str | None) -> Outcome:
+        started = time.time()
+        try:
+            return await self.bridge.gate.call(self.context, name, arguments, id=id, script=script)
+        except BaseException:
+            # It was cancelled. If it is a write that had begun, nobody knows how it ended.
+            if (call := self.state.calls.get(id)) and call.state is RUNNING:
+                self.events.add(WriteFinished(id, None))
+                cut_off = Result.error(prompts.MAY_HAVE_RUN)
+                outcome = Outcome(cut_off, self.catalog.tools.get(name), "unknown_outcome", 0)
+                self.note_call(id, name, arguments, script, outcome, started)
+            raise
+
+    async def _in_index(self, look: Callable[[str], list[Tool]], text: str) -> list[Tool]:
+        return look(text) if self.catalog.indexed else await anyio.to_thread.run_sync(look, text)

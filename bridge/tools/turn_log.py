@@ -1,0 +1,58 @@
+"""The reader that makes a turn's log, for reports, metrics and traces, from its events."""
+
+from collections.abc import Callable
+
+from ..core.events import CallFinished, Event, RoundEnded, ScriptEnded, ScriptStarted
+from ..gate import Scrubber
+from ..jsonio import dumps, estimate_tokens
+from ..report.ledger import CallLog, RoundLog, ScriptLog, TurnLog
+
+_LOGGED_CHARS = 2000
+_LOGGED_CALLS = 2000
+
+
+class LogWriter:
+    def __init__(self, log: TurnLog, scrubber: Callable[[], Scrubber]) -> None:
+        self._log, self._scrubber = log, scrubber
+
+    def __call__(self, event: Event) -> None:
+        log = self._log
+        if isinstance(event, RoundEnded):
+            log.rounds.append(RoundLog(event.started, event.seconds, event.outcome, len(event.passes)))
+            log.passes += event.passes
+        elif isinstance(event, CallFinished):
+            self._call(event)
+        elif isinstance(event, ScriptStarted) and event.code:
+            log.scripts.append(ScriptLog(event.id, self._scrubber()(event.code), event.at))
+        elif isinstance(event, ScriptEnded) and event.at:
+            self._script_end(event)
+
+    def _call(self, call: CallFinished) -> None:
+        scrub, arguments = self._scrubber(), call.arguments
+        logged = dumps(arguments).decode()
+        if len(logged) > _LOGGED_CHARS or len(self._log.calls) >= _LOGGED_CALLS:
+            arguments = {"_omitted": f"{len(logged):,} characters"}
+        elif scrub(logged) != logged:
+            arguments = scrub.json(arguments)
+        self._log.calls.append(
+            CallLog(
+                call.name,
+                call.server,
+                arguments,
+                call.script,
+                call.outcome,
+                call.started,
+                call.seconds,
+                call.result_tokens,
+                call.context_tokens,
+                call.decision,
+            )
+        )
+
+    def _script_end(self, end: ScriptEnded) -> None:
+        script = next((script for script in self._log.scripts if script.id == end.id), None)
+        if script is None:  # It began in an earlier turn.
+            self._log.scripts.append(script := ScriptLog(end.id, "", end.at))
+        script.seconds, script.failed = end.at - script.started, end.failed
+        script.output = self._scrubber()(end.output)[:_LOGGED_CHARS]
+        script.context_tokens = estimate_tokens(end.output)

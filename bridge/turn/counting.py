@@ -1,0 +1,79 @@
+"""`count_tokens`: the size of the first round that a request would really send."""
+
+from dataclasses import replace
+
+from ..errors import RequestError
+from ..formats.anthropic import MESSAGES
+from ..formats.anthropic.upstream_body import count_body
+from ..formats.base import Cause
+from ..formats.request import TOO_DEEP
+from ..gate import Caller
+from ..jsonio import BAD_JSON, Json, dumps, loads
+from ..report.classic import CODE_EXECUTION_TOKENS
+from ..runtime import Bridge
+from ..tools.admission import Admission
+from ..upstream.api import Client, Request, Upstream
+from . import context_window
+from .entry import open_exchange, open_turn
+from .prefetch import prefetch
+from .prepare import close_scripts, offer_tools, rebuild_history
+from .round_request import repeat_instructions, round_request
+from .turn import Turn
+
+
+async def count_tokens(
+    bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
+) -> None:
+    """It runs no tool and stores no turn."""
+    with Admission(bridge):
+        try:
+            if opened := await open_turn(open_exchange(bridge, caller, http, upstream, client, MESSAGES)):
+                await _count(opened[0])
+        except RecursionError:
+            raise RequestError(400, TOO_DEEP) from None
+
+
+async def _count(turn: Turn) -> None:
+    await offer_tools(turn)
+    if turn.state.is_open or turn.state.calls:
+        await close_scripts(turn, "")  # Only a running script could give the rest of that round.
+    await prefetch(turn)
+    without_server_tools = False
+    while True:
+        repeat_instructions(turn)
+        body = count_body(turn.request, round_request(turn))
+        added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0
+        async with turn.upstream.send(replace(turn.request.http, body=dumps(body))) as response:
+            status, headers, data = response.status, response.headers, await response.read()
+        cause = turn.wire.upstream_error(status, headers, data).cause
+        if Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt:
+            await rebuild_history(turn)
+        elif Cause.ADDITIONS in cause and not without_server_tools:
+            without_server_tools = True
+            await rebuild_history(turn)
+        elif status != 200 or not (counted := _counted(data)):
+            break
+        elif not await context_window.make_room(turn, counted["input_tokens"] + added):
+            data = dumps({**counted, "input_tokens": counted["input_tokens"] + added})
+            break
+    await turn.output.client.start(status, {**headers, **turn.output.headers})
+    await turn.output.client.send(data, last=True)
+
+
+def _counted(data: bytes) -> Json | None:
+    try:
+        counted: Json = loads(data)
+        return counted if type(counted["input_tokens"]) is int else None
+    except (KeyError, TypeError, *BAD_JSON):
+        return None
+
+
+def _take_out_server_tools(body: Json, ours: list[Json]) -> int:
+    """The endpoint has been known to refuse them. Gives the tokens that they would have added."""
+    names = {tool["name"] for tool in ours if "type" in tool}
+    body["tools"] = [
+        {key: value for key, value in tool.items() if key != "allowed_callers"}
+        for tool in body["tools"]
+        if tool.get("name") not in names
+    ]
+    return CODE_EXECUTION_TOKENS * ("code_execution" in names)

@@ -1,0 +1,155 @@
+"""A client's request: passed through untouched, or made into a turn."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from urllib.parse import quote
+from weakref import WeakKeyDictionary
+
+import structlog
+
+from ..catalog import Catalog
+from ..clients import profile_for
+from ..clients.adoption import ClientTools
+from ..clients.claude_code import is_restricted_subagent
+from ..core.calls import IllegalMoveError
+from ..errors import RequestError, StoreError
+from ..formats.anthropic import MESSAGES, connectors
+from ..formats.base import Cause, WireFormat
+from ..formats.request import TOO_DEEP
+from ..gate import Caller
+from ..history import records
+from ..history.attempts import Attempts
+from ..history.lookup import Past, look_up
+from ..history.restore import restore
+from ..report.ledger import new_turn_id
+from ..runtime import Bridge
+from ..tools.admission import Admission
+from ..upstream.api import Client, Request, Upstream, relay
+from . import driver
+from .output import Output
+from .turn import Exchange, Turn
+
+log = structlog.get_logger()
+
+_UNTOUCHED = {"x-bridge-engine": "none", "x-bridge-history": "untouched"}
+# For each catalog, its latest view without the tools that a client has too.
+_views: WeakKeyDictionary[Catalog, tuple[set[str], Catalog]] = WeakKeyDictionary()
+
+
+async def respond(
+    bridge: Bridge,
+    caller: Caller,
+    http: Request,
+    upstream: Upstream,
+    client: Client,
+    wire: WireFormat = MESSAGES,
+) -> None:
+    """`http` has the caller's headers for upstream. A `RequestError` comes before anything is sent,
+    unless the connection of an untouched request breaks."""
+    with Admission(bridge):
+        bridge.requests_seen += 1
+        try:
+            exchange = open_exchange(bridge, caller, http, upstream, client, wire)
+            if opened := await open_turn(exchange):
+                turn, last_known, ambiguous = opened
+                past = await _look_up(turn, last_known, ambiguous)
+                with turn.output.pinging() if turn.request.streams else nullcontext():
+                    await driver.run(turn, past)
+        except RecursionError:
+            raise RequestError(400, TOO_DEEP) from None
+
+
+def open_exchange(
+    bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client, wire: WireFormat
+) -> Exchange:
+    request, turn_id = wire.parse_request(http), new_turn_id()
+    output = Output(client, wire.reply_writer(request), {"x-bridge-turn": turn_id})
+    return Exchange(bridge, caller, wire, request, profile_for(http.headers), upstream, output, turn_id)
+
+
+async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
+    """The turn, the index of the last reply that has a record, and those of ambiguous replies.
+
+    None if there was nothing to add and nothing to put back, so that the request has been passed on.
+    """
+    bridge, request = exchange.bridge, exchange.request
+    if _should_pass_through(exchange):
+        await _pass_through(exchange)
+        return None
+    has_connectors = _take_over_connectors(exchange)
+    scope, tools = exchange.caller.scope, ClientTools(request, exchange.profile, bridge.config.keep)
+    served = await bridge.gate.catalog(scope)
+    both = await bridge.gate.catalog(scope, tools.adopted, tools.adopted_key) if tools.adopted else served
+    catalog = _without_duplicates(both, tools)
+    choice = request.tool_choice
+    is_forced_elsewhere = choice.get("type") == "tool" and choice.get("name") not in catalog.tools
+    is_wanted = (catalog.tools or has_connectors) and choice.get("type") != "none" and not is_forced_elsewhere
+    try:
+        stored, ambiguous = await records.load(bridge.store, scope.id, request)
+    except StoreError as error:
+        log.warning("going on without the hidden rounds", error=str(error))
+        stored, ambiguous = {}, set()
+    # Its thinking or its open script may be bound to hidden rounds that the store has lost.
+    if not (is_wanted or stored) and await _pass_through(exchange, may_miss_rounds=bool(catalog.tools)):
+        return None
+    if request.body.get("thread"):
+        message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
+        raise RequestError(400, message, code="thread_unsupported_request")
+    try:
+        restored = restore(request, exchange.profile, tools.digest, stored)
+    except IllegalMoveError as error:
+        log.error("going on without the hidden rounds, which do not fit together", error=str(error))
+        restored = restore(request, exchange.profile, tools.digest, {})
+    turn = Turn(exchange, tools, catalog, served, restored)
+    return turn, max(stored, default=-1), ambiguous
+
+
+def _should_pass_through(exchange: Exchange) -> bool:
+    """Whether this is one of an agent's side requests, which have no use for tools of ours."""
+    request = exchange.request
+    has_tools = request.body.get("tools") or request.body.get("mcp_servers")
+    if exchange.bridge.config.attach == "with-tools" and not has_tools:
+        return True
+    return is_restricted_subagent(request) or exchange.profile.should_pass_through(request)
+
+
+async def _pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> bool:
+    """False, with nothing sent to the client, if the API refuses it for rounds that it misses."""
+
+    def misses_rounds(refusal: bytes) -> bool:
+        return bool(
+            exchange.wire.upstream_error(400, {}, refusal).cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN)
+        )
+
+    output, unless = exchange.output, misses_rounds if may_miss_rounds else None
+    return await relay(
+        exchange.request.http, exchange.upstream, output.client, output.headers | _UNTOUCHED, unless
+    )
+
+
+def _take_over_connectors(exchange: Exchange) -> bool:
+    taken, passed = connectors.take_over(exchange.request.body, exchange.bridge.config.connectors)
+    if passed:
+        exchange.output.headers["x-bridge-connectors-passed"] = ", ".join(map(quote, passed))[:1000]
+    if taken:
+        exchange.caller = replace(exchange.caller, scope=replace(exchange.caller.scope, connectors=taken))
+    return bool(taken)
+
+
+async def _look_up(turn: Turn, last_known: int, ambiguous: set[int]) -> Past:
+    try:
+        attempts = Attempts(turn.bridge.store, turn.scope.id)
+        return await look_up(attempts, turn.job, turn.log.id, last_known, ambiguous)
+    except StoreError as error:
+        log.warning("cannot tell whether this is a retry", turn=turn.log.id, error=str(error))
+        return Past(is_unknown=True)
+
+
+def _without_duplicates(catalog: Catalog, tools: ClientTools) -> Catalog:
+    """Where the client has a tool too, its own wins."""
+    names = set(catalog.duplicates(tools.usable))
+    if not names:
+        return catalog
+    if (cached := _views.get(catalog)) is None or cached[0] != names:
+        cached = _views[catalog] = names, catalog.only(lambda tool: tool.name not in names)
+    return cached[1]

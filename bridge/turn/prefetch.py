@@ -1,0 +1,65 @@
+"""A search that the bridge makes on the model's behalf, which saves it a whole pass."""
+
+import textwrap
+from itertools import accumulate
+
+from ..catalog import Tool
+from ..clients import claude_code_search
+from ..core.blocks import assistant, blocks_of, user
+from ..core.events import MessagesAdded, PrefetchWithdrawn
+from ..tools.builtin import SEARCH
+from .calls import search_result
+from .turn import Turn
+
+_QUERY_CHARS = 60
+# A search's call and result, without the tools in it.
+_ROUND_TOKENS = 80
+
+
+async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
+    """If it made one, gives the event that takes it back, should the API refuse it."""
+    state, offer = turn.state, turn.offer
+    if not (turn.bridge.config.prefetch and turn.abilities.prefetch and offer.plan.search == "bridge"):
+        return None
+    question = _question(turn)
+    matches = await turn.session.prefetch(question, state.found) if question else []
+    new = [tool for tool in matches if tool.name not in state.found and tool.name not in offer.not_searchable]
+    if not (new := new and _affordable(turn, new)):
+        return None
+    # The same request gets the same id, so that its retry finds the prompt cache.
+    call_id = f"toolu_{turn.request.prefixes[-1][:24]}"
+    query = textwrap.shorten(question[: 2 * _QUERY_CHARS], _QUERY_CHARS, placeholder="…")
+    call = {"type": "tool_use", "id": call_id, "name": offer.plan.names[SEARCH], "input": {"query": query}}
+    turn.events.add(MessagesAdded([assistant([call]), user([await search_result(turn, call_id, new)])]))
+    return PrefetchWithdrawn(call_id, [tool.name for tool in new])
+
+
+def _affordable(turn: Turn, tools: list[Tool]) -> list[Tool]:
+    """A guess may be wrong, and must not leave Claude Code with more context than it would have alone."""
+    if turn.offer.plan.engine != "local" or turn.profile.search_tool not in turn.tools.names:
+        return tools
+    catalog = turn.session.catalog
+    room = claude_code_search.tokens_listed(catalog) - turn.offer.tokens(turn.state.found, catalog)
+    totals = accumulate(tool.tokens for tool in tools)
+    return [tool for tool, total in zip(tools, totals, strict=True) if total <= room - _ROUND_TOKENS]
+
+
+def _question(turn: Turn) -> str:
+    """The user's new message, or nothing where a search round cannot follow it."""
+    request, state = turn.request, turn.state
+    # With manual thinking, the API wants each assistant turn to open with the model's own thinking.
+    if request.thinks_manually or request.tool_choice.get("type", "auto") != "auto":
+        return ""
+    if state.calls or state.is_open or state.passes or request.body.get("compaction"):
+        return ""
+    texts = []
+    for message in reversed(request.messages):
+        blocks = blocks_of(message)
+        if message["role"] == "assistant":
+            break
+        if any(block["type"] == "tool_result" for block in blocks):
+            return ""
+        if message["role"] == "user":
+            spoken = (b for b in blocks if b["type"] == "text" and not turn.profile.is_own_note(b))
+            texts.append("\n".join(block.get("text") or "" for block in spoken))
+    return "\n".join(reversed(texts)).strip()

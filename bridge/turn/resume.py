@@ -1,0 +1,85 @@
+"""The start of a turn: from the restored conversation alone, or from an earlier attempt's journal."""
+
+from collections.abc import Sequence
+
+from .. import prompts
+from ..core import events as e
+from ..core.accounts import Report, closing_events
+from ..core.calls import RUNNING
+from ..engines.offer import Offer
+from ..history.attempts import Earlier
+from ..history.journal import writes_in
+from ..history.lookup import Past
+from ..history.salvage import hidden_work, replay_aside
+from .turn import Turn, show_handover
+
+
+async def take_up(turn: Turn, past: Past) -> bool:
+    """Add the turn's first events. True if an earlier attempt's work is among them."""
+    restored, earlier = turn.restored, past.earlier
+    start = restored.start(turn.request, turn.tools.digest)
+    turn.events.add(start)
+    await turn.session.results.keep(restored.cited)
+    if (
+        earlier
+        and earlier.is_taken
+        and past.repeats
+        and earlier.events[:1] == [start]
+        and not earlier.has_gaps
+    ):
+        await _go_on(turn, earlier.events[1:])
+        return True
+    await turn.handover.note_answers(restored.answered)
+    if earlier and (writes_in(earlier) or earlier.has_gaps):
+        await _put_in_doubt(turn, earlier, past)
+        return True
+    return False
+
+
+async def _go_on(turn: Turn, events: Sequence[e.Event]) -> None:
+    """From the very point that the attempt had reached. The client gets its part of the reply again."""
+    state, offer = turn.state, None
+    for event in events:
+        turn.events.inherit(event)
+        show_handover(turn.reply, event)
+        if isinstance(event, e.ModelResponded) and state.plan:
+            if offer is None or offer.plan is not state.plan:
+                offer = await Offer.of(state.plan, turn.tools, turn.session)
+            for block in filter(None, map(offer.client_visible_block, event.content)):
+                if not (block["type"] == "text" and turn.request.has_output_format):
+                    turn.reply.add(block)
+    for call in list(state.calls.values()):
+        if call.write and call.state is RUNNING:
+            turn.events.add(e.WriteFinished(call.id, None))
+    if state.response and state.response.cut_short and not (state.notes or state.queued):
+        turn.events.add(e.NoteQueued(prompts.GO_ON))
+    turn.restored.thinking_is_valid |= any(isinstance(event, e.ToolsOffered) for event in events)
+
+
+async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
+    """Show the model what the attempt did. None of its writes is sent again unless the model insists."""
+    state, report = turn.state, Report()
+    if state.is_open:
+        for event in closing_events(state, report):
+            turn.events.add(event)
+    if not earlier.has_gaps:
+        aside = replay_aside(state, earlier.events, report)
+        for event in hidden_work(state, aside, _shown(earlier.events)):
+            turn.events.add(event)
+    writes, told = writes_in(earlier), Report()
+    was_delivered = earlier.attempt.status == "delivered" and past.repeats
+    told.parts.append(prompts.MAY_BE_RESENT if was_delivered else prompts.CUT_SHORT)
+    told.add_writes(prompts.ALREADY_MADE, writes, dated=True)
+    if earlier.has_gaps:
+        told.parts.append(prompts.JOURNAL_DAMAGED)
+    await turn.session.results.keep([*report.cited, *told.cited])
+    turn.events.add(e.WritesInherited(in_doubt=writes))
+    turn.events.add(e.NoteQueued(told.text))
+    turn.events.add(e.QueueDelivered())
+    turn.restored.thinking_is_valid = False
+
+
+def _shown(events: Sequence[e.Event]) -> set[str]:
+    """The calls of that attempt that were the client's to run. If it got them, its history has them."""
+    shown = {event.id for event in events if isinstance(event, e.CallSentToClient)}
+    return shown.union(*(event.for_client for event in events if isinstance(event, e.ModelResponded)))

@@ -1,0 +1,45 @@
+"""What the next round sends in place of the client's messages, tools, tool choice and container."""
+
+from ..clients.claude_code_search import with_our_tools
+from ..core.events import MessagesAdded
+from ..formats.base import RoundRequest
+from ..jsonio import Json
+from .turn import Turn
+
+
+def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -> RoundRequest:
+    messages, plan = turn.state.messages(), turn.offer.plan
+    if plan.search == "client":
+        messages = with_our_tools(messages, plan)
+    choice = {"type": "none"} if is_last else _tool_choice(turn)
+    return RoundRequest(messages, turn.offer.tools(turn.state.found), choice, _container(turn), is_first)
+
+
+def repeat_instructions(turn: Turn) -> None:
+    """An instruction for this turn lasts until the next user message, and a hidden result is one."""
+    state = turn.state
+    if (
+        (instructions := turn.request.one_turn_instructions)
+        and (state.response.cut_short if state.response else state.transcript.messages[-1]["role"] == "user")
+        and not state.is_open
+    ):
+        turn.events.add(MessagesAdded(instructions))
+
+
+def _tool_choice(turn: Turn) -> Json:
+    """A forced call is made once. It stays forced only where a tool of the client's can end the turn."""
+    choice = turn.request.tool_choice
+    is_met = turn.tools.forces_ours or (choice.get("type") == "any" and not turn.tools.names)
+    if not (is_met and turn.state.passes):
+        return choice
+    return (
+        {"type": "auto", "disable_parallel_tool_use": True} if choice.get("disable_parallel_tool_use") else {}
+    )
+
+
+def _container(turn: Turn) -> str | Json | None:
+    container, given = turn.engine.container_id or turn.given_container_id, turn.given_container
+    # The object form has been refused when a script resumes.
+    if isinstance(given, dict) and not (turn.state.transcript.running and container):
+        return {**given, "id": container} if container else given
+    return container
