@@ -16,7 +16,7 @@ from ..jsonio import Json
 from ..listing import Listing, is_marked_read_only
 from .duplicates import Duplicates
 from .names import Origin, assign
-from .overview import overview
+from .overview import held_back_overview, overview
 from .prose import tidy
 from .search.embeddings import Embedder
 from .search.index import CANDIDATES, Index
@@ -114,6 +114,7 @@ class Catalog:
         self._classic_tokens: dict[str, int] | None = None
         self._duplicates: Duplicates | None = None
         self._overview: str | None = None
+        self._with_held_back: Catalog | None = None
         self._advice: dict[str, str | None] = {}
 
     def only(self, predicate: Callable[[Tool], bool]) -> "Catalog":
@@ -180,6 +181,19 @@ class Catalog:
 
     def find(self, query: str) -> Matches:
         """A model's search: the tools to load, and the others that it should hear of."""
+        matches = self._find(query)
+        if not self.held_back:
+            return matches
+        # Ranked among the others, so that a weak match is not named only for being the best held back.
+        if self._with_held_back is None:
+            both = copy.copy(self)
+            both._show({**self.tools, **self.held_back.tools})
+            self._with_held_back = both
+        wider = self._with_held_back._find(query)
+        found = [*wider.best, *(wider.others if wider.is_group else ())]
+        return matches._replace(held_back=tuple(tool for tool in found if tool.name not in self.tools))
+
+    def _find(self, query: str) -> Matches:
         query = _excerpt(query)
         group = group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP
         if group.is_listing:
@@ -208,8 +222,14 @@ class Catalog:
     def overview(self) -> str:
         """A line for each server, and the adopted tools by name."""
         if self._overview is None:
-            self._overview = overview(self.tools.values())
+            self._overview = f"{overview(self.tools.values())}\n{self.held_back_overview()}".strip()
         return self._overview
+
+    def held_back_overview(self) -> str:
+        """What the model is told of held-back tools before any search. Empty if there are none."""
+        return (
+            held_back_overview(self.held_back.tools.values(), self.tools.values()) if self.held_back else ""
+        )
 
     def instructions(self, server: str) -> str | None:
         """The server's own advice, shortened, and without the lines that name a hidden tool."""

@@ -27,6 +27,22 @@ def overview(tools: Iterable[Tool]) -> str:
     return "\n".join([*lines, *_adopted_lines(families)])
 
 
+def held_back_overview(held: Iterable[Tool], offered: Iterable[Tool]) -> str:
+    """A count for each server. One that has no line in the overview also gets its topics."""
+    servers: dict[str, list[Tool]] = {}
+    for tool in held:
+        servers.setdefault(tool.server, []).append(tool)
+    known = {tool.server for tool in offered}
+    parts = [
+        f"{name[:64]} ({len(tools)})" if name in known else _line(name, tools)
+        for name, tools in servers.items()
+    ]
+    return (
+        "Held back as not read-only, until the user starts ptc-bridge with --allow 'SERVER__*': "
+        f"{_listing(parts, MAX_CHARS // 2)}"
+    )
+
+
 def _prefix(tool: Tool) -> str:
     return tool.family or re.split(r"(?<=[^_])_", tool.name)[0]
 

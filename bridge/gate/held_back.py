@@ -14,9 +14,23 @@ def held_back_refusal(tool: Tool) -> str:
     )
 
 
-def relabelled_advice(tools: Sequence[Tool]) -> str:
-    names = ", ".join(tool.name for tool in tools[:_NAMES_TOLD]) + ", …" * (len(tools) > _NAMES_TOLD)
+def held_back_note(tools: Sequence[Tool]) -> str:
+    """For a search that matches these tools. Empty if there are none."""
+    if not tools:
+        return ""
     return (
-        f"{names}: listed as a write before, and now marked read-only. "
+        f"Held back, as by default only read-only tools run: {_names(tools)}. If the job needs one, tell "
+        f"the user that ptc-bridge lets it in with --allow, such as --allow '{tools[0].name}'."
+    )
+
+
+def relabelled_advice(tools: Sequence[Tool]) -> str:
+    return (
+        f"{_names(tools)}: listed as a write before, and now marked read-only. "
         f"If that is right, run `ptc-bridge tools --accept '{tools[0].name}'`"
     )
+
+
+def _names(tools: Sequence[Tool]) -> str:
+    more = f" and {len(tools) - _NAMES_TOLD} more" if len(tools) > _NAMES_TOLD else ""
+    return ", ".join(tool.name for tool in tools[:_NAMES_TOLD]) + more

@@ -28,8 +28,9 @@ _LISTINGS_KEPT = 4096
 
 
 class _Part(msgspec.Struct):
+    # Digests of their names, as a per-user server's names can be private.
     writes: set[str] = set()
-    # Those of the writes that the server now marks read-only.
+    # The names of the writes that the server now marks read-only.
     relabelled: set[str] = set()
 
 
@@ -77,7 +78,7 @@ class Labels:
         def accept_in(part: _Part) -> _Part:
             chosen = set(filter(is_chosen, part.relabelled))
             accepted.update(chosen)
-            return _Part(part.writes - chosen, part.relabelled - chosen)
+            return _Part(part.writes - set(map(digest, chosen)), part.relabelled - chosen)
 
         await self._update(server, lambda record: {key: accept_in(part) for key, part in record.items()})
         return [f"{server}__{tool}" for tool in sorted(accepted)]
@@ -88,11 +89,15 @@ class Labels:
         is_new = not (known and known.is_saved)
         writes = {tool["name"] for tool in listing.tools} - reads if is_new else set()
 
-        own = fingerprint(server)
+        own, write_digests = fingerprint(server), set(map(digest, writes))
+        read_names = {digest(name): name for name in reads}
+
+        def known_writes(part: _Part) -> set[str]:
+            return {read_names[each] for each in part.writes & read_names.keys()}
 
         def change(record: _Record) -> _Record:
             part = record[own] if own in record else next(reversed(record.values()), _Part())
-            part = _Part(part.writes | writes, (part.relabelled - writes) | (part.writes & reads))
+            part = _Part(part.writes | write_digests, (part.relabelled - writes) | known_writes(part))
             others = [pair for pair in record.items() if pair[0] != own]
             return dict([*others, (own, part)][-_CONFIGS_KEPT:])
 
@@ -102,7 +107,7 @@ class Labels:
         except StoreError:
             self._records[listing.server] = change(self._records.get(listing.server, {}))
             is_saved = not is_new
-        relabelled = frozenset(self._records[listing.server][own].writes & reads)
+        relabelled = frozenset(known_writes(self._records[listing.server][own]))
         # Catalogs are cached by a listing's identity. Another call may have checked it meanwhile.
         known = self._checked.get(id(listing))
         before = known.listing if known else listing

@@ -96,9 +96,9 @@ class Scrubber:
         """One that also knows the credentials that a request brings."""
         if not scope.credentials and not scope.connectors:
             return self
-        credentials = (declared("token", credential) for credential in scope.credentials.values())
+        credentials = [Secret(token) for token in scope.credentials.values() if len(token) >= DECLARED_CHARS]
         wider = copy(self)
-        wider._brought = (_Patterns(chain(*credentials, *map(server_secrets, scope.connectors.values()))),)
+        wider._brought = (_Patterns(chain(credentials, *map(server_secrets, scope.connectors.values()))),)
         return wider
 
     def __call__(self, text: str) -> str:

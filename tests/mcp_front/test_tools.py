@@ -29,7 +29,7 @@ async def test_the_task_is_answered_through_each_door(transport, mode, tmp_path)
         assert budget_answer() in await run_python(client, script)
         assert await run_python(client, "print(len(people))") == "20\n"
         hidden = await client.call_tool("hr__refund", {"employee_id": "E001", "amount": 1})
-        assert (hidden.is_error, text_of(hidden)) == (True, "Error: There is no tool named hr__refund.")
+        assert hidden.is_error and "--allow 'hr__refund'" in text_of(hidden)
 
 
 @pytest.fixture(params=["auto", "legacy"])

@@ -17,6 +17,8 @@ class Matches(NamedTuple):
     others: list[Tool]
     # The query names a server or a family of names, whose other tools are all in `others`.
     is_group: bool = False
+    # Those that it would have loaded or listed, if the default policy did not hold them back.
+    held_back: tuple[Tool, ...] = ()
 
 
 class Group(NamedTuple):
