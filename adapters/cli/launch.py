@@ -110,6 +110,7 @@ async def _give_back_servers(bridge: Bridge, claude: ClaudeCode, token: str | No
     tools = await bridge.gate.explain(Scope(agent))
     if reasons := servers_to_give_back(tools, claude.session):
         await bridge.reload(without(config, reasons))
+        bridge.config.skipped_servers.update(reasons)
     return as_permissions(config, tools, reasons)
 
 

@@ -26,15 +26,15 @@ def take_over(config: Config, session: Session, withheld: Collection[str]) -> Co
     """`withheld` names the variables that Claude Code does not get, and so its servers do not."""
     reasons = {name: reason for name in config.servers if (reason := _reason_not_to_start(name, session))}
     config = without(config, reasons)
+    config.skipped_servers.update(reasons)
     servers = {
         name: _as_in_session(name, server, session, withheld) for name, server in config.servers.items()
     }
     return config.model_copy(update={"servers": servers})
 
 
-def without(config: Config, reasons: dict[str, str]) -> Config:
-    config.skipped_servers.update(reasons)
-    servers = {name: server for name, server in config.servers.items() if name not in reasons}
+def without(config: Config, names: Collection[str]) -> Config:
+    servers = {name: server for name, server in config.servers.items() if name not in names}
     return config.model_copy(update={"servers": servers})
 
 

@@ -18,7 +18,7 @@ PREFIX = "tag:yaml.org,2002:"
 class _Loader(yaml.SafeLoader):
     """Leaves `1.10`, `0123` and `no` as the text that a server's argument or variable needs."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
         first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(PREFIX) in kinds]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
         for kinds in [("null", "merge", *(["bool"] if first in ("t", "T", "f", "F") else []))]
@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        before, is_alias = self._values, self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
         # An alias inside its own anchor has no size yet, and no end.
         self._values += self._sizes.get(id(node), MAX_VALUES) if is_alias else 1
