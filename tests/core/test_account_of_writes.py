@@ -1,0 +1,237 @@
+"""Generated jobs with faults, kills and retries, through whole turns but with no socket.
+
+Every write that a job asks for runs once, or the model is told that it did not run or may have.
+"""
+
+import asyncio
+import json
+import os
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bridge.config import Config
+from bridge.errors import RequestError, StoreError
+from bridge.gate import identify
+from bridge.runtime import open_bridge
+from bridge.store import open_configured_store
+from bridge.testing import Call, Say
+from bridge.testing.service import Service
+from bridge.turn import respond
+from bridge.upstream.api import Request, Response, UnreachableError
+from tests.support.proxy import KEY, MODEL, code
+
+EXAMPLES = int(os.environ.get("ACCOUNT_EXAMPLES", "60"))
+TOLD = ("may have run", "not sent", "did not run", "not made")
+SCRIPT = """
+for n in range({writes}):
+    try:
+        await app__pay({{"n": n}})
+    except Exception:
+        pass
+print("fini" + "shed")
+"""
+
+
+@dataclass(frozen=True)
+class Fault:
+    # "overloaded" and "cut" strike the API's next response, and "store" the next use of the store.
+    kind: str
+    # At which of the attempt's steps: a use of the store, of the API or of the tool, or the reply.
+    step: int
+    # What the client then does to its history.
+    change: str
+
+
+@dataclass(frozen=True)
+class Job:
+    writes: int
+    faults: list[Fault]
+
+
+faults = st.builds(
+    Fault,
+    st.sampled_from(["overloaded", "cut", "store", "hang-up", "kill", "silence", "lost reply"]),
+    st.integers(0, 30),
+    st.sampled_from(["nothing", "nothing", "trim", "go on"]),
+)
+jobs = st.lists(st.builds(Job, st.integers(1, 3), st.lists(faults, max_size=3)), min_size=1, max_size=3)
+
+
+class Attempt:
+    """One request. It is also the store and the client, as that request's replica sees them."""
+
+    def __init__(self, world, fault):
+        self.world, self.fault = world, fault
+        self.steps, self.is_dead, self.status, self.body = 0, False, None, b""
+        self.went_silent = asyncio.Event()
+
+    def is_due(self, *kinds):
+        if due := self.fault is not None and self.fault.kind in kinds and self.steps > self.fault.step:
+            self.fault = None
+        return due
+
+    async def step(self):
+        self.steps += 1
+        if self.is_due("kill"):
+            self.is_dead = True
+            self.task.cancel()
+        elif self.is_due("hang-up"):
+            self.task.cancel()
+        await asyncio.sleep(0)
+
+    def __getattr__(self, operation):
+        async def use_store(*arguments, **options):
+            if self.is_dead or self.is_due("store"):
+                raise StoreError("The store is out of reach.")
+            result = await getattr(self.world.store, operation)(*arguments, **options)
+            await self.step()
+            return result
+
+        return use_store
+
+    async def start(self, status, headers):
+        self.status = status
+
+    async def send(self, data, *, last=False):
+        self.body += data
+        await self.step()
+
+
+class Api:
+    url, platform = "http://stand-in", None
+
+    def __init__(self, attempt):
+        self.attempt = attempt
+
+    @asynccontextmanager
+    async def send(self, request):
+        attempt = self.attempt
+        await attempt.step()
+        if attempt.is_due("silence"):
+            attempt.went_silent.set()
+            await attempt.world.wakes.wait()
+        try:
+            if request.method == "GET" or attempt.is_due("overloaded"):
+                raise RequestError(529, "Overloaded")
+            reply = await attempt.world.service.respond(json.loads(request.body), request.headers, late=False)
+            status, chunks = 200, [b"data: %b\n\n" % json.dumps(event).encode() for event in reply.events()]
+        except RequestError as error:
+            status, chunks = error.status, [json.dumps(error.body()).encode()]
+
+        async def body():
+            for chunk in chunks:
+                yield chunk
+                if status == 200 and attempt.is_due("cut"):
+                    raise UnreachableError("The connection broke.")
+
+        yield Response(status, {"x-should-retry": "false"}, body())
+
+
+class World:
+    def __init__(self, engine, client, store, stack):
+        rules = [{"effect": "allow", "tools": ["app__*"]}]
+        self.config = Config.model_validate({"engine": engine, "search": "off", "rules": rules})
+        self.client, self.store, self.stack = client, store, stack
+        self.service = Service(self.model)
+
+    def model(self, view):
+        """It runs its whole script again until it has seen it finish, whatever else it is told."""
+        if self.config.engine != "direct":
+            return (
+                [Say("Done.")]
+                if "finished" in view.text
+                else code(SCRIPT.format(writes=self.job.writes))(view)
+            )
+        asked = {outcome.input["n"] for outcome in (*view.earlier, *view.results)}
+        return [Call("app__pay", {"n": n}) for n in range(self.job.writes) if n not in asked][:2] or [
+            Say("Done.")
+        ]
+
+    async def attempt(self, messages, headers, fault):
+        """Gives the attempt once it has ended or gone silent."""
+        attempt, ledger = Attempt(self, fault), self.ledger
+
+        async def pay(n: int) -> str:
+            """Pay a bill."""
+            await attempt.step()
+            ledger[n] += not attempt.is_dead
+            await attempt.step()
+            return "paid"
+
+        bridge = await self.stack.enter_async_context(open_bridge(self.config, store=attempt))
+        bridge.add_function(pay)
+        caller = identify(self.config, {"x-api-key": KEY, "anthropic-version": "2026-10-21", **headers})
+        body = json.dumps({"model": MODEL, "max_tokens": 99, "messages": messages}).encode()
+        request = Request("POST", "/v1/messages", caller.headers, body)
+        attempt.task = asyncio.create_task(respond(bridge, caller, request, Api(attempt), attempt))
+        silence = asyncio.create_task(attempt.went_silent.wait())
+        await asyncio.wait([attempt.task, silence], return_when=asyncio.FIRST_COMPLETED)
+        silence.cancel()
+        if attempt.is_dead:  # As if its lease had run out since.
+            for entry in await self.store.scan("alive:"):
+                await self.store.swap(*entry, None)
+        return attempt
+
+    async def do(self, number, job):
+        """Every job has the same words, and only its headers tell it from a retry of the one before."""
+        self.job, self.ledger, self.wakes = job, Counter(), asyncio.Event()
+        texts = ["Hello", "Hi.", "Are the bills right?", "They are.", "Pay them"]
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        attempts = []
+        for tries, fault in enumerate([*job.faults, None]):
+            headers = {
+                "sdk": {"x-stainless-retry-count": str(tries)},
+                "keyed": {"idempotency-key": str(number)},
+                "unmarked": {"x-bridge-user": str(number)},
+            }[self.client]
+            attempts.append(attempt := await self.attempt(messages, headers, fault))
+            if (
+                attempt.status == 200
+                and not attempt.task.cancelled()
+                and not (fault and fault.kind == "lost reply")
+            ):
+                break
+            assert attempt.status in (None, 200, 502, 529), attempt.body
+            # A client changes its history only after an error that it has read.
+            if attempt.status in (502, 529) and self.client != "keyed":
+                if fault.change == "trim":
+                    messages = messages[2:] if messages[0]["content"] == "Hello" else messages
+                elif fault.change == "go on":
+                    messages = [*messages, {"role": "user", "content": "Go on"}]
+        assert json.loads(attempt.body)["content"][-1]["text"] == "Done."
+        told = self.service.contexts[-1].text
+        # The silent ones come back to life, and must write no more.
+        self.wakes.set()
+        for earlier in attempts:
+            with suppress(asyncio.CancelledError):
+                await earlier.task
+        return told
+
+
+@pytest.mark.parametrize("engine", ["direct", "container", "local"])
+@settings(max_examples=EXAMPLES)
+@given(client=st.sampled_from(["sdk", "unmarked", "keyed"]), jobs=jobs)
+async def test_every_write_runs_once_or_the_model_is_told(engine, client, jobs):
+    async with AsyncExitStack() as stack:
+        patch = stack.enter_context(pytest.MonkeyPatch.context())
+        patch.setattr("bridge.history.journal.STALL_SECONDS", 0.05)
+        patch.setattr("bridge.history.journal.BEAT_SECONDS", 0.05)
+        store = await stack.enter_async_context(open_configured_store(Config(store="memory://")))
+        world = World(engine, client, store, stack)
+        for number, job in enumerate(jobs):
+            told = await world.do(number, job)
+            for n in range(job.writes):
+                lines = [line for line in told.splitlines() if f'{{"n":{n}}}' in line or engine == "direct"]
+                is_told = any(words in line for line in lines for words in TOLD)
+                assert world.ledger[n] == 1 or (world.ledger[n] == 0 and is_told), (
+                    number,
+                    n,
+                    world.ledger,
+                    told,
+                )
+        world.service.expire_containers()
