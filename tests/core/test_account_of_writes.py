@@ -25,7 +25,7 @@ from bridge.turn import respond
 from bridge.upstream.api import Request, Response, UnreachableError
 from tests.support.proxy import KEY, MODEL, code
 
-EXAMPLES = int(os.environ.get("ACCOUNT_EXAMPLES", "60"))
+EXAMPLES = int(os.environ.get("ACCOUNT_EXAMPLES", "100"))
 TOLD = ("may have run", "not sent", "did not run", "not made")
 SCRIPT = """
 for n in range({writes}):
@@ -213,10 +213,7 @@ class World:
         return told
 
 
-@pytest.mark.parametrize("engine", ["direct", "container", "local"])
-@settings(max_examples=EXAMPLES)
-@given(client=st.sampled_from(["sdk", "unmarked", "keyed"]), jobs=jobs)
-async def test_every_write_runs_once_or_the_model_is_told(engine, client, jobs):
+async def check_account(engine, client, jobs):
     async with AsyncExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr("bridge.history.journal.STALL_SECONDS", 0.05)
@@ -235,3 +232,20 @@ async def test_every_write_runs_once_or_the_model_is_told(engine, client, jobs):
                     told,
                 )
         world.service.expire_containers()
+
+
+clients = st.sampled_from(["sdk", "unmarked", "keyed"])
+
+
+@pytest.mark.parametrize("engine", ["direct", "container"])
+@settings(max_examples=EXAMPLES)
+@given(client=clients, jobs=jobs)
+async def test_every_write_runs_once_or_the_model_is_told(engine, client, jobs):
+    await check_account(engine, client, jobs)
+
+
+# Each attempt starts a sandbox of its own, which takes far longer than its turn.
+@settings(max_examples=EXAMPLES // 10)
+@given(client=clients, jobs=jobs)
+async def test_the_same_holds_on_the_local_engine(client, jobs):
+    await check_account("local", client, jobs)
