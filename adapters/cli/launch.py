@@ -51,7 +51,7 @@ def launch(command: Sequence[str], agent: str | None, flags: dict[str, Any]) -> 
     if outcome.turns:
         _say(one_line(outcome.turns, config.prices))
     elif outcome.requests:
-        _say("Every request passed untouched: there were no tools to add, and too few to adopt.")
+        _say("The API answered no request, so nothing was billed.")
     else:
         _say(f"No request came. Does the command read {BASE_URL}? The log is in {path}.")
     return outcome.status

@@ -41,7 +41,7 @@ def report(since: float, as_json: bool, **flags: Any) -> None:
     """Show what turns were billed, and what they saved or lost.
 
     The billed counts are the API's own. Beside them is an estimate of the same calls made the
-    classic way. Requests that passed through untouched leave no log, and are not counted.
+    classic way. Requests that passed untouched count the same on both sides.
     """
     config = load(flags, log_level="error")
     from ...report.summary import summarise

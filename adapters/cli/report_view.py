@@ -10,11 +10,10 @@ from ...report.summary import NO_AGENT, Summary, Totals, money, sentence
 from .terminal import console, plain, table
 
 _PROSE_WIDTH = 100
-_UNTOUCHED = "Requests that passed through untouched leave no log, and are not counted."
 _ASSUMED = (
     "Billed counts are the API's own. The classic way is an estimate: the same calls with every definition "
-    "and result in the context, with prompt caching, at four bytes to a token. Dollars are list prices, with "
-    f"five minutes for each container even where your free hours cover it. {_UNTOUCHED}"
+    "and result in the context, with prompt caching, at four bytes to a token. Dollars are each pass's "
+    "list prices, with five minutes for each container even where your free hours cover it."
 )
 
 
@@ -40,7 +39,7 @@ def balance(ours: Cost, classic: Cost) -> Text:
 
 def show(summary: Summary) -> None:
     if not summary.turns:
-        prose(f"There are no turns to report. {_UNTOUCHED} Pass the --config or --store that `serve` has.")
+        prose("There are no turns to report. Pass the --config or --store that `serve` has.")
         return
     gain = summary.saved_input_tokens if summary.saved_dollars is None else summary.saved_dollars
     prose(sentence(summary), "bold red" if gain < 0 else "bold green")

@@ -83,7 +83,7 @@ async def turn(request: Request) -> Response:
             if call.outcome == "unknown_tool":
                 call.decision = ""  # It would tell a hidden tool from one that does not exist.
         return json_response(found)
-    raise RequestError(404, "You have no turn with that id. A request that passed untouched leaves none.")
+    raise RequestError(404, "You have no turn with that id.")
 
 
 async def waiting_approvals(request: Request) -> Response:

@@ -94,21 +94,26 @@ def dollars_for(passes: Iterable[Pass], prices: Mapping[str, Price], model: str 
     return total
 
 
+def billed_model(one: Pass, asked: str) -> str:
+    """The model that made a pass. The API may name the requested one by its dated id: it keeps its name."""
+    return asked if one.model in ("", asked) or _family_of(one.model) == _family_of(asked) else one.model
+
+
 def context_window(model: str) -> int:
     if model.endswith("[1m]"):
         return LARGE_WINDOW
-    listed = _listed().get(family_of(model))
+    listed = _listed().get(_family_of(model))
     return listed.window if listed else SMALL_WINDOW
 
 
 def rates_for(model: str, prices: Mapping[str, Price]) -> Rates | None:
     """`prices` are the user's own, which come before the list."""
-    family = family_of(model)
-    own = prices.get(model) or next((p for name, p in prices.items() if family_of(name) == family), None)
+    family = _family_of(model)
+    own = prices.get(model) or next((p for name, p in prices.items() if _family_of(name) == family), None)
     return Rates(own.input, own.output, own.cache_read) if own else _listed().get(family)
 
 
-def family_of(model: str) -> str:
+def _family_of(model: str) -> str:
     """The name that all spellings of a model share."""
     return _family(model[-200:])
 

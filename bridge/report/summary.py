@@ -10,7 +10,7 @@ import msgspec
 from ..config.models import Price
 from .classic import UserRequest, compare
 from .ledger import UNTOUCHED, Pass, TurnLog
-from .prices import Cost, Rates, family_of, rates_for
+from .prices import Cost, Rates, billed_model, rates_for
 
 NO_AGENT, NO_USER, NO_SERVER, NOT_BRIDGED = "(no agent)", "(no user)", "(no calls)", "(untouched)"
 _STEP_SECONDS = {"hour": 3600, "day": 86_400}
@@ -119,11 +119,9 @@ def _row(rows: dict[str, Totals], name: str) -> Totals:
 
 
 def _by_model(passes: Iterable[Pass], asked: str) -> dict[str, list[Pass]]:
-    """The API may name the requested model by its dated id. Such a pass keeps the requested name."""
     groups: dict[str, list[Pass]] = {}
     for one in passes:
-        is_other = one.model and family_of(one.model) != family_of(asked)
-        groups.setdefault(one.model if is_other else asked, []).append(one)
+        groups.setdefault(billed_model(one, asked), []).append(one)
     return groups
 
 

@@ -7,6 +7,7 @@ import anyio
 
 from ..errors import StoreError
 from ..report.ledger import CallLog, TurnLog
+from ..report.prices import billed_model
 from ..runtime import Bridge
 from .series import Durations, Labels, Numbers, Quota, exposition
 
@@ -48,7 +49,11 @@ class Metrics:
         bridge.observers.append(self.observe)
 
     def observe(self, turn: TurnLog, headers: Mapping[str, str]) -> None:
-        agent, engine, model = turn.agent or "", turn.engine, self._model(turn)
+        agent, engine, model = (
+            turn.agent or "",
+            turn.engine,
+            self._model(turn.model, was_answered=bool(turn.passes)),
+        )
         self._turns.values[agent, engine, self._outcome(turn.outcome)] += 1
         self._turn_seconds.observe((engine,), turn.seconds)
         if turn.history:
@@ -59,10 +64,11 @@ class Metrics:
             self._round_seconds.observe((model,), exchange.seconds)
         tokens = self._tokens.values
         for counts in turn.passes:
-            tokens[agent, model, "input"] += counts.input_tokens
-            tokens[agent, model, "cache_write"] += counts.cache_creation_input_tokens
-            tokens[agent, model, "cache_read"] += counts.cache_read_input_tokens
-            tokens[agent, model, "output"] += counts.output_tokens
+            used = self._model(billed_model(counts, turn.model), was_answered=True)
+            tokens[agent, used, "input"] += counts.input_tokens
+            tokens[agent, used, "cache_write"] += counts.cache_creation_input_tokens
+            tokens[agent, used, "cache_read"] += counts.cache_read_input_tokens
+            tokens[agent, used, "output"] += counts.output_tokens
         for script in turn.scripts:
             if script.seconds:
                 self._scripts.values[engine, "error" if script.failed else "ok"] += 1
@@ -109,10 +115,10 @@ class Metrics:
             waiting,
         ]
 
-    def _model(self, turn: TurnLog) -> str:
+    def _model(self, model: str, *, was_answered: bool) -> str:
         """A name takes up room only once the API has answered to it."""
-        name = turn.model[:_NAME_CHARS]
-        return name if name in self._models or (turn.passes and self._models.admits(name)) else _OTHER
+        name = model[:_NAME_CHARS]
+        return name if name in self._models or (was_answered and self._models.admits(name)) else _OTHER
 
     def _outcome(self, outcome: str) -> str:
         return outcome if self._outcomes.admits(outcome) else _OTHER

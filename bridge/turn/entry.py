@@ -14,7 +14,7 @@ from ..clients.claude_code import is_restricted_subagent
 from ..core.calls import IllegalMoveError
 from ..errors import RequestError, StoreError
 from ..formats.anthropic import MESSAGES, connectors
-from ..formats.base import Cause, WireFormat
+from ..formats.base import WireFormat
 from ..formats.request import TOO_DEEP
 from ..gate import Caller
 from ..history import records
@@ -24,14 +24,14 @@ from ..history.restore import restore
 from ..report.ledger import new_turn_id
 from ..runtime import Bridge
 from ..tools.admission import Admission
-from ..upstream.api import Client, Request, Upstream, relay
+from ..upstream.api import Client, Request, Upstream
 from . import driver
 from .output import Output
+from .pass_through import pass_through
 from .turn import Exchange, Turn
 
 log = structlog.get_logger()
 
-_UNTOUCHED = {"x-bridge-engine": "none", "x-bridge-history": "untouched"}
 # For each catalog, its latest view without the tools that a client has too.
 _views: WeakKeyDictionary[Catalog, tuple[set[str], Catalog]] = WeakKeyDictionary()
 
@@ -74,7 +74,7 @@ async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
     """
     bridge, request = exchange.bridge, exchange.request
     if _should_pass_through(exchange):
-        await _pass_through(exchange)
+        await pass_through(exchange)
         return None
     has_connectors = _take_over_connectors(exchange)
     scope, tools = exchange.caller.scope, ClientTools(request, exchange.profile, bridge.config.keep)
@@ -90,7 +90,7 @@ async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
         log.warning("going on without the hidden rounds", error=str(error))
         stored, ambiguous = {}, set()
     # Its thinking or its open script may be bound to hidden rounds that the store has lost.
-    if not (is_wanted or stored) and await _pass_through(exchange, may_miss_rounds=bool(catalog.tools)):
+    if not (is_wanted or stored) and await pass_through(exchange, may_miss_rounds=bool(catalog.tools)):
         return None
     if request.body.get("thread"):
         message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
@@ -111,20 +111,6 @@ def _should_pass_through(exchange: Exchange) -> bool:
     if exchange.bridge.config.attach == "with-tools" and not has_tools:
         return True
     return is_restricted_subagent(request) or exchange.profile.should_pass_through(request)
-
-
-async def _pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> bool:
-    """False, with nothing sent to the client, if the API refuses it for rounds that it misses."""
-
-    def misses_rounds(refusal: bytes) -> bool:
-        return bool(
-            exchange.wire.upstream_error(400, {}, refusal).cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN)
-        )
-
-    output, unless = exchange.output, misses_rounds if may_miss_rounds else None
-    return await relay(
-        exchange.request.http, exchange.upstream, output.client, output.headers | _UNTOUCHED, unless
-    )
 
 
 def _take_over_connectors(exchange: Exchange) -> bool:

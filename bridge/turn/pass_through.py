@@ -1,0 +1,77 @@
+"""A request that the bridge only passes on. Its bill is logged, and nothing of its content."""
+
+import time
+from collections.abc import Coroutine, Mapping
+
+import anyio
+
+from ..formats.base import Cause
+from ..report.ledger import UNTOUCHED, RoundLog, TurnLog
+from ..report.usage import Meter
+from ..upstream.api import Client, relay
+from .turn import Exchange
+
+_HISTORY = "untouched"
+_HEADERS = {"x-bridge-engine": UNTOUCHED, "x-bridge-history": _HISTORY}
+
+
+async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> bool:
+    """False, with nothing sent to the client, if the API refuses it for rounds that it misses."""
+
+    def misses_rounds(refusal: bytes) -> bool:
+        cause = exchange.wire.upstream_error(400, {}, refusal).cause
+        return bool(cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN))
+
+    started, client = time.time(), _MeteredClient(exchange.output.client)
+    headers, unless = exchange.output.headers | _HEADERS, misses_rounds if may_miss_rounds else None
+    unfinished = "error"
+    try:
+        return await relay(exchange.request.http, exchange.upstream, client, headers, unless)
+    except anyio.get_cancelled_exc_class():
+        unfinished = "cancelled"
+        raise
+    finally:
+        if client.meter:
+            await _log(exchange, client.meter, started, unfinished)
+
+
+async def _log(exchange: Exchange, meter: Meter, started: float, unfinished: str) -> None:
+    """`unfinished` is the outcome of a response that has no stop reason."""
+    request, scope, seconds = exchange.request, exchange.caller.scope, time.time() - started
+    passes, stop_reason = meter.read(request.model)
+    outcome = stop_reason or unfinished
+    log = TurnLog(
+        id=exchange.turn_id,
+        conversation=exchange.turn_id,
+        agent=scope.agent,
+        user=scope.user,
+        model=request.model,
+        started=started,
+        engine=UNTOUCHED,
+        history=_HISTORY,
+        seconds=seconds,
+        outcome=outcome,
+        rounds=[RoundLog(started, seconds, outcome, len(passes))],
+        passes=passes,
+    )
+    exchange.bridge.announce(log, request.http.headers)
+    with anyio.CancelScope(shield=True):
+        await exchange.bridge.save_log(scope, log)
+
+
+class _MeteredClient:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        # None unless the API has begun a response that it bills.
+        self.meter: Meter | None = None
+
+    async def start(self, status: int, headers: Mapping[str, str]) -> None:
+        if status == 200:
+            self.meter = Meter(streams="event-stream" in headers.get("content-type", ""))
+        await self._client.start(status, headers)
+
+    # Not `async`, which would cost each chunk of a stream one more frame.
+    def send(self, data: bytes, *, last: bool = False) -> Coroutine[object, object, None]:
+        if self.meter:
+            self.meter.feed(data)
+        return self._client.send(data, last=last)
