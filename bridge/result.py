@@ -1,6 +1,5 @@
 """What a tool call gives back, in a form that every front door can use."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -11,7 +10,6 @@ _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 # The key that is added to a JSON result for the content blocks that came beside it.
 BESIDE = "_content"
-_BESIDE_NOTE = f'A result\'s "{BESIDE}" lists the text, links and files that came beside its JSON.'
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +37,25 @@ class Result:
         return f"res_{digest(self.text, self.media)[:16]}"
 
     def as_text(self, read_tool: str = "read_result") -> "Result":
-        """For a script, which takes only text. Its note says where the other blocks are."""
-        result = self.noting(_BESIDE_NOTE) if has_blocks_beside(self.text) else self
+        """For a script, which takes only text. A note says where the files are."""
         if not self.media:
-            return result
+            return self
         kinds = ", ".join(dict.fromkeys(map(media_type, self.media)))
         pointer = f'[{kinds}: to see it, call {read_tool} directly with id "{self.id}"]'
-        return replace(result, text=self.text or pointer, media=()).noting(pointer)
+        # A script that prints the pointer spares the note. JSON and a file's text must stay as they are.
+        is_caption = not (
+            is_json(self.text) or any("text" in item.get("resource", ()) for item in self.media)
+        )
+        text = f"{self.text}\n{pointer}".lstrip("\n") if is_caption or not self.text else self.text
+        return replace(self, text=text, media=()).noting(pointer)
+
+
+def is_json(text: str) -> bool:
+    try:
+        _check_json(text)
+    except BAD_JSON:
+        return False
+    return True
 
 
 def media_type(block: Json) -> str:
@@ -59,9 +69,6 @@ def has_blocks_beside(text: str) -> bool:
 
 def join_texts(texts: list[str]) -> str:
     """A result's text blocks as one. SDK servers send a list as one JSON block for each element."""
-    if len(texts) > 1:
-        with suppress(*BAD_JSON):
-            for text in texts:
-                _check_json(text)
-            return f"[{','.join(texts)}]"
+    if len(texts) > 1 and all(map(is_json, texts)):
+        return f"[{','.join(texts)}]"
     return "\n".join(texts)

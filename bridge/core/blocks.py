@@ -9,7 +9,6 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 CODE_TOOLS = frozenset({"code_execution", "bash_code_execution", "text_editor_code_execution"})
 NOTE_PREFIX = "[ptc-bridge] "
 _API_IMAGES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
-_MAX_IMAGE_CHARS = 5 * 1024 * 1024
 
 
 def blocks_of(holder: Json, field: str = "content") -> list[Json]:
@@ -79,7 +78,8 @@ def tool_result(call_id: str, result: Result) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": result.text}
     if shown := [media for item in result.media if (media := _api_media(item))]:
         block["content"] = [text_block(result.text), *shown] if result.text.strip() else shown
-    if result.is_error:
+    # The API lets an error hold only text. That text says that it is one.
+    if result.is_error and all(part["type"] == "text" for part in shown):
         block["is_error"] = True
     return block
 
@@ -142,10 +142,12 @@ def result_of(block: Json) -> Result:
 
 
 def _api_media(item: Json) -> Json | None:
-    """An MCP image or file as a block that the API accepts, if it has one for that type."""
+    """A file that `media.fit` has passed, as a block of the API's, if it has one for that type."""
     file = item.get("resource", item)
+    if isinstance(text := file.get("text"), str):
+        return text_block(text) if text.strip() else None
     kind, data = file.get("mimeType"), file.get("data") or file.get("blob") or ""
     source = {"type": "base64", "media_type": kind, "data": data}
-    if kind in _API_IMAGES and len(data) <= _MAX_IMAGE_CHARS:
+    if kind in _API_IMAGES:
         return {"type": "image", "source": source}
     return {"type": "document", "source": source} if kind == "application/pdf" else None

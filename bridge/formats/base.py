@@ -31,6 +31,9 @@ class Cause(Flag):
     ADDITIONS = auto()
     CREDIT_TOKEN = auto()
     CONTEXT_WINDOW = auto()
+    # An image or a document, and more of them or their pages than one request may have.
+    FILE = auto()
+    TOO_MANY_FILES = auto()
 
 
 @dataclass(eq=False)
@@ -44,6 +47,8 @@ class UpstreamError(Exception):
     # For a prompt that is too long: its tokens and the most that fit, where the API says so.
     tokens: int = 0
     window: int = 0
+    # The positions of the message and of its block that the API names.
+    place: tuple[int, int] | None = None
 
     @property
     def text(self) -> str:

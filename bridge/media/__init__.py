@@ -1,5 +1,5 @@
 """Makes a result's images and PDFs fit the rules of a model API. The stored result keeps the originals."""
 
-from .fitting import fit, split_id
+from .fitting import Place, content_of, fit, split_id
 
-__all__ = ["fit", "split_id"]
+__all__ = ["Place", "content_of", "fit", "split_id"]

@@ -7,6 +7,7 @@ import base64
 import re
 from dataclasses import replace
 from functools import cache
+from math import ceil
 from typing import NamedTuple
 
 import anyio
@@ -18,6 +19,8 @@ from .view import Unviewable, View
 # A request may have 100 images and 32 MB, and one result must leave room for others.
 MAX_FILES = 20
 MAX_CHARS = 16_000_000
+# How much of a text file is one part.
+TEXT_CHARS = 10_000
 _PLACE = re.compile(r"(.*)#([1-9]\d{0,5})(?:\.([1-9]\d{0,5}))?")
 
 
@@ -49,8 +52,6 @@ def _limiter() -> anyio.CapacityLimiter:
 
 def _fit(result: Result, read_tool: str, place: Place | None) -> Result:
     id, count = result.id, len(result.media)
-    if place and place.file > count:
-        return Result.error(f"That result has {count} files.")
     shown: list[Json] = []
     notes, room = [], MAX_CHARS
     for number in [place.file] if place else range(1, count + 1):
@@ -61,7 +62,7 @@ def _fit(result: Result, read_tool: str, place: Place | None) -> Result:
         except Unviewable as error:
             notes.append(f"{subject} is not shown: {error}.")
             continue
-        room -= len(_base64_of(fitted))
+        room -= len(content_of(fitted))
         if shown and (room < 0 or len(shown) == MAX_FILES):
             rest = f'"{id}#{number}" to "{id}#{count}"'
             notes.append(
@@ -69,27 +70,40 @@ def _fit(result: Result, read_tool: str, place: Place | None) -> Result:
             )
             break
         shown.append(fitted)
-        if view and view.change:
+        if view is None:
+            notes.append(
+                f'{subject} may not be shown. In code, {read_tool} gives its base64 for "{id}#{number}".'
+            )
+        elif view.change:
             ids = f'"{id}#{number}.1" to "{id}#{number}.{view.parts}"'
             notes.append(f"{subject} is {view.change}. {read_tool} shows it in parts, with the ids {ids}.")
-    return replace(result, text="" if place else result.text, media=tuple(shown)).noting("\n".join(notes))
+    return replace(result, media=tuple(shown)).noting("\n".join(notes))
 
 
-def _base64_of(block: Json) -> str:
+def content_of(block: Json) -> str:
+    """A file's base64, or a text file's text."""
     file = block.get("resource", block)
-    return str(file.get("data") or file.get("blob") or "")
+    return str(file.get("data") or file.get("blob") or file.get("text") or "")
 
 
 def _fitted(block: Json, part: int | None) -> tuple[Json, View | None]:
-    """An image or a PDF is known by its bytes, as servers mislabel them. Other files stay as they are."""
+    """An image or a PDF is known by its bytes, as servers mislabel them. Other binary files pass."""
     from . import images, pdfs
 
+    if isinstance(text := block.get("resource", {}).get("text"), str):
+        parts = ceil(len(text) / TEXT_CHARS)
+        start = (part - 1) * TEXT_CHARS if part and part <= parts else 0
+        piece = text[start : start + TEXT_CHARS]
+        change = f"characters {start + 1:,} to {start + len(piece):,} of {len(text):,}" * (parts > 1)
+        return block | {"resource": block["resource"] | {"text": piece}}, View(
+            "text/plain", b"", change, parts
+        )
     is_claimed = block["type"] == "image" or media_type(block).lower().startswith(
         ("image/", "application/pdf")
     )
     try:
         # Some servers send a data URL.
-        data = base64.b64decode(_base64_of(block).rpartition(",")[2] + "==", altchars="-_")
+        data = base64.b64decode(content_of(block).rpartition(",")[2] + "==", altchars="-_")
         view = (pdfs if data.lstrip().startswith(b"%PDF-") else images).view(data, part)
     except Unviewable:
         raise

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ..jsonio import BAD_JSON, Json, canonical, dumps, has_too_many_items, loads
-from ..result import BESIDE, Result, join_texts
+from ..result import BESIDE, Result, is_json, join_texts
 from .tools import Wrapper
 
 # Splits a JSON object into its members without parsing their values.
@@ -35,7 +35,9 @@ def to_result(reply: Json, wrapper: Wrapper | None) -> Result:
     if has_structure:
         text, is_structure = _unwrapped(structured, wrapper)
         return _with_blocks(text, _unmirrored(blocks, structured) + decoded, media, is_structure=is_structure)
-    return _with_blocks(_joined(blocks), decoded, media, is_structure=False)
+    if decoded and is_json(text := _joined(blocks)):
+        return _with_blocks(text, decoded, media, is_structure=False)
+    return Result(_joined(blocks + decoded), media=media)
 
 
 def _split(content: Any) -> tuple[list[Json], list[Json], tuple[Json, ...]]:
@@ -127,7 +129,7 @@ def _with_blocks(text: str, blocks: list[Json], media: tuple[Json, ...], *, is_s
         return Result(f'{text[:-1]}{comma}"{BESIDE}":{dumps(blocks).decode()}}}', media=media)
     more = _joined(blocks)
     # Plain text that is shorter than the blocks is only their caption.
-    if len(text) < len(more) and _compacted(text) is None:
+    if len(text) < len(more) and not is_json(text):
         return Result(f"{text}\n{more}" if text else more, media=media)
     file = {"uri": "about:blank", "mimeType": "text/plain", "text": more}
     return Result(text, media=({"type": "resource", "resource": file}, *media))

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import anyio
 import msgspec
 
+from .. import media
 from ..catalog import describe
+from ..core.blocks import NOTE_PREFIX
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, Json, dumps
 from ..result import Result
@@ -33,6 +35,16 @@ class Results:
         return result.as_text(self.read_name)
 
     async def for_model(self, result: Result) -> Result:
+        """With its text cut to fit the context, and its files fitted to the API's rules."""
+        shown = await self._cut(result)
+        if not result.media:
+            return shown
+        fitted = await media.fit(result, self.read_name)
+        if fitted.note != result.note:
+            await self.keep([result])
+        return replace(shown, media=fitted.media, note=fitted.note)
+
+    async def _cut(self, result: Result) -> Result:
         """If it is large: its head, its shape and an id."""
         size, room = len(result.text), self.context_chars
         if size <= room:
@@ -63,6 +75,7 @@ class Results:
         result_id, offset = arguments.get("id"), arguments.get("offset") or 0
         if not isinstance(result_id, str) or type(offset) is not int or offset < 0:
             return Result.error(f"{self.read_name} takes a string `id`, and a whole number `offset` from 0.")
+        result_id, place = media.split_id(result_id)
         try:
             [stored] = await self.store.get(self.owner, [f"result:{result_id}"])
         except StoreError as error:
@@ -71,6 +84,12 @@ class Results:
             return Result.error(f"There is no result with id {result_id[:64]!r}. It may have expired.")
         if (result := _intact(stored, result_id)) is None:
             return Result.error(f"The stored result {result_id} is damaged.")
+        if place and place.file > len(result.media):
+            return Result.error(f"There is no file {place.file}: that result has {len(result.media)}.")
+        if place and not paged:
+            return Result(media.content_of(result.media[place.file - 1]))
+        if place:
+            return await self._with_files("", result, place)
         if paged and offset and offset >= len(result.text):
             return Result.error(f"That offset is past the end: it has {len(result.text):,} characters.")
         end = offset + self.context_chars if paged else len(result.text)
@@ -79,7 +98,14 @@ class Results:
             if end < len(result.text)
             else ""
         )
+        if paged and not offset:
+            return await self._with_files(result.text[:end] + more, result)
         return Result(result.text[offset:end] + more, media=() if offset else result.media)
+
+    async def _with_files(self, text: str, whole: Result, place: media.Place | None = None) -> Result:
+        fitted = await media.fit(replace(whole, note=""), self.read_name, place)
+        note = fitted.note and NOTE_PREFIX + fitted.note
+        return Result("\n".join(filter(None, (text, note))), media=fitted.media)
 
 
 def _intact(stored: bytes, result_id: str) -> Result | None:

@@ -10,7 +10,7 @@ from ..core.events import NoteQueued, PrefetchWithdrawn
 from ..formats.base import Cause, UpstreamError
 from ..jsonio import Json
 from ..tools.builtin import PYTHON
-from . import context_window
+from . import context_window, refused_results
 from .plan import EngineChoice
 from .prefetch import prefetch
 from .prepare import close_scripts, rebuild_history
@@ -39,6 +39,8 @@ class Recovery:
         elif Cause.CONTEXT_WINDOW in cause:
             if not await context_window.after_refusal(turn, error):
                 return False
+        elif Cause.FILE in cause and await refused_results.remove_refused_files(turn, error):
+            pass
         elif has_script and status in (400, 404, 409):
             await close_scripts(turn, prompts.CONTAINER_GONE)
             turn.give_container(None)
@@ -58,17 +60,23 @@ class Recovery:
             self._dropped_prefetch = False
             await self._fall_back_to_local(f"the API answered {status} to programmatic tool calling")
             self._prefetched = await prefetch(turn)
+        elif status == 400 and not cause:
+            if not (
+                await refused_results.remove_named_result(turn, error)
+                or await refused_results.remove_unread_files(turn)
+            ):
+                return False
         elif status != 413 or not await self.shrink():
             return False
         log.info("trying the round another way", turn=turn.log.id, status=status, error=error.text[:300])
         return True
 
     async def shrink(self) -> bool:
-        """Make the request smaller by removing finished scripts' tool results. The model never read them."""
+        """Make the request smaller by removing finished scripts' tool results, and then the oldest files."""
         turn = self._turn
         if turn.state.is_just_rebuilt:
             if not turn.state.transcript.running:
-                return False
+                return await refused_results.remove_oldest_files(turn)
             await close_scripts(turn, prompts.RESULTS_TOO_LARGE)
         await rebuild_history(turn)
         return True

@@ -17,7 +17,7 @@ async def shown(*blocks, at=""):
 
 
 async def test_a_file_that_fits_is_left_as_it_is():
-    blocks = (picture(2000, 30), pdf(100), {"type": "audio", "mimeType": "audio/wav", "data": "AAAA"})
+    blocks = (picture(2000, 30), pdf(100))
     assert await shown(*blocks) == Result("text", media=blocks)
 
 
@@ -120,7 +120,6 @@ async def test_of_many_images_the_later_ones_are_read_by_id():
     result = await shown(*blocks)
     assert result.media == tuple(blocks[:20]) and "Files 21 to 120 are not shown" in result.note
     assert (await shown(*blocks, at="#120")).media == (blocks[-1],)
-    assert (await shown(*blocks, at="#121")).is_error
 
 
 @settings(max_examples=25, deadline=None)
@@ -133,3 +132,10 @@ def test_any_image_fits(mode, size, part):
     view = images.view(saved(Image.new(mode, size), "TIFF"), part)
     assert view.media_type == "image/png"
     assert max(opened(base64.b64encode(view.data)).size) <= 2000
+
+
+async def test_a_long_text_file_is_read_in_parts():
+    block = {"type": "resource", "resource": {"uri": "a:b", "text": "a" * 10_000 + "end"}}
+    first, last = await shown(block), await shown(block, at="#1.2")
+    assert [part.media[0]["resource"]["text"] for part in (first, last)] == ["a" * 10_000, "end"]
+    assert "characters 1 to 10,000 of 10,003" in first.note

@@ -22,10 +22,17 @@ _CAUSES = [
             r"code.execution|allowed_callers|programmatic|defer_loading|tool.reference|tool.search",
         ),
         (Cause.CREDIT_TOKEN, (400,), r"credit.token"),
+        (Cause.FILE, (400,), r"\b(images?|pdfs?|document|media|multimodal)\b"),
+        (
+            Cause.TOO_MANY_FILES,
+            (400,),
+            r"too (much media|many (images|documents))|maximum of \d+ (pdf|images)",
+        ),
         # The later wordings are those of gateways and local servers.
         (Cause.CONTEXT_WINDOW, (400, 413), r"(prompt|input) is too long|context.(limit|window|length|size)"),
     ]
 ]
+_PLACE = re.compile(r"messages\.(\d{1,6})\.content\.(\d{1,6})")
 _SIZES = re.compile(r"(\d+)(?: \+ (\d+))?(?: tokens)? (?:>|\\u003e) (\d+)")
 
 
@@ -36,6 +43,8 @@ def classify(status: int, headers: dict[str, str], body: bytes) -> UpstreamError
             error.cause |= cause
     if Cause.CONTEXT_WINDOW in error.cause and (sizes := _SIZES.search(error.text)):
         error.tokens, error.window = int(sizes[1]) + int(sizes[2] or 0), int(sizes[3])
+    if place := _PLACE.search(error.text):
+        error.place = int(place[1]), int(place[2])
     return error
 
 

@@ -31,6 +31,8 @@ def upstream_body(request: ClientRequest, round: RoundRequest) -> Json:
     body.pop("resumption", None)
     if not round.is_first:
         body.pop("fallback_credit_token", None)
+        # The client's earlier message is compared with the first round, whose id the reply has.
+        body.pop("diagnostics", None)
     for field, value in (("container", round.container), ("tool_choice", round.tool_choice)):
         body.pop(field, None)
         if value:
