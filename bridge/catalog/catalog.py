@@ -343,5 +343,5 @@ def _within(limit: int, tools: dict[Origin, Tool]) -> dict[Origin, Tool]:
 def _by_server(tools: Iterable[Tool]) -> dict[str, list[Tool]]:
     servers: dict[str, list[Tool]] = {}
     for tool in tools:
-        servers.setdefault(tool.server, []).append(tool)
+        servers.setdefault(tool.source, []).append(tool)
     return servers

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import anyio
 
+from ..catalog.tool import server_label
 from ..errors import StoreError
 from ..report.ledger import CallLog, TurnLog
 from ..report.prices import billed_model
@@ -27,7 +28,7 @@ class Metrics:
 
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
-        self._own_servers = {"bridge", *(status.name for status in bridge.gate.server_status())}
+        self._own_servers = {"bridge", *(server_label(status.name) for status in bridge.gate.server_status())}
         self._tools, self._client_tools = Quota(MAX_TOOLS), Quota(MAX_CLIENT_TOOLS)
         self._models, self._outcomes = Quota(MAX_MODELS), Quota(MAX_OUTCOMES)
 

@@ -177,3 +177,8 @@ def test_only_a_small_catalog_is_tiny():
     catalog = Catalog(live_listings())
     assert not catalog.is_tiny
     assert catalog.only(lambda tool: tool.server == "time").is_tiny
+
+
+def test_a_server_named_client_is_counted_apart_from_the_client():
+    catalog = Catalog(listings(client={"a": ""}, bridge={"b": ""})).adopting([{"name": "c"}])
+    assert catalog.classic_tokens.keys() == {"client", "client (server)", "bridge (server)"}
