@@ -1,11 +1,15 @@
 """Server-sent events whose data is JSON."""
 
+import json
 import re
 
+from ..errors import RequestError
 from ..jsonio import BAD_JSON, Json, dumps, loads
 from .api import UnreachableError
 
 _DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
+_NAME = re.compile(rb"^event: ?(.*)", re.MULTILINE)
+_MESSAGE_EVENTS = ("message_", "content_block_")
 
 
 def encode(event: Json) -> bytes:
@@ -13,28 +17,74 @@ def encode(event: Json) -> bytes:
 
 
 class Parser:
-    """Takes bytes, however they are cut, and gives the events that they complete."""
+    """Takes bytes, however they are cut, and gives the events that they complete.
+
+    Like the SDK, it passes over what gateways add to a stream, such as `data: [DONE]`.
+    """
 
     def __init__(self) -> None:
         self._partial = bytearray()
+        self._ended_in_cr = False
+        self._high_surrogate = ""
 
     def feed(self, chunk: bytes) -> list[Json]:
+        if self._ended_in_cr and chunk:
+            self._ended_in_cr, chunk = False, chunk.removeprefix(b"\n")
+        if b"\r" in chunk:
+            self._ended_in_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         # The empty line that ends an event may have begun in the last chunk.
         searched = max(0, len(self._partial) - 1)
-        # In JSON, a carriage return can only be white space.
-        self._partial += chunk.replace(b"\r", b"")
+        self._partial += chunk
         if (end := self._partial.rfind(b"\n\n", searched)) < 0:
             return []
-        frames = self._partial[:end].split(b"\n\n")
+        frames = bytes(self._partial[:end]).split(b"\n\n")
         del self._partial[: end + 2]
-        return [_decode(b"\n".join(lines)) for lines in map(_DATA.findall, frames) if lines]
+        return [event for frame in frames if (event := self._event(frame))]
+
+    def _event(self, frame: bytes) -> Json | None:
+        data = b"\n".join(_DATA.findall(frame))
+        try:
+            value = loads(data)
+        except BAD_JSON:
+            value = self._read_leniently(data)
+        event = value if isinstance(value, dict) else {}
+        if isinstance(kind := event.get("type"), str) and kind.startswith(_MESSAGE_EVENTS):
+            return event
+        name = named[1].decode(errors="replace") if (named := _NAME.search(frame)) else ""
+        # LiteLLM reports a failure in mid-stream with neither a name nor a type.
+        if "error" in (name, kind) or event.get("error"):
+            return _error_event(event, data)
+        if isinstance(kind, str):
+            return event
+        if not (name.startswith(_MESSAGE_EVENTS) and data.strip()):
+            return None
+        if not isinstance(value, dict):
+            raise UnreachableError(f"The API sent a {name} event that is not a JSON object.")
+        return {**event, "type": name}
+
+    def _read_leniently(self, data: bytes) -> object:
+        """JSON as the SDK reads it, where a gateway may cut a delta in the middle of a surrogate pair."""
+        try:
+            value = json.loads(data.decode())
+            delta = value.get("delta") if isinstance(value, dict) else None
+            for key in ("text", "thinking", "partial_json") if isinstance(delta, dict) else ():
+                if delta and isinstance(piece := delta.get(key), str):
+                    piece = self._high_surrogate + piece
+                    end = len(piece) - ("\ud800" <= piece[-1:] <= "\udbff")
+                    delta[key], self._high_surrogate = piece[:end], piece[end:]
+            text = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            return json.loads(text.decode("utf-16", "replace"))
+        except (ValueError, RecursionError):
+            return None
 
 
-def _decode(data: bytes) -> Json:
-    try:
-        event = loads(data)
-    except BAD_JSON as error:
-        raise UnreachableError(f"The API sent an event that is not JSON: {error}") from error
-    if not isinstance(event, dict) or not isinstance(event.get("type"), str):
-        raise UnreachableError("The API sent an event without a type.")
-    return event
+def _error_event(event: Json, data: bytes) -> Json:
+    """An error in the API's own shape, whatever shape it came in."""
+    error = event.get("error")
+    if event.get("type") == "error" and isinstance(error, dict):
+        return event
+    details = error if isinstance(error, dict) else event
+    message = details.get("message") or error or data.decode(errors="replace").strip()
+    code = str(details.get("code"))
+    return RequestError(int(code) if re.fullmatch(r"[45]\d\d", code) else 502, str(message)).body()
