@@ -150,7 +150,8 @@ class Prompt:
                 self._show(block["text"])
 
     def add(self, role: str, block: Json, path: str = "response", latest: bool = False) -> None:
-        if block["type"] == "fallback":
+        # Blank text cannot be sent back, so no thinking is bound to it.
+        if block["type"] == "fallback" or (block["type"] == "text" and block["text"].isspace()):
             return
         seen = plain(block)
         if block["type"] in ("tool_use", "server_tool_use"):
@@ -173,7 +174,9 @@ class Prompt:
 
     def _keeps(self, block: Json, path: str, latest: bool) -> bool:
         bound = self.traits.binds_thinking and self._switches.check_thinking_prefix
-        if self.fingerprint.admit(block, path, latest=latest, bound=bound):
+        if not self._switches.check_signatures or self.fingerprint.admit(
+            block, path, latest=latest, bound=bound
+        ):
             return True
         binding = self._body.get("thinking", {}).get("block_binding") or {}
         if binding.get("prefix_mismatch_behavior") != "drop_block":

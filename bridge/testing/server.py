@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from concurrent.futures import Future
+from copy import deepcopy
 from dataclasses import dataclass, field
 from threading import Thread
 from typing import Any, Self
@@ -130,11 +131,11 @@ class StandIn(Service):
                 return await self._messages(request, record, headers)
             case "POST", ["v1", "messages", "count_tokens"]:
                 return _json({"input_tokens": self.count_tokens(record.body, record.headers)}, headers)
-            case "GET", ["v1", "models"]:
+            case "GET", ["v1", "models"] if self.models_api:
                 data = [self._describe(model) for model in KNOWN]
                 page = {"data": data, "has_more": False, "first_id": KNOWN[0], "last_id": KNOWN[-1]}
                 return _json(page, headers)
-            case "GET", ["v1", "models", model] if undated(model) in KNOWN:
+            case "GET", ["v1", "models", model] if self.models_api and undated(model) in KNOWN:
                 return _json(self._describe(model), headers)
         raise RequestError(404, f"Not found: {record.path}")
 
@@ -177,7 +178,8 @@ class StandIn(Service):
             events = events[:-1][: fault.after_events]
         if isinstance(fault, ErrorEvent):
             events.append(RequestError(529, "Overloaded").body())
-        frames = [frame(event, crlf=reply.repeat_pause) for event in events]
+        sent = self.rewrite_events(deepcopy(events)) if self.rewrite_events else events
+        frames = [each if isinstance(each, bytes) else frame(each, crlf=reply.repeat_pause) for each in sent]
         streaming = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
         response = web.StreamResponse(headers=headers | streaming)
         await response.prepare(request)

@@ -1,6 +1,6 @@
 """The ways in which a test can change the stand-in's behaviour."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -61,6 +61,10 @@ class Switches:
     cell_limit: float = 90.0
     # Add `usage.iterations`, as some betas do.
     report_iterations: bool = False
+    # As a gateway might: rewrites a response's events. Bytes among them go out as they are.
+    rewrite_events: Callable[[list[Json]], Iterable[Json | bytes]] | None = None
+    # False: the Models API is a 404.
+    models_api: bool = True
     # In tokens, for every model. With None, each model has its own.
     context_window: int | None = None
 
@@ -89,6 +93,8 @@ class Switches:
     top_level_cache_skips_programmatic: bool = False
     validate_deferred_schemas: bool = True
     check_thinking_prefix: bool = True
+    # False: any thinking block is taken, as by servers that sign nothing.
+    check_signatures: bool = True
     # With adaptive thinking too, refuse a tool loop that comes back with all its thinking left out.
     open_call_needs_thinking: bool = False
     fingerprint_programmatic: bool = True

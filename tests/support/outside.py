@@ -22,7 +22,14 @@ def live_catalogs():
 
 def program(name):
     """A third-party program that `make test` installs."""
-    for folder in ("node/node_modules/.bin", "servers/bin", "agents/bin", "linters/bin", "deploy/bin"):
+    for folder in (
+        "node/node_modules/.bin",
+        "servers/bin",
+        "agents/bin",
+        "linters/bin",
+        "deploy/bin",
+        "litellm/bin",
+    ):
         if (path := ROOT / ".tools" / folder / name).exists():
             return str(path)
     return pytest.skip(f"needs {name}, which `make test` installs")

@@ -1,0 +1,1 @@
+from tests.support.ledger import office  # noqa: F401
