@@ -5,6 +5,8 @@ from collections.abc import Collection
 from ..jsonio import Json, dumps
 from ..result import Result, join_texts
 
+# The only key in the input of a call whose arguments could not be read. Its value is their text.
+INVALID_JSON = "INVALID_JSON"
 THINKING = frozenset({"thinking", "redacted_thinking"})
 CODE_TOOLS = frozenset({"code_execution", "bash_code_execution", "text_editor_code_execution"})
 NOTE_PREFIX = "[ptc-bridge] "
@@ -105,6 +107,11 @@ def without_references(block: Json, names: Collection[str]) -> Json:
     if block["type"] == "tool_result":
         return {**block, "content": kept or f"Found: {', '.join(found)}"}
     return {**block, "content": {**block["content"], "tool_references": kept}}
+
+
+def is_blank(block: Json) -> bool:
+    """Models write text blocks of white space or of nothing, but the API does not take them back."""
+    return bool(block["type"] == "text" and not (block.get("text") or "").strip())
 
 
 def after_fallback(content: list[Json]) -> list[Json]:

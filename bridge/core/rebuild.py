@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ..jsonio import Json
-from .blocks import THINKING, assistant, blocks_of, script_of, text_block, without_references
+from .blocks import THINKING, assistant, blocks_of, is_blank, script_of, text_block, without_references
 from .events import BlocksReplaced
 
 
@@ -22,7 +22,7 @@ def rebuild(messages: list[Json], dropped: Collection[str], replaced: BlocksRepl
                 gone.add(block["id"])
             elif block["type"] not in THINKING and block.get("tool_use_id") not in gone:
                 kept = _replacement(block, replaced) if replaced.results else block
-                if kept:
+                if kept and not (message["role"] == "assistant" and is_blank(kept)):
                     content.append(without_references(kept, dropped) if dropped else kept)
         if not message.get("content"):
             rebuilt.append(message)

@@ -135,7 +135,7 @@ class Exchange:
                     called_client = True
                 case Stop(reason):
                     stop = reason
-        usage.output = max(1, self._prompt.tokens - before)
+        usage.output = 0 if list(steps) == [Refuse()] else max(1, self._prompt.tokens - before)
         in_open_call = self._body.get("stream") and Refuse(in_call=True) in steps
         if stop == "refusal" and self._fallbacks and not in_open_call:
             self._fall_back(start)

@@ -10,10 +10,11 @@ from .. import prompts
 from ..config.models import MB
 from ..core import events as e
 from ..core.accounts import script_report
-from ..core.blocks import CODE_TOOLS, references, script_output
+from ..core.blocks import CODE_TOOLS, INVALID_JSON, references, script_output, tool_result
 from ..formats.base import Cause, ResponseReader, UpstreamError
 from ..history.lookup import KEY_HEADER
 from ..jsonio import Json, dumps
+from ..result import Result
 from ..tools.scripts import report_on
 from ..upstream.api import UnreachableError
 from . import context_window
@@ -25,6 +26,7 @@ from .turn import Turn
 # A little under the API's limit.
 MAX_BODY_BYTES = 30 * MB
 _RETRIES = 2
+_INVALID_ARGUMENTS = "The call was not run, because its arguments are cut off or are not valid JSON."
 _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")
 
 
@@ -156,6 +158,9 @@ class ModelRounds:
             elif block["type"].endswith("code_execution_tool_result"):
                 ran_code = True
                 await self._end_script(block, interrupted=must_move and block is content[-1])
+            elif block["type"] == "tool_use" and INVALID_JSON in block["input"] and not show(block):
+                refusal = tool_result(block["id"], Result.error(_INVALID_ARGUMENTS))
+                turn.events.add(e.CallAnswered(block["id"], refusal))
             elif block["type"] == "tool_search_tool_result":
                 searchable, mode = turn.offer.searchable, turn.offer.plan.calling_mode
                 found = {

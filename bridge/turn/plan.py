@@ -9,6 +9,7 @@ from ..core.events import ToolPlan
 from ..engines.container import CALLING_VERSIONS
 from ..formats.request import ClientRequest
 from ..gate.catalogs import absent_user_servers
+from ..upstream.capabilities import Abilities
 
 _MAX_DEFERRED = 10_000
 
@@ -47,12 +48,16 @@ def required_engine(
     return EngineChoice("container", "configured") if config.engine == "container" else None
 
 
-def free_engine(frozen: ToolPlan | None = None, no_container: str | None = None) -> EngineChoice:
-    """`frozen` is the conversation's plan so far, and `no_container` why the upstream has none."""
-    if no_container:
-        return EngineChoice("local", no_container)
+def free_engine(frozen: ToolPlan | None = None, abilities: Abilities | None = None) -> EngineChoice:
+    """`frozen` is the conversation's plan so far. Without `abilities`, the upstream is Anthropic."""
+    if abilities and abilities.no_container:
+        return EngineChoice("local", abilities.no_container)
     # A change of engine costs a conversation its thinking and its cache.
-    return EngineChoice(frozen.engine, frozen.reason) if frozen else EngineChoice("container", "default")
+    if frozen:
+        return EngineChoice(frozen.engine, frozen.reason)
+    if abilities and not abilities.has_container:
+        return EngineChoice("local", "the upstream does not confirm programmatic tool calling")
+    return EngineChoice("container", "default")
 
 
 def search_mode(config: Config, engine: Engine, catalog: Catalog, tools: ClientTools | None = None) -> str:

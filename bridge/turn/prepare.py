@@ -27,7 +27,7 @@ async def offer_tools(turn: Turn) -> None:
     state, request = turn.state, turn.request
     if not turn.required_engine:
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
-    choice = turn.required_engine or free_engine(state.plan, turn.abilities.no_container)
+    choice = turn.required_engine or free_engine(state.plan, turn.abilities)
     frozen = state.plan if turn.restored.thinking_is_valid else None
     if frozen and frozen.engine == choice.engine and not _is_outdated(turn, frozen):
         await _use(turn, frozen)

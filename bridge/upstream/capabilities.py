@@ -23,6 +23,8 @@ class Abilities:
     key: str
     # Why programmatic tool calling cannot be used. None where it can, or may.
     no_container: str | None = None
+    # Whether the Models API says that it can. Other servers may take such a request, and ignore the code.
+    has_container: bool = False
     prefetch: bool = True
     # The most tokens that a prompt may have. Zero where neither the Models API nor a refusal has said.
     context_window: int = 0
@@ -39,7 +41,6 @@ class Capabilities:
         return self._known.setdefault(key, Abilities(key))
 
     async def ask(self, abilities: Abilities, upstream: Upstream, request: Request, model: str) -> None:
-        """Without an answer `no_container` stays None, and a turn falls back when it is refused."""
         if abilities.asked:
             return
         with suppress(StoreError):
@@ -47,10 +48,9 @@ class Capabilities:
                 abilities.no_container = remembered.decode()
         described = await _describe(upstream, request, model)
         with suppress(KeyError, TypeError):
-            if (
-                not abilities.no_container
-                and described["capabilities"]["code_execution"]["supported"] is False
-            ):
+            supported = described["capabilities"]["code_execution"]["supported"]
+            abilities.has_container = supported is True
+            if supported is False and not abilities.no_container:
                 abilities.no_container = "the model has no programmatic tool calling"
         if type(window := described.get("max_input_tokens")) is int:
             abilities.context_window = abilities.context_window or window

@@ -124,11 +124,11 @@ def test_an_incomplete_block_leaves_no_gap():
     assert [block["name"] for block in again["content"]] == ["a", "c"]
 
 
-def test_a_hidden_call_whose_input_was_cut_off_is_dropped():
+def test_a_hidden_call_whose_input_was_cut_off_is_marked():
     current = Response(Reply("any", streams=True), lambda _: None, lambda _: False)
     for event in response(call(0, "write", ['{"amount": 1'])):
         current.take(event)
-    assert current.content == []
+    assert [block["input"] for block in current.content] == [{"INVALID_JSON": '{"amount": 1'}]
 
 
 @given(st.lists(st.text()), st.randoms(use_true_random=False))

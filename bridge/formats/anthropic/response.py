@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ...core.blocks import after_fallback
+from ...core.blocks import INVALID_JSON, after_fallback, is_blank
 from ...jsonio import BAD_JSON, Json, loads
 from ...report.ledger import Pass
 from ...report.usage import passes_of
 from ...upstream import sse
 from ...upstream.api import UnreachableError
 from .errors import error_of_event
+from .repair import Repair
 from .reply import Reply
 from .usage import context_tokens, split
 
@@ -41,7 +42,7 @@ class Response:
         final_text_only: bool = False,
         is_whole: bool = False,
     ) -> None:
-        self._parser = sse.Parser()
+        self._parser, self._repair = sse.Parser(), Repair()
         self._held_text: list[Json] | None = [] if final_text_only else None
         # The body so far, if it is one message and not a stream.
         self._whole = bytearray() if is_whole else None
@@ -69,6 +70,8 @@ class Response:
         """The stream is over. Raises unless the response was whole."""
         if self._whole is not None:
             self._take_whole(self._whole)
+        elif not self.done and self._repair.has_stop_reason:
+            self.take({"type": "message_stop"})  # Some gateways leave it out.
         if self.error:
             raise error_of_event(self.error)
         if not self.done:
@@ -96,28 +99,32 @@ class Response:
         return bool(self.usage.get("output_tokens"))
 
     def take(self, event: Json) -> None:
-        if self.done:
-            return
         try:
-            match event["type"]:
-                case "content_block_delta":
-                    self._delta(event)
-                case "content_block_start":
-                    self._start(event)
-                case "content_block_stop":
-                    self._stop(event)
-                case "message_start":
-                    self._message_start(event["message"])
-                case "message_delta":
-                    self._message_delta(event)
-                case "message_stop":
-                    self.done = True
-                case "error":
-                    self.error, self.done = event, True
-                case _ if self._reply.head:
-                    self._reply.emit(event)
+            for repaired in () if self.done else self._repair.take(event):
+                self._apply(repaired)
+                if self.done:
+                    break
         except (KeyError, TypeError, AttributeError) as error:
             raise UnreachableError(f"The API sent a malformed {event['type']} event: {error!r}") from error
+
+    def _apply(self, event: Json) -> None:
+        match event["type"]:
+            case "content_block_delta":
+                self._delta(event)
+            case "content_block_start":
+                self._start(event)
+            case "content_block_stop":
+                self._stop(event)
+            case "message_start":
+                self._message_start(event["message"])
+            case "message_delta":
+                self._message_delta(event)
+            case "message_stop":
+                self.done = True
+            case "error":
+                self.error, self.done = event, True
+            case _ if self._reply.head:
+                self._reply.emit(event)
 
     def _take_whole(self, body: bytearray) -> None:
         try:
@@ -200,14 +207,15 @@ class Response:
             try:
                 block["input"] = loads(arguments)
             except BAD_JSON:
-                # Cut off by max_tokens. The client decides about its own calls, and ours never run.
-                if not live:
+                # Cut off, or badly written. The client decides about its own calls, and ours never run.
+                if not live and block["type"] != "tool_use":
                     return
-        # The API gives empty text blocks, but does not take them back.
-        if block["type"] != "text" or block["text"]:
+                if not live:
+                    block["input"] = {INVALID_JSON: arguments}
+        if not is_blank(block):
             self.content.append(block)
         if self._held_text is not None and block["type"] == "text":
-            self._held_text += [block] if block["text"] else []
+            self._held_text += [] if is_blank(block) else [block]
         elif not live and (shown := self._show(block)):
             self._reply.add(shown)
         if self.content and self._ends_after(self.content):
