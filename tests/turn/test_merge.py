@@ -161,3 +161,17 @@ def test_a_garbled_stream_is_an_upstream_error_or_a_valid_stream(chunks):
     except UnreachableError as error:
         assert "The API sent" in str(error)
     assert sum(event["type"] == "message_start" for event in sse.Parser().feed(reply.take())) <= 1
+
+
+def test_an_earlier_rounds_context_edits_reach_the_client():
+    def response(edits):
+        return [
+            {"type": "message_start", "message": {"id": "msg_1", "model": "any"}},
+            {"type": "message_delta", "delta": {}, "context_management": {"applied_edits": edits}},
+            {"type": "message_stop"},
+        ]
+
+    first, second = [{"cleared_tool_uses": 1}], [{"cleared_tool_uses": 2}]
+    for rounds, expected in (([first, []], first), ([first, second], second)):
+        message = json.loads(merged(map(response, rounds), Random(0), streams=False))
+        assert message["context_management"] == {"applied_edits": expected}

@@ -63,6 +63,14 @@ class Reply:
             self.emit({"type": "content_block_delta", "index": index, "delta": delta})
         self.emit({"type": "content_block_stop", "index": index})
 
+    def take_extras(self, extras: Json) -> None:
+        """Those of the latest response. Each round edits the whole history anew, so the last edits stand."""
+        if not (extras.get("context_management") or {}).get("applied_edits"):
+            extras = extras | {
+                key: value for key, value in self.extras.items() if key == "context_management"
+            }
+        self.extras = extras
+
     def ping(self) -> None:
         self.emit({"type": "ping"})
 

@@ -76,7 +76,7 @@ class Response:
             raise error_of_event(self.error)
         if not self.done:
             raise UnreachableError("The API's response ended before `message_stop`.")
-        self._reply.extras = self.extras
+        self._reply.take_extras(self.extras)
         has_call = any(block["type"] == "tool_use" for block in self.content)
         if not (has_call or self.cut_short or self.stop.get("stop_reason") == "pause_turn"):
             self._release_text()
