@@ -1,5 +1,6 @@
 """What the bridge says to the model about its calls and scripts."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 NO_MATCH = (
@@ -7,11 +8,13 @@ NO_MATCH = (
     "what the tool does, or the service that it belongs to."
 )
 NO_OUTPUT = "(The script printed nothing.)"
-VARIABLES_LOST = "(The variables of earlier scripts are gone.)\n"
+VARIABLES_LOST = "The variables of earlier scripts are gone."
+CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."
 CONTAINER_LOST = "The variables of earlier scripts are gone, and their files too: the container is a new one."
 
 CALL_INTERRUPTED = "The call was interrupted."
 SCRIPT_INTERRUPTED = "The script was interrupted."
+SCRIPT_LOST = f"The script's sandbox was lost, and its output with it. {CHANGES_UNDONE}"
 CONTAINER_GONE = "Its container was lost, so the variables of earlier scripts are gone."
 CALL_AGAIN = "Make that call again if you still need it."
 ENGINE_CHANGED = "Scripts now run elsewhere, so use the tools that you are offered now."
@@ -81,3 +84,15 @@ def script_cancelled(report: str) -> str:
 
 def shed(what: str, read_tool: str, result_id: str) -> str:
     return f"[Removed to fit the context window. {read_tool} has {what}, with id {result_id}]"
+
+
+def variables_lost(names: Sequence[str]) -> str:
+    return f"These variables and files of earlier scripts are gone: {_some_of(names)}."
+
+
+def inputs_left_out(names: Sequence[str]) -> str:
+    return f"Too large for /inputs, and left out: {_some_of(names)}."
+
+
+def _some_of(names: Sequence[str], most: int = 100) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -59,7 +60,7 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
     from ...gate import CallContext
     from ...report.ledger import new_turn_id
     from ...runtime import open_bridge
-    from ...tools.scripts import new_script_id, report_on, run_to_end
+    from ...tools.scripts import job_for, new_script_id, report_on, run_to_end
     from ...tools.session import ToolSession
     from .survey import scope_of
     from .terminal import is_interactive, note
@@ -75,7 +76,9 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
         # It has no log: a script run by hand says nothing of what a model would have spent.
         context = CallContext(scope, new_turn_id(), ask=ask if is_interactive() else None)
         session = ToolSession(bridge, context, await bridge.gate.catalog(scope), EventLog(TurnState()))
-        finished = await run_to_end(session, "", script, code)
+        # It prints only what it says to, as under `python`, and its variables are not stored.
+        job = replace(job_for(session, code, "`ptc-bridge search`"), owner="", echo=False)
+        finished = await run_to_end(session, "", script, job)
         report = await report_on(session, script, finished.output, stopped=finished.failed)
         # A tool that policy hides looks like a misspelt name.
         if finished.failed and "NameError" in finished.output:

@@ -21,7 +21,7 @@ from ...runtime import Bridge
 from ...scope import Scope
 from ...tools import builtin
 from ...tools.admission import Admission
-from ...tools.scripts import end_script, new_script_id, run_to_end
+from ...tools.scripts import end_script, job_for, new_script_id, run_to_end
 from ...tools.session import ToolSession
 from ...tools.turn_log import LogWriter
 from .library import remember_links
@@ -43,7 +43,6 @@ class Session:
 
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     turns: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
-    has_variables: bool = False
     # What a cancelled script wrote. Its own result was never sent, so the next one says.
     unreported_writes: str = ""
 
@@ -72,7 +71,7 @@ async def listing(bridge: Bridge, scope: Scope) -> list[Json]:
     tools = ToolSession(bridge, CallContext(scope), catalog, EventLog(TurnState()))
     return [
         _listed(builtin.search_tools(catalog.overview(), runner=builtin.PYTHON), "Search tools", _LOOKS),
-        _listed(builtin.run_python(), "Run Python", _RUNS),
+        _listed(builtin.run_python(limits=bridge.config.limits), "Run Python", _RUNS),
         _listed(builtin.read_result(), "Read a result", _LOOKS),
         *(
             _listed(definition, tool.title or tool.name, {"readOnlyHint": tool.read_only})
@@ -133,10 +132,9 @@ async def _run_python(tools: _Tools, session: Session, code: object) -> Result:
         return Result.error(f"{builtin.PYTHON} takes the script as a string, in `code`.")
     script = new_script_id()
     async with session.turns:
-        lost = session.has_variables and not tools.bridge.sandboxes.has(session.id)
-        before, session.has_variables = session.unreported_writes + prompts.VARIABLES_LOST * lost, True
+        before = session.unreported_writes
         try:
-            finished = await run_to_end(tools, session.id, script, code)
+            finished = await run_to_end(tools, session.id, script, job_for(tools, code, builtin.SEARCH))
             result = await end_script(tools, script, finished, before)
         except anyio.get_cancelled_exc_class():
             report = script_report(tools.state.scripts.get(script), "", stopped=True)
@@ -144,7 +142,7 @@ async def _run_python(tools: _Tools, session: Session, code: object) -> Result:
             with anyio.move_on_after(_LOG_SECONDS, shield=True):
                 await tools.results.keep(report.cited)
             raise
-        session.unreported_writes, session.has_variables = "", not finished.lost
+        session.unreported_writes = ""
     return replace(result, media=tuple(tools.images))
 
 

@@ -42,7 +42,9 @@ async def through_client_search(usual: ToolPlan, session: ToolSession) -> ToolPl
     families = ", ".join(dict.fromkeys(f"{tool.name.partition('__')[0]}__*" for tool in tools))
     deferred = [
         *await session.definitions(tools, known=catalog.tools),
-        run_python([f"It can call only these tools: {families}"], names[PYTHON]),
+        run_python(
+            [f"It can call only these tools: {families}"], names[PYTHON], session.bridge.config.limits
+        ),
         read_result(names[READ]),
     ]
     return ToolPlan(

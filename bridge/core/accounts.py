@@ -94,7 +94,8 @@ def closing_events(state: TurnState, report: Report, spare: Collection[str] = ()
     direct = [call.write for call in state.unanswered if call.write and not call.script]
     for script in dict.fromkeys(script for script in scripts if script not in spare):
         told = script_report(state.scripts.get(script), "", stopped=True)
-        report.parts += [prompts.SCRIPT_INTERRUPTED, *told.parts]
+        undone = [] if script in state.transcript.running else [prompts.CHANGES_UNDONE]
+        report.parts += [prompts.SCRIPT_INTERRUPTED, *undone, *told.parts]
         report.cited += told.cited
         yield ScriptEnded(script, failed=True, interrupted=True)
     report.add_writes(prompts.ALREADY_MADE, direct)

@@ -22,6 +22,8 @@ def _turn_started(state: TurnState, event: e.TurnStarted) -> None:
 
 def _tools_offered(state: TurnState, event: e.ToolsOffered) -> None:
     state.plan, state.rebuilt_until, state.rebuilt = event.plan, len(state.transcript.messages), None
+    if state.variables and event.plan.engine == "container":
+        state.variables = state.variables.outdated()
 
 
 def _tools_found(state: TurnState, event: e.ToolsFound) -> None:
@@ -32,6 +34,10 @@ def _tools_found(state: TurnState, event: e.ToolsFound) -> None:
 
 def _workspace_changed(state: TurnState, event: e.WorkspaceChanged) -> None:
     state.workspace = event.workspace
+
+
+def _variables_changed(state: TurnState, event: e.VariablesChanged) -> None:
+    state.variables = event.variables
 
 
 def _turn_ended(state: TurnState, event: e.TurnEnded) -> None:
@@ -202,6 +208,7 @@ def _script_started(state: TurnState, event: e.ScriptStarted) -> None:
 def _script_paused(state: TurnState, event: e.ScriptPaused) -> None:
     if call := state.calls.get(event.id):
         call.move(PAUSED)
+        state.account(event.id).pause = event
 
 
 def _script_ended(state: TurnState, event: e.ScriptEnded) -> None:
@@ -215,6 +222,7 @@ _EFFECTS: dict[type, Callable[[TurnState, Any], None]] = {
     e.ToolsOffered: _tools_offered,
     e.ToolsFound: _tools_found,
     e.WorkspaceChanged: _workspace_changed,
+    e.VariablesChanged: _variables_changed,
     e.TurnEnded: _turn_ended,
     e.ModelResponded: _model_responded,
     e.RoundEnded: lambda state, event: None,

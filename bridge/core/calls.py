@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ..jsonio import Json
-from .events import CallFinished, Write
+from .events import CallFinished, ScriptPaused, Write
 
 
 class CallState(Enum):
@@ -65,3 +65,5 @@ class ScriptAccount:
     remarks: list[CallFinished] = field(default_factory=list)
     # One of its writes was withheld, so the model may want to run it again.
     was_hindered: bool = False
+    # Where a local script last waited for the client.
+    pause: ScriptPaused | None = None

@@ -12,6 +12,7 @@ from ..config.models import Engine
 from ..jsonio import Json
 from ..report.ledger import Pass
 from ..result import Result
+from ..sandbox import Variables
 
 
 class ToolPlan(msgspec.Struct, omit_defaults=True):
@@ -50,11 +51,12 @@ class Found(msgspec.Struct):
 
 
 class Workspace(msgspec.Struct, frozen=True):
-    """A container or a sandbox session."""
+    """A container."""
 
     id: str
     # The last turn that ran code in it. Only the conversation that has that turn may go on with it.
     last_turn_id: str = msgspec.field(name="mark")
+    # True only in records of store format 1, where it could be a sandbox process.
     local: bool = False
 
 
@@ -99,6 +101,12 @@ class ToolsFound(_Event):
 
 class WorkspaceChanged(_Event):
     workspace: Workspace | None
+
+
+class VariablesChanged(_Event):
+    """What the next local script starts from. Every turn repeats it, so that it outlives compaction."""
+
+    variables: Variables | None
 
 
 class TurnEnded(_Event):
@@ -271,6 +279,9 @@ class ScriptPaused(_Event):
     """A local script waits for the client to answer its calls."""
 
     id: str
+    # The id by which the sandboxes resume it, and the script's own id for each call that the client got.
+    pause_id: str = ""
+    calls: dict[str, str] = {}
 
 
 class ScriptEnded(_Event):
@@ -287,6 +298,7 @@ Event = (
     | ToolsOffered
     | ToolsFound
     | WorkspaceChanged
+    | VariablesChanged
     | TurnEnded
     | ModelResponded
     | RoundEnded

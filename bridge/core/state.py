@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..jsonio import Json
+from ..sandbox import Variables
 from .blocks import script_of
 from .calls import PAUSED, Call, ScriptAccount
 from .events import BlocksReplaced, Found, ModelResponded, ToolPlan, Workspace, Write
@@ -30,6 +31,7 @@ class TurnState:
     # The names of all tools ever found, in order.
     known: dict[str, None] = field(default_factory=dict)
     workspace: Workspace | None = None
+    variables: Variables | None = None
     # The ids of the calls that the client was given in the last reply.
     shown: list[str] = field(default_factory=list)
 

@@ -20,9 +20,9 @@ class ContainerEngine(Engine):
         if workspace is None or workspace.local:
             return
         if self.state.transcript.running:
-            await self.workspace.use(workspace.id, local=False)
+            await self.workspace.use(workspace.id)
             return
-        await self.workspace.claim(local=False)
+        await self.workspace.claim()
         if self.workspace.id is None:
             self._lose_container()
 
@@ -31,7 +31,7 @@ class ContainerEngine(Engine):
         return self.workspace.id
 
     async def ran_code_in(self, container: str) -> None:
-        await self.workspace.use(container, local=False)
+        await self.workspace.use(container)
 
     def recover(self, error: UpstreamError) -> bool:
         # The id of a container that is days old has been answered with a bare 500.

@@ -2,23 +2,32 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from .. import prompts
 from ..catalog import Tool
 from ..core.blocks import tool_result
 from ..core.calls import PAUSED, RUNNING, Call
-from ..core.events import CallAnswered, Found, ScriptPaused, ScriptStarted, ToolPlan, ToolsFound
+from ..core.events import (
+    CallAnswered,
+    Found,
+    NoteQueued,
+    ScriptPaused,
+    ScriptStarted,
+    ToolPlan,
+    ToolsFound,
+    VariablesChanged,
+)
 from ..errors import SandboxError
-from ..jsonio import Json, digest
+from ..jsonio import Json
 from ..result import Result
-from ..sandbox import Finished, Script
+from ..sandbox import Finished, Sandboxes, Script
 from ..tools import builtin
-from ..tools.scripts import end_script, start_script
+from ..tools.scripts import end_script, job_for
 from .base import Engine
 
-_LOST = Finished("", failed=True, lost=True)
+_LOST = Finished(prompts.SCRIPT_LOST, failed=True, lost=True)
 
 
 class LocalEngine(Engine):
@@ -32,46 +41,66 @@ class LocalEngine(Engine):
     def local_script_tool(self, plan: ToolPlan) -> str:
         return plan.names[builtin.PYTHON]
 
+    async def begin_turn(self) -> None:
+        if self.state.variables:
+            self.events.add(VariablesChanged(self.state.variables))
+        if not self.state.paused_script:
+            await self._tell_of_losses()
+
     async def run_script(self, call: Call, answered: Sequence[Call]) -> None:
-        before = ""
         try:
             if call.state is RUNNING:
                 script = None  # It ended with the attempt that started it.
             elif call.state is PAUSED:
                 self.events.add(ScriptStarted(call.id))
-                script = await self._resume([each for each in answered if each.script == call.id])
+                script = await self._resume(call.id, answered)
             elif isinstance(code := call.arguments.get("code"), str):
-                before = await self._enter_sandbox()
                 self.events.add(ScriptStarted(call.id, code, time.time()))
-                script = await start_script(self.session, str(self.workspace.id), code)
+                script = self._sandboxes.begin(
+                    job_for(self.session, code, self._search_tool()), self.state.variables
+                )
             else:
                 raise SandboxError(f"{call.name} takes the script as a string, in `code`.")
             finished = await self._run(script, call.id) if script else _LOST
         except SandboxError as error:
             finished = Finished(Result.error(str(error)).text, failed=True)
-        if finished is None:
-            self.events.add(ScriptPaused(call.id))
-        else:
-            result = await end_script(self.session, call.id, finished, before)
+        if finished:
+            result = await end_script(self.session, call.id, finished)
             self.events.add(CallAnswered(call.id, tool_result(call.id, result)))
+            if finished.variables:
+                self.events.add(VariablesChanged(finished.variables))
+            if finished.lost:
+                await self._tell_of_losses()
 
-    async def _enter_sandbox(self) -> str:
-        """Gives what the model must be told about its variables."""
-        workspace, had_variables = self.workspace, self.state.workspace is not None
-        if workspace.id is None:
-            await workspace.claim(local=True)
-        kept = workspace.id if workspace.id and self.session.bridge.sandboxes.has(workspace.id) else None
-        await workspace.use(kept or secrets.token_hex(16), local=True)
-        return prompts.VARIABLES_LOST if had_variables and not kept else ""
+    @property
+    def _sandboxes(self) -> Sandboxes:
+        return self.session.bridge.sandboxes
 
-    async def _resume(self, answered: Sequence[Call]) -> Script | None:
-        """The script that waits for these answers, unless it is in another process or has moved on."""
-        script, ids = self.session.bridge.suspended.pop(self._key(call.id for call in answered), (None, {}))
-        if script and self.state.workspace:
-            await self.workspace.use(self.state.workspace.id, local=True)
-            for call in answered:
+    def _search_tool(self) -> str | None:
+        plan = self.state.plan
+        return plan.names[builtin.SEARCH] if plan and plan.search == "bridge" else self.session.results.loader
+
+    async def _tell_of_losses(self) -> None:
+        """Name what the next script will lack, before the model writes it."""
+        variables = self.state.variables
+        if self.state.workspace:  # The scripts so far ran elsewhere.
+            self.workspace.abandon()
+            self.events.add(NoteQueued(prompts.VARIABLES_LOST))
+            self.events.add(VariablesChanged(None))
+        elif variables and (lost := await self._sandboxes.lost(self.session.context.scope.id, variables)):
+            self.events.add(NoteQueued(prompts.variables_lost(lost)))
+            self.events.add(VariablesChanged(variables.without(lost)))
+
+    async def _resume(self, script_id: str, answered: Sequence[Call]) -> Script | None:
+        """The script that waits for these answers, unless it was neither kept here nor stored."""
+        pause = self.state.account(script_id).pause
+        script = pause and await self._sandboxes.resume(self.session.context.scope.id, pause.pause_id)
+        if not (pause and script):
+            return None
+        for call in answered:
+            if call.id in pause.calls:
                 result = call.write and call.write.result
-                script.answer(ids[call.id], (result or Result.error(prompts.UNANSWERED)).as_text())
+                script.answer(pause.calls[call.id], (result or Result.error(prompts.UNANSWERED)).as_text())
         return script
 
     async def _run(self, script: Script, script_id: str) -> Finished | None:
@@ -89,12 +118,9 @@ class LocalEngine(Engine):
                     if handover.takes_one_call_at_a_time:
                         break
             if ids:
-                self.session.bridge.suspended[self._key(ids)] = script, ids
+                self.events.add(ScriptPaused(script_id, await self._sandboxes.pause(script), ids))
                 return None
         return state
-
-    def _key(self, call_ids: Iterable[str]) -> str:
-        return digest(self.session.context.scope.id, list(call_ids))
 
     def _always_loaded(self) -> list[str]:
         return [name for name, tool in self.session.catalog.tools.items() if tool.direct]
@@ -102,5 +128,5 @@ class LocalEngine(Engine):
     async def _definitions(self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None) -> list[Json]:
         stubs = await self.session.stubs([tool for tool in tools if not (tool.direct or tool.name == forced)])
         plain = [tool for tool in tools if tool.direct or tool.name == forced]
-        run_python = builtin.run_python(stubs, plan.names[builtin.PYTHON])
+        run_python = builtin.run_python(stubs, plan.names[builtin.PYTHON], self.session.bridge.config.limits)
         return [run_python, *await super()._definitions(plan, plain, forced)]

@@ -1,4 +1,4 @@
-"""A conversation's container or sandbox session, which a fork of the conversation must not share."""
+"""A conversation's container, which a fork of the conversation must not share."""
 
 from contextlib import suppress
 
@@ -17,16 +17,16 @@ class WorkspaceClaim:
         self.id: str | None = None
         self._before: Workspace | None = None
 
-    async def claim(self, *, local: bool) -> None:
+    async def claim(self) -> None:
         """Take the conversation's workspace, unless another branch of it has run code there since."""
         before = self._events.state.workspace
-        if before and before.local == local and await self._swap(before.id, before.last_turn_id, self._turn):
+        if before and await self._swap(before.id, before.last_turn_id, self._turn):
             self.id, self._before = before.id, before
 
-    async def use(self, workspace_id: str, *, local: bool) -> None:
+    async def use(self, workspace_id: str) -> None:
         """Code has run in it, so it now belongs to whatever follows this turn."""
         claimed, self.id = self.id, workspace_id
-        if (workspace := Workspace(workspace_id, self._turn, local)) != self._events.state.workspace:
+        if (workspace := Workspace(workspace_id, self._turn)) != self._events.state.workspace:
             self._events.add(WorkspaceChanged(workspace))
         if claimed != workspace_id:
             with suppress(StoreError):

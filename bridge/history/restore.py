@@ -65,6 +65,8 @@ def _add_reply(
         if after_record and state.is_open:
             _close(restored, spare=state.shown)
         state.add_messages(state.transcript.without_ended_results(message))
+        # That reply may have come from a script.
+        state.variables = state.variables and state.variables.outdated()
         return None
     record_id, events = stored
     start, end = events[0], events[-1]

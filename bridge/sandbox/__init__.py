@@ -3,15 +3,9 @@
 from ..config.models import MB, Limits
 from .cache import build
 from .files import file_name
-from .runner import lost_note
 from .sandboxes import Job, Sandboxes
 from .script import Call, Finished, Script, Suspended
 from .stored import Variables
-
-SANDBOX_NOTE = (
-    "Only Python's standard library is available: no pandas, numpy or requests. "
-    "There are no files, network, subprocesses or environment variables."
-)
 
 
 def sandbox_note(limits: Limits, *, files: bool = False) -> str:
@@ -25,7 +19,6 @@ def sandbox_note(limits: Limits, *, files: bool = False) -> str:
 
 
 __all__ = [
-    "SANDBOX_NOTE",
     "Call",
     "Finished",
     "Job",
@@ -35,6 +28,5 @@ __all__ = [
     "Variables",
     "build",
     "file_name",
-    "lost_note",
     "sandbox_note",
 ]

@@ -25,6 +25,7 @@ POLL_SECONDS = 0.05
 # Of a conversation's saved variables that are larger than this, only the latest few are kept.
 LARGE_BYTES = MB // 4
 LARGE_KEPT = 2
+STORE_SHARE = 16
 # The saving of a process that has grown by more is given up when its next script ends.
 SLOW_TO_SAVE_BYTES = 32 * MB
 
@@ -129,11 +130,13 @@ class Keeper:
 
     async def _pickle(self, copy: Sandbox) -> SavedVariables:
         limits = self._pool.limits
+        # One conversation's variables must not push the histories out of the store.
+        most = min(limits.script_state_bytes, limits.store_bytes // STORE_SHARE)
         deadline = time.monotonic() + limits.script_wall_seconds
-        command = command_frame("save", limits.script_cpu_seconds, limit=limits.script_state_bytes)
+        command = command_frame("save", limits.script_cpu_seconds, limit=most)
         try:
             frame = await copy.worker.exchange(command, deadline)
-            if frame.state == "done" and len(frame.data) <= limits.script_state_bytes:
+            if frame.state == "done" and len(frame.data) <= most:
                 return SavedVariables(frame.data, frame.names)
         except (WorkerEnded, TimeoutError):
             pass

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 
+from .. import prompts
 from .files import fitting
 from .frames import Frame, command_frame
 from .keeper import Keeper
@@ -17,7 +18,6 @@ from .worker import WorkerEnded
 PATIENCE_SECONDS = 1.0
 PATIENCE_FACTOR = 2
 MOST_NAMES, NAME_CHARS = 1000, 300
-NAMES_SHOWN = 100
 DIVERGED = (
     "The script was stopped: its sandbox was lost while it waited, and when it was run again on the same "
     "results it asked for other calls. None of those was made."
@@ -26,15 +26,6 @@ DIVERGED = (
 
 class Interrupted(Exception):
     """The script cannot go on. The message tells the model why."""
-
-
-def listed(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def lost_note(names: list[str]) -> str:
-    return f"(These variables and files of earlier scripts are gone: {listed(names)}.)"
 
 
 class Runner:
@@ -62,7 +53,7 @@ class Runner:
         self.last_seconds = self.computed_seconds = 0.0
         self._inputs = fitting(inputs, self.limits.script_file_bytes)
         if left_out := [name for name in inputs if name not in self._inputs]:
-            self.note(f"(Too large for /inputs, and left out: {listed(left_out)}.)")
+            self.note(prompts.inputs_left_out(left_out))
         self._sandbox: Sandbox | None = None
         self._has_place = False
         self._key = secrets.token_hex(8)
@@ -207,7 +198,7 @@ class Runner:
                 self._hold(await self.pool.open(self.owner))
                 lost = list(after.names)
         if lost:
-            self.note(lost_note(lost))
+            self.note(prompts.variables_lost(lost))
             self.after = after.without(lost)
 
     def _opening(self, sandbox: Sandbox) -> bytes:

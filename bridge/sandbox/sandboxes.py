@@ -19,7 +19,7 @@ from .script import Script
 from .stored import Program, Variables
 
 MOST_SESSIONS = 100_000
-PREVIOUS_UNDONE = "(The previous script had to be killed, so its changes to variables are gone.)"
+PREVIOUS_UNDONE = "The previous script had to be killed, so its changes to variables are gone."
 
 WORD = re.compile(r"\w+")
 # With these, a script can reach a tool whose name it does not spell out.
@@ -112,14 +112,6 @@ class Sandboxes:
                 recording.add(step)
         runner = Runner(self.pool, self._keeper, owner, last.program, inputs, recording)
         return Script.from_snapshot(runner, pause_id, last) if recording.is_whole else None
-
-    def has(self, session: str, owner: str = "") -> bool:
-        """Whether the session's variables are still in a process here. If not, the session starts afresh."""
-        found = self._sessions.get(session)
-        if found and (found.script or (found.variables and self.pool.find(owner, found.variables.id))):
-            return True
-        self._sessions.pop(session, None)
-        return False
 
     async def start(self, session: str, job: Job | str, tools: Collection[str] = ()) -> Script:
         """Begin a script after the session's last one, which is cancelled if it is unfinished."""

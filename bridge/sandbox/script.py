@@ -11,6 +11,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
+from .. import prompts
 from ..config.models import MB
 from ..errors import SandboxError
 from ..jsonio import BAD_JSON, Json, dumps, loads
@@ -32,7 +33,6 @@ UNWIND_FACTOR = 3
 # Further results wait for the next reply, as a reply is copied several times on its way.
 REPLY_CHARS = 4 * MB
 CANCELLED = "The script was cancelled."
-CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."
 VARIABLES_LOST = "Variables from this and earlier scripts are gone."
 
 
@@ -205,7 +205,7 @@ class Script:
             return
         runner, note = self.runner, self._stop_reason or reason
         if runner.has_begun:
-            note += f" {CHANGES_UNDONE if runner.keeper.saves(runner.owner) else VARIABLES_LOST}"
+            note += f" {prompts.CHANGES_UNDONE if runner.keeper.saves(runner.owner) else VARIABLES_LOST}"
         runner.close()
         self._finish(note, failed=True, lost=runner.has_begun, variables=runner.after)
         self._settle(runner.after, was_undone=runner.has_begun and reason == CANCELLED)
@@ -230,7 +230,7 @@ class Script:
         files: dict[str, bytes] | None = None,
         variables: Variables | None = None,
     ) -> None:
-        output = "".join(f"{line}\n" for line in self.runner.notes) + self._output.decode(errors="ignore")
+        output = "".join(f"({line})\n" for line in self.runner.notes) + self._output.decode(errors="ignore")
         if note:
             output = "\n".join(filter(None, [output.removesuffix("\n"), f"Error: {note}\n"]))
         self.finished = Finished(output, failed, lost, files or {}, variables)

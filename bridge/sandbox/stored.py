@@ -13,7 +13,7 @@ VERSION = b"\x01"
 Record = TypeVar("Record", "SavedVariables", "SavedPause")
 
 
-class Variables(msgspec.Struct, frozen=True):
+class Variables(msgspec.Struct, frozen=True, omit_defaults=True):
     """Stands for the variables as one script left them. The next script is started from it."""
 
     id: str
@@ -27,6 +27,10 @@ class Variables(msgspec.Struct, frozen=True):
     def without(self, lost: list[str]) -> "Variables":
         """For use once the model has been told of these."""
         return msgspec.structs.replace(self, names=tuple(name for name in self.names if name not in lost))
+
+    def outdated(self) -> "Variables":
+        """For use once an unknown script may have followed. Every name then counts as lost."""
+        return Variables("", self.names)
 
 
 class SavedVariables(msgspec.Struct):

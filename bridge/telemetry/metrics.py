@@ -114,6 +114,25 @@ class Metrics:
             Numbers("bridge_server_restarts", "Times that a server came back.", server, "counter", restarts),
             Numbers("bridge_open_turns", "Requests being answered.", (), "gauge", {(): bridge.open_turns}),
             waiting,
+            *self._sandboxes(),
+        ]
+
+    def _sandboxes(self) -> list[Numbers]:
+        pool = self._bridge.sandboxes.pool
+        gauges = [
+            ("bridge_sandboxes", "Sandbox processes.", pool.processes),
+            ("bridge_sandbox_memory_bytes", "The memory that they use.", pool.memory_bytes),
+            ("bridge_running_scripts", "Local scripts that compute.", pool.cpu_slots.taken),
+            (
+                "bridge_queued_scripts",
+                "Local scripts that queue.",
+                pool.places.queued + pool.cpu_slots.queued,
+            ),
+        ]
+        events: dict[Labels, float] = {(event,): count for event, count in pool.events.items()}
+        return [
+            *(Numbers(name, words, (), "gauge", {(): value}) for name, words, value in gauges),
+            Numbers("bridge_sandbox_events", "What the sandbox pool did.", ("event",), "counter", events),
         ]
 
     def _model(self, model: str, *, was_answered: bool) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from ..config.models import Limits
 from ..jsonio import Json
-from ..sandbox import SANDBOX_NOTE
+from ..sandbox import sandbox_note
 
 SEARCH, READ, PYTHON = "search_tools", "read_result", "run_python"
 
@@ -30,11 +31,11 @@ def read_result(name: str = READ) -> Json:
     )
 
 
-def run_python(stubs: Sequence[str] = (), name: str = PYTHON) -> Json:
+def run_python(stubs: Sequence[str] = (), name: str = PYTHON, limits: Limits | None = None) -> Json:
     description = (
         "Run Python that calls tools: `await name({...})` returns a str or raises ToolError. "
         f"{_SCRIPT_ADVICE} You see only what you print, so print only what you need. "
-        f"Variables last between runs. {SANDBOX_NOTE}"
+        f"Variables last between runs. {sandbox_note(limits or Limits())}"
     )
     return _tool(name, "\n\n".join([description, *stubs]), {"code": {"type": "string"}})
 

@@ -12,7 +12,7 @@ from ..core.accounts import script_report
 from ..core.events import ScriptEnded, ScriptStarted
 from ..errors import SandboxError
 from ..result import Result
-from ..sandbox import Finished, Script
+from ..sandbox import Finished, Job
 from .results import HEAD_CHARS
 from .session import ToolSession
 
@@ -21,16 +21,17 @@ def new_script_id() -> str:
     return f"script_{secrets.token_hex(8)}"
 
 
-async def start_script(session: ToolSession, sandbox_id: str, code: str) -> Script:
+def job_for(session: ToolSession, code: str, search_tool: str | None) -> Job:
+    """A model's script. `search_tool` is the tool with which that model finds others, if it has one."""
     names = _Names(session.catalog, session.results.read_name)
-    return await session.bridge.sandboxes.start(sandbox_id, code, names)
+    return Job(code, names, session.context.scope.id, echo=True, search_tool=search_tool)
 
 
-async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, code: str) -> Finished:
+async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, job: Job) -> Finished:
     """For callers that have no tools of their own, so that the script never waits for them."""
-    session.events.add(ScriptStarted(script_id, code, time.time()))
+    session.events.add(ScriptStarted(script_id, job.code, time.time()))
     try:
-        script = await start_script(session, sandbox_id, code)
+        script = await session.bridge.sandboxes.start(sandbox_id, job)
         finished = await script.run(partial(session.call, script=script_id))
     except SandboxError as error:
         return Finished(Result.error(str(error)).text, failed=True, lost=True)

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from bridge.adapters.mcp import front as front_module
-from bridge.prompts import NO_MATCH, VARIABLES_LOST
+from bridge.prompts import NO_MATCH
 from bridge.report.ledger import read_turns
 from bridge.testing import BUDGET_TASK, budget_answer
 from tests.support.mcp_front import DOORS, front, http_bridge, http_client, run_python, text_of
@@ -147,15 +147,15 @@ async def test_a_long_call_shows_progress(served, monkeypatch):
     assert seen[:2] == [0.02, 0.04]
 
 
-async def test_lost_variables_are_announced():
+async def test_variables_outlast_their_process_and_a_loss_is_named():
     async with (
         http_bridge(limits={"sandboxes": 1}) as (_, url),
         http_client(url, mode="legacy") as one,
         http_client(url, mode="legacy") as other,
     ):
-        await run_python(one, "x = 1")
+        await run_python(one, "x, lines = 1, (n for n in 'ab')")
         assert "NameError" in await run_python(other, "x")
-        assert await run_python(one, "print(2)") == f"{VARIABLES_LOST}2\n"
+        assert (await run_python(one, "x + 1")).endswith("are gone: lines.)\n2\n")
 
 
 async def test_only_the_latest_images_that_fit_are_attached():

@@ -43,7 +43,7 @@ async def test_a_limit_ends_the_script(limits, code, words, lost):
         assert finished.output.startswith("before\n")
         assert words in finished.output[-400:]
         assert len(finished.output.encode()) < MB + 400
-        assert (finished.failed, finished.lost, sandboxes.has("main")) == (True, lost, not lost)
+        assert (finished.failed, finished.lost, sandboxes.pool.processes) == (True, lost, not lost)
         assert ("are gone" in finished.output[-400:]) == lost
         assert await run(sandboxes, "print(await echo())") == Finished("{}\n")
 

@@ -32,7 +32,6 @@ def is_running(pid):
 
 
 async def test_variables_last_for_a_session_and_no_other(sandboxes):
-    assert not sandboxes.has("a")
     await run(sandboxes, "import json; x = 1; json.mark = 1", session="a")
     assert await run(sandboxes, "print(x)", session="a") == Finished("1\n")
     other = await run(sandboxes, "import json; print(hasattr(json, 'mark')); x", session="b")
@@ -43,7 +42,7 @@ async def test_the_least_recently_used_session_goes_first():
     async with Sandboxes(Limits(sandboxes=2)) as sandboxes:
         for name in "abac":
             await run(sandboxes, "n = 1", session=name)
-        assert [name for name in "abc" if sandboxes.has(name)] == ["a", "c"]
+        assert [name for name in "acb" if not (await run(sandboxes, "n", session=name)).failed] == ["a", "c"]
 
 
 async def test_an_unused_process_ends_and_its_paused_script_still_goes_on(monkeypatch):

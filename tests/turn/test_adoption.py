@@ -178,7 +178,7 @@ async def test_after_a_late_answer_no_write_is_issued_twice(rig, engine, step):
         reply = await chat.say(results_for(reply, raw))
     faults = iter([Late()] if engine == "container" else [])
     rig.api.fault = lambda body: next(faults, None)
-    for script, _ in proxy.bridge.suspended.values():
+    for script in proxy.bridge.sandboxes._paused.values():
         script.kill("It waited too long.")
     reply, steps = await finish(chat, reply)
     assert (text_of(reply), steps) == ("Paid.", [[("pay", {"n": n})] for n in (1, 2)][step:])

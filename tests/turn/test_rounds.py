@@ -53,7 +53,7 @@ async def test_usage_has_an_iteration_for_each_pass(rig, settings, agent, last):
 
 
 @ENGINES
-async def test_variables_last_for_a_conversation_but_not_into_a_fork(rig, engine):
+async def test_variables_last_for_a_conversation_and_a_fork_shares_no_container(rig, engine):
     show = code("print(globals().get('kept'))")
     rig.play(code("kept = 7"), Say("Set."), Say("Chatting."), show, lambda v: Say(v.results[-1].text), show)
     proxy = await rig.start(engine=engine)
@@ -63,8 +63,7 @@ async def test_variables_last_for_a_conversation_but_not_into_a_fork(rig, engine
     await aside.say("A side request that runs no code")
     assert text_of(await chat.say("Show it")).strip() == "7"
     forked = text_of(await fork.say("Show it here"))
-    assert "None" in forked
-    assert ("variables" in forked) == (engine == "local")
+    assert forked.strip() == ("7" if engine == "local" else "None")
 
 
 @ENGINES

@@ -209,7 +209,11 @@ def says_variables_are_gone(text):
 @WITH_SCRIPTS
 async def test_the_model_is_told_when_its_variables_are_gone(office):
     office.expects_refusals = True
-    office.play(code("kept = await l__count({})"), Say("Kept."), *[code("print(kept)"), Say("Seen.")] * 2)
+    office.play(
+        code("kept = iter(n for n in await l__count({}))"),
+        Say("Kept."),
+        *[code("print(kept)"), Say("Seen.")] * 2,
+    )
     chat = (await office.start()).chat()
     await chat.say("Count")
     await chat.say("Show it")
