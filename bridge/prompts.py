@@ -96,3 +96,14 @@ def inputs_left_out(names: Sequence[str]) -> str:
 
 def _some_of(names: Sequence[str], most: int = 100) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def files_refused(read_tool: str, result_id: str) -> str:
+    return (
+        "[The API refused a request with this result's images or documents in it, so they were removed. "
+        f'{read_tool} shows file N with the id "{result_id}#N", and part P of a PDF with "{result_id}#N.P"]'
+    )
+
+
+def result_refused(read_tool: str, result_id: str) -> str:
+    return f"[The call ran, but the API refused its result. Code can read it: {read_tool} has id {result_id}]"

@@ -7,7 +7,7 @@ from ..formats.base import Cause, UpstreamError
 from .base import Engine
 
 CODE_VERSION = "code_execution_20260120"
-CALLING_VERSIONS = ("code_execution_20250825", CODE_VERSION, "code_execution_20260521")
+CALLING_VERSIONS = (CODE_VERSION, "code_execution_20260521")
 # The container gives a call about four minutes, counted from when the script made it.
 PAUSE_SECONDS = 210.0
 

@@ -100,7 +100,10 @@ class LocalEngine(Engine):
         for call in answered:
             if call.id in pause.calls:
                 result = call.write and call.write.result
-                script.answer(pause.calls[call.id], (result or Result.error(prompts.UNANSWERED)).as_text())
+                script.answer(
+                    pause.calls[call.id],
+                    (result or Result.error(prompts.UNANSWERED)).as_text(self.session.results.read_name),
+                )
         return script
 
     async def _run(self, script: Script, script_id: str) -> Finished | None:

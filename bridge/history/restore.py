@@ -14,6 +14,7 @@ from ..core.state import TurnState
 from ..formats.request import ClientRequest, reply_digest
 from ..jsonio import Json, digest
 from ..result import Result
+from ..tools.builtin import READ
 from .records import Stored
 from .salvage import hidden_work, replay_aside
 
@@ -168,7 +169,8 @@ def _add_result(restored: Restored, call: Call, block: Json | None) -> None:
         if block is None:
             block = tool_result(call.id, UNANSWERED)
         elif call.script:
-            block = tool_result(call.id, result_of(block).as_text())
+            read_tool = state.plan.names[READ] if state.plan else READ
+            block = tool_result(call.id, result_of(block).as_text(read_tool))
         elif state.paused_script:
             # It goes upstream in a later request, where the client may have used its markers elsewhere.
             block = _without_markers(block)

@@ -80,7 +80,7 @@ async def _replace(turn: Turn, results: list[Json], *, files_only: bool) -> bool
     for result in results:
         removed.append(whole := result_of({**result, "is_error": False}))
         kept = [part for part in blocks_of(result) if files_only and part["type"] not in _FILES]
-        told = (_files_refused if files_only else _result_refused)(read_tool, whole.id)
+        told = (prompts.files_refused if files_only else prompts.result_refused)(read_tool, whole.id)
         event.results[result["tool_use_id"]] = {**result, "content": [*kept, text_block(told)]}
     await turn.session.results.keep(removed)
     if turn.state.transcript.running:
@@ -88,14 +88,3 @@ async def _replace(turn: Turn, results: list[Json], *, files_only: bool) -> bool
     turn.events.add(event)
     await rebuild_history(turn)
     return True
-
-
-def _files_refused(read_tool: str, result_id: str) -> str:
-    return (
-        "[The API refused a request with this result's images or documents in it, so they were removed. "
-        f'{read_tool} shows file N with the id "{result_id}#N", and part P of a PDF with "{result_id}#N.P"]'
-    )
-
-
-def _result_refused(read_tool: str, result_id: str) -> str:
-    return f"[The call ran, but the API refused its result. Code can read it: {read_tool} has id {result_id}]"

@@ -158,3 +158,25 @@ async def test_a_comparison_with_an_earlier_message_is_asked_for_once(rig, start
     rig.play(Call("s__plain"), Say("Seen."))
     await (await start()).chat(extra_body={"diagnostics": {"previous_message_id": "msg_1"}}).say("Go")
     assert ["diagnostics" in request.body for request in turns(rig.api)] == [True, False]
+
+
+async def test_a_server_that_the_client_has_too_is_offered_once(rig, start):
+    rig.play(Say("Seen."))
+    theirs = {"name": "mcp__1password__plain", "input_schema": {"type": "object"}}
+    await (await start(name="1password")).chat(tools=[theirs]).say("Go")
+    assert [name for name in rig.api.contexts[-1].tools if name.endswith("plain")] == [theirs["name"]]
+
+
+@pytest.mark.parametrize("engine", ["container", "local"])
+async def test_notes_point_to_our_read_result_where_the_client_has_its_own(rig, start, engine):
+    rig.play(code("print(await s__small({}))"), reading("", "bridge_read_result"), Say("Seen."))
+    theirs = {"name": "read_result", "input_schema": {"type": "object"}}
+    assert text_of(await (await start(engine)).chat(tools=[theirs]).say("Go")) == "Seen."
+    assert "call bridge_read_result directly" in rig.context and len(sent(rig, "image")) == 1
+
+
+async def test_an_old_code_execution_tool_of_the_clients_gets_the_local_engine(rig, start):
+    rig.play(Say("Seen."))
+    chat = (await start("auto")).chat(tools=[{"type": "code_execution_20250825", "name": "code_execution"}])
+    await chat.say("Go")
+    assert chat.headers["x-bridge-engine"] == "local"
