@@ -82,6 +82,7 @@ async def test_errors_and_decisions_are_told_apart():
     rules = [
         {"effect": "deny", "tools": ["kitchen__rows"], "args": {"count": {"minimum": 5}}},
         {"effect": "ask", "tools": ["kitchen__write"]},
+        {"effect": "deny", "tools": ["kitchen__crash"]},
     ]
     servers = {"kitchen": kitchen(), "gone": {"command": "no-such-program"}}
     with StandIn(steps(calls, [Say("Done.")])) as api:
@@ -100,7 +101,8 @@ async def test_errors_and_decisions_are_told_apart():
 
 async def test_the_caller_cannot_tell_a_hidden_tool_by_its_decision():
     with StandIn(steps([Call("kitchen__write", {}), Call("kitchen__made_up", {})], [Say("Done.")])) as api:
-        async with proxy_for(api, servers={"kitchen": kitchen()}, engine="direct", search="off") as proxy:
+        settings = {"rules": [{"effect": "deny", "tools": ["*write"]}], "engine": "direct", "search": "off"}
+        async with proxy_for(api, servers={"kitchen": kitchen()}, **settings) as proxy:
             await (chat := proxy.chat()).say("Go.")
             url = f"{proxy.url}/turns/{chat.headers['x-bridge-turn']}"
             async with aiohttp.request("GET", url, headers={"x-api-key": KEY}) as response:
