@@ -16,7 +16,7 @@ from .gate import Caller, Gate, Scrubber, identify, operator_token
 from .gate.budgets import Budgets
 from .gate.identity import USER_TOKEN, bare_token
 from .gate.limited_upstream import LimitedUpstream, has_limits
-from .gate.oidc import Issuer
+from .gate.oidc import Issuer, SignedUser
 from .reload import check_reload
 from .report.ledger import TurnLog, entry
 from .sandbox import Sandboxes, Script
@@ -86,16 +86,17 @@ class Bridge:
 
     async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:
         """Authenticate a request's agent, and its end user if it has a signed one."""
-        config = self.config
+        signed = await self.signed_user(headers)
+        return identify(self.config, headers, signed, needs_agent=needs_agent or signed is None)
+
+    async def signed_user(self, headers: Mapping[str, str]) -> SignedUser | None:
         if not (token := headers.get(USER_TOKEN)):
-            return identify(config, headers)
-        if config.oidc is None:
-            identify(config, headers)
+            return None
+        if (settings := self.config.oidc) is None:
             raise RequestError(400, f"{USER_TOKEN} cannot be checked, as the bridge's config has no [oidc].")
-        if self._issuer is None or self._issuer.settings != config.oidc:
-            self._issuer = Issuer(config.oidc)
-        signed = await self._issuer.verify(bare_token(token))
-        return identify(config, headers, signed, needs_agent=needs_agent)
+        if self._issuer is None or self._issuer.settings != settings:
+            self._issuer = Issuer(settings)
+        return await self._issuer.verify(bare_token(token))
 
     def limited(self, upstream: Upstream, scope: Scope) -> Upstream:
         """The upstream for this caller's requests, which holds them to its models, budgets and rate."""

@@ -32,6 +32,9 @@ class _Server(uvicorn.Server):
         try:
             await super().serve(sockets)
         finally:
+            # If it was cancelled, uvicorn has left the listener registered with the event loop.
+            for listening in getattr(self, "servers", ()):
+                listening.close()
             if requests := set(self.server_state.tasks):
                 for request in requests:
                     if not request.cancelling():

@@ -50,18 +50,19 @@ class Call:
         upstream = SdkUpstream(str(self._client.base_url), platform_of(self._client), post)
         client, limit = SdkCaller(post), bridge.config.limits.request_bytes
         try:
-            caller = self._caller(bridge)
+            caller = await self._caller(bridge)
             if len(self._body) > limit:
                 raise RequestError(413, f"The request is larger than the limit of {limit:,} bytes.")
             request = Request("POST", self._request.url, caller.headers, self._body)
-            await HANDLERS[self._request.path](bridge, caller, request, upstream, client)
+            limited = bridge.limited(upstream, caller.scope)
+            await HANDLERS[self._request.path](bridge, caller, request, limited, client)
         except RequestError as error:
             if client.started:
                 raise
             await client.start(error.status, {"content-type": "application/json", **error.headers})
             await client.send(dumps(error.body()), last=True)
 
-    def _caller(self, bridge: Bridge) -> Caller:
+    async def _caller(self, bridge: Bridge) -> Caller:
         config = bridge.config
         if config.upstream.api_key:
             own = config.upstream.model_copy(update={"api_key": None})
@@ -69,7 +70,7 @@ class Call:
         headers = self._headers
         if is_signed_later := not (headers.get("authorization") or headers.get("x-api-key")):
             headers = {**headers, "authorization": self._credential}
-        caller = identify(config, headers)
+        caller = identify(config, headers, await bridge.signed_user(headers))
         if is_signed_later:
             caller.headers.pop("authorization", None)
         # Unlike a proxy's cookies, these are meant for the upstream host.

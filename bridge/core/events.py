@@ -244,6 +244,8 @@ class CallFinished(_Event):
     result_tokens: int = 0
     context_tokens: int = 0
     decision: str = ""
+    rule: str = ""
+    approver: str = ""
 
 
 class CallAnswered(_Event):

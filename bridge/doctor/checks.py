@@ -11,6 +11,7 @@ from ..config import Config
 from ..engines.container import PAUSE_SECONDS
 from ..errors import BridgeError
 from ..gate import operator_token
+from ..gate.oidc import fetch_keys
 from ..gate.validation import schema_fault
 from ..result import Result
 from ..runtime import Bridge, open_bridge
@@ -37,6 +38,8 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         operator_token(config)
     except BridgeError as error:
         yield Check("token", "problem", str(error), "Set BRIDGE_OPERATOR_TOKEN to a long random text.")
+    if config.oidc:
+        yield await _issuer(config.oidc.issuer)
     if (
         required_engine(config) or free_engine()
     ).engine == "container" and config.approvals.timeout > PAUSE_SECONDS:
@@ -68,6 +71,17 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         checks = [Check("policy", "problem", str(error), "Mend that setting in the config.")]
     for check in checks:
         yield check
+
+
+async def _issuer(url: str) -> Check:
+    try:
+        _, keys = await fetch_keys(url)
+        problem = "" if keys else "it publishes no key that signs with a public-key algorithm"
+    except BridgeError as error:
+        problem = str(error)
+    if problem:
+        return Check("issuer", "problem", problem, "Check oidc.issuer. For a private CA, set SSL_CERT_FILE.")
+    return Check("issuer", "ok", f"{url} publishes its keys")
 
 
 async def _store(config: Config) -> Check:

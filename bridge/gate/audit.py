@@ -43,17 +43,20 @@ def printable(text: str, scrub: Scrubber) -> str:
 
 
 def argument_fields(arguments: Json | None, scrub: Scrubber) -> Json:
-    """Large arguments are cut value by value, so that padding one cannot hide the others."""
     clean = scrub.json(arguments)
     size = len(dumps(clean))
     if size <= _ARGUMENT_BYTES:
         return {"arguments": clean}
-    shortest = sorted(((dumps(v).decode(), k) for k, v in clean.items()), key=lambda pair: len(pair[0]))
-    heads = {
-        key[:_VALUE_CHARS]: clean[key] if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
+    return {"arguments": cut_values(clean), "arguments_bytes": size, "arguments_digest": digest(clean)}
+
+
+def cut_values(arguments: Json) -> Json:
+    """Large arguments, cut value by value, so that padding one cannot hide the others."""
+    shortest = sorted(((dumps(v).decode(), k) for k, v in arguments.items()), key=lambda pair: len(pair[0]))
+    return {
+        key[:_VALUE_CHARS]: arguments[key] if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
         for text, key in shortest[:_FIELDS]
     }
-    return {"arguments": heads, "arguments_bytes": size, "arguments_digest": digest(clean)}
 
 
 def _append(path: Path, data: bytes) -> None:

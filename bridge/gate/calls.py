@@ -51,3 +51,6 @@ class Outcome:
     seconds: float
     # "allow" or "deny", or for an ask "approved", "refused" or "expired". Empty if it never came to that.
     decision: str = ""
+    # For the operator alone: why policy refused the call or asked a person, and who answered.
+    rule: str = ""
+    approver: str = ""

@@ -159,7 +159,8 @@ class Gate:
         if call.sent and call.note:
             result = result.noting(call.scrub(call.note))
         effect = call.decision.effect if call.decision else ""
-        return Outcome(result, call.tool, status, seconds, call.approval or effect)
+        rule = call.scrub(call.decision.reason) if call.decision and effect != "allow" else ""
+        return Outcome(result, call.tool, status, seconds, call.approval or effect, rule, call.approver or "")
 
     def check_adopted(
         self, context: CallContext, tool: Tool, arguments: object, script: str | None = None

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import anyio
 import msgspec
+import structlog
 
 from ..config.models import Config
 from ..errors import RequestError
@@ -20,6 +21,8 @@ from ..report.usage import Meter
 from ..scope import Scope
 from ..upstream.api import Request, Response, Upstream
 from .budgets import Budgets, budgets_for
+
+log = structlog.get_logger()
 
 # What may be posted without running a model.
 _FREE = re.compile(r"/v1/(messages/count_tokens|(files|skills)(/[\w/-]*)?)/?")
@@ -68,6 +71,7 @@ class LimitedUpstream:
             bill = _Bill(self._check_models(config, request, path), len(request.body))
             await self._budgets.admit(config, self._scope)
         except RequestError as error:
+            log.warning("request refused", agent=self._scope.agent, user=self._scope.user, error=str(error))
             yield _as_response(error)
             return
         try:

@@ -125,7 +125,7 @@ class Issuer:
             await anyio.sleep(max(self._fetched + FETCH_GAP_SECONDS - time.monotonic(), 0))
             started = time.monotonic()
             try:
-                self._name, self._keys = await _fetch_keys(self.settings.issuer)
+                self._name, self._keys = await fetch_keys(self.settings.issuer)
                 self._fetched, self._failure = started, ""
             except BridgeError as error:
                 # Counted from the end, so that all the requests that waited share one failure.
@@ -147,7 +147,7 @@ def _claim(claims: Json, name: str) -> object:
     return value
 
 
-async def _fetch_keys(issuer: str) -> tuple[str, "list[PyJWK]"]:
+async def fetch_keys(issuer: str) -> tuple[str, "list[PyJWK]"]:
     """The issuer's own spelling of its name, and each signing key once for each algorithm that it may use."""
     import jwt
 

@@ -79,7 +79,7 @@ class ScriptLog(msgspec.Struct):
     code: str
     started: float
     seconds: float = 0
-    # The start of what it printed, and an estimate for all that entered the context.
+    # The start and the end of what it printed, and an estimate for all that entered the context.
     output: str = ""
     context_tokens: int = 0
     failed: bool = False

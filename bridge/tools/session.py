@@ -132,6 +132,8 @@ class ToolSession:
                 result_tokens=estimate_tokens(whole.text),
                 context_tokens=0 if script else estimate_tokens((given or whole).text),
                 decision=outcome.decision,
+                rule=outcome.rule,
+                approver=outcome.approver,
             )
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..core.events import CallFinished, Event, RoundEnded, ScriptEnded, ScriptStarted
 from ..gate import Scrubber
+from ..gate.audit import cut_values
 from ..jsonio import dumps, estimate_tokens
 from ..report.ledger import CallLog, RoundLog, ScriptLog, TurnLog
 
@@ -11,9 +12,18 @@ _LOGGED_CHARS = 2000
 _LOGGED_CALLS = 2000
 
 
+def both_ends(text: str) -> str:
+    """Text of a size that a log can keep. The end stays, as a traceback or an error's cause is there."""
+    if len(text) <= _LOGGED_CHARS:
+        return text
+    half = _LOGGED_CHARS // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+
+
 class LogWriter:
     def __init__(self, log: TurnLog, scrubber: Callable[[], Scrubber]) -> None:
         self._log, self._scrubber = log, scrubber
+        self._failures = 0
 
     def __call__(self, event: Event) -> None:
         log = self._log
@@ -30,8 +40,13 @@ class LogWriter:
     def _call(self, call: CallFinished) -> None:
         scrub, arguments = self._scrubber(), call.arguments
         logged = dumps(arguments).decode()
-        if len(logged) > _LOGGED_CHARS or len(self._log.calls) >= _LOGGED_CALLS:
+        self._failures += bool(call.error)
+        # In a very long turn, the calls that failed are the ones that someone will look for.
+        has_details = (self._failures if call.error else len(self._log.calls) + 1) <= _LOGGED_CALLS
+        if not has_details:
             arguments = {"_omitted": f"{len(logged):,} characters"}
+        elif len(logged) > _LOGGED_CHARS:
+            arguments = cut_values(scrub.json(arguments))
         elif scrub(logged) != logged:
             arguments = scrub.json(arguments)
         self._log.calls.append(
@@ -46,6 +61,9 @@ class LogWriter:
                 call.result_tokens,
                 call.context_tokens,
                 call.decision,
+                call.rule,
+                call.approver,
+                both_ends(scrub(call.error)) if has_details else "",
             )
         )
 
@@ -54,5 +72,5 @@ class LogWriter:
         if script is None:  # It began in an earlier turn.
             self._log.scripts.append(script := ScriptLog(end.id, "", end.at))
         script.seconds, script.failed = end.at - script.started, end.failed
-        script.output = self._scrubber()(end.output)[:_LOGGED_CHARS]
+        script.output = both_ends(self._scrubber()(end.output))
         script.context_tokens = estimate_tokens(end.output)

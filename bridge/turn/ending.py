@@ -13,6 +13,7 @@ from ..formats.request import reply_digest
 from ..history import records
 from ..jsonio import Json
 from ..report import ledger
+from ..tools.turn_log import both_ends
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -64,6 +65,8 @@ async def answer_again(turn: Turn, stored: bytes) -> None:
 async def clean_up(turn: Turn, stop_reason: str | None, failure: UpstreamError | None) -> None:
     if is_unlogged := not turn.log.outcome:
         _close_log(turn, "error" if failure else "cancelled", turn.log.id)
+        if failure:
+            turn.log.error = both_ends(turn.bridge.gate.scrub.for_scope(turn.scope)(failure.text))
     if stop_reason != "refusal":
         await turn.journal.close("delivered" if stop_reason else "failed")
     await turn.workspace.release()

@@ -15,7 +15,8 @@ from bridge.errors import ConfigError
 from bridge.gate.budgets import period_of
 from bridge.scope import Scope
 from bridge.testing import Call, Say
-from tests.support.proxy import KEY, MODEL, turns
+from tests.support.in_process import CLIENTS, in_process
+from tests.support.proxy import KEY, MODEL, kitchen, turns
 from tests.support.redis import RedisServer
 
 OTHER = "other-agent-0123456789"
@@ -127,6 +128,16 @@ async def test_only_an_agents_own_models_run_and_under_a_budget_only_those_with_
                 await proxy.client.messages.create(**HELLO, extra_body=extra | choice)
     assert rig.api.requests == []
     await proxy.client.messages.create(**HELLO)
+
+
+@pytest.mark.parametrize("kind", CLIENTS)
+async def test_a_budget_holds_inside_a_python_program_too(rig, kind):
+    rig.play(ECHO, [Say("Done.")])
+    settings = {"servers": {"k": kitchen()}, "engine": "direct", "search": "off", "prices": PRICES}
+    async with in_process(rig.api, kind, budgets=[budget(1)], **settings) as door:
+        with pytest.raises(anthropic.APIStatusError, match="is used up"):
+            await door.chat().say("Echo")
+    assert len(turns(rig.api)) == 1
 
 
 async def test_a_batch_cannot_go_around_a_budget(rig):

@@ -54,7 +54,8 @@ def listening(command, port, **options):
 def api():
     with StandIn(TaskModel([BUDGET_TASK])) as api:
         yield api
-    assert api.refusals == []
+    # The bridge learns from a refusal whether server tools can be counted.
+    assert [refusal for refusal in api.refusals if "count_tokens" not in refusal] == []
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from bridge.errors import RequestError
 from bridge.gate import oidc
 from bridge.testing import Say
 from tests.gate.rig import read_lines, rule
+from tests.support.commands import cli, write_config
 from tests.support.issuer import new_key, running_issuer
 from tests.support.mcp_front import http_bridge, http_client, run_python
 from tests.support.proxy import KEY, code, hr
@@ -193,3 +194,12 @@ async def test_a_user_on_mcp_acts_as_the_agent_that_is_sent_or_configured(issuer
             asked = (await http.post(url, headers={"x-forwarded-proto": "https"})).headers["www-authenticate"]
     place = url.replace("http:", "https:").replace("/mcp", "/.well-known/oauth-protected-resource/mcp")
     assert asked == f'Bearer resource_metadata="{place}"'
+
+
+@pytest.mark.parametrize(("path", "status"), [("", "ok"), ("/realms/wrong", "problem")])
+def test_doctor_asks_the_issuer_for_its_keys(issuer, tmp_path, path, status):
+    config = write_config(
+        tmp_path, {}, f'port = 0\noidc = {{ issuer = "{issuer.url}{path}", audience = "a" }}'
+    )
+    report = json.loads(cli("doctor", "--json", "--config", config, status=int(status != "ok")).stdout)
+    assert [check["status"] for check in report["checks"] if check["name"] == "issuer"] == [status]

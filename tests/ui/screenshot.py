@@ -1,6 +1,7 @@
 """Makes `docs/images/ui.png`: `python -m tests.ui.screenshot`.
 
-The turns are real ones against the stand-in. Copies of their logs are dated back, to fill the chart.
+The turns are real ones against the stand-in. Copies of their logs are dated back and given
+other owners, to fill the chart and the tables.
 """
 
 import os
@@ -13,9 +14,10 @@ from bridge.report import ledger
 from bridge.testing import BUDGET_TASK, StandIn, TaskModel
 from tests.support.browser import chromium, sign_in
 from tests.support.outside import ROOT
-from tests.support.proxy import hr, kitchen, proxy_for
+from tests.support.proxy import KEY, hr, kitchen, proxy_for
 
 TURNS_BY_DAYS_AGO = [17, 21, 19, 16, 18, 5, 4, 14, 15, 11, 12, 8, 2, 3]
+PEOPLE = [("finance", "u-1042")] * 3 + [("finance", "u-2210")] * 2 + [("support", "u-3307")]
 LABEL = """
 const label = Object.assign(document.createElement("span"), {className: "badge warn"});
 label.textContent = "Stand-in traffic";
@@ -28,17 +30,19 @@ async def fill(proxy):
     logs = []
     proxy.bridge.observers.append(lambda turn, _: logs.append(turn))
     for _ in range(3):
-        await proxy.chat().say(BUDGET_TASK.prompt)
+        await proxy.chat(extra_headers={"x-bridge-user": "u-1042"}).say(BUDGET_TASK.prompt)
     for days, count in enumerate(TURNS_BY_DAYS_AGO):
         for number in range(1, count + 1):
             started = logs[0].started - days * 86_400 - number * 60
             name = f"{int(started * 1e6):013x}{number:016x}"
-            copy = replace(logs[1], id=name, conversation=name, started=started)
+            agent, user = PEOPLE[(days + number) % len(PEOPLE)]
+            copy = replace(logs[1], id=name, conversation=name, started=started, agent=agent, user=user)
             await proxy.bridge.store.put("demo", ledger.entry(copy))
 
 
 async def main():
     settings = {"servers": {"hr": hr(), "kitchen": kitchen()}, "operator_token": secrets.token_hex()}
+    settings |= {"agents": {"finance": {"token": KEY}}, "upstream": {"api_key": secrets.token_hex()}}
     with StandIn(TaskModel([BUDGET_TASK])) as api:
         async with proxy_for(api, engine="local", **settings) as proxy, chromium() as browser:
             await fill(proxy)

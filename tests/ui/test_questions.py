@@ -1,15 +1,28 @@
 """What an operator comes to the page to learn, at a desktop's width and at a small phone's."""
 
+import asyncio
 from datetime import datetime
 
+import anthropic
 import pytest
 from playwright.async_api import expect
 
 from bridge.report.summary import summarise
-from bridge.testing import Say, StandIn, steps
+from bridge.testing import Call, Say, StandIn, steps
 from tests.support.browser import overflows, sign_in
-from tests.support.proxy import kitchen, proxy_for
+from tests.support.proxy import code, kitchen, proxy_for
 from tests.ui.logs import company_logs, store_logs, turn_log
+
+FAILING_SCRIPT = """
+await asyncio.gather(
+    k__fail({"note": "x" * 5000, "count": 7}),
+    k__write({"count": 500}),
+    k__write({"count": 5}),
+    return_exceptions=True,
+)
+print("line\\n" * 2000)
+{}["total"]
+"""
 
 
 @pytest.fixture(params=[1280, 320])
@@ -59,6 +72,9 @@ async def test_whose_budget_is_used_up(page):
             await expect(rows).to_contain_text(["user ann", "of $500.00 a month"])
             await expect(rows.first.locator(".badge")).to_have_text("used up")
             assert not await overflows(page)
+            with pytest.raises(anthropic.APIStatusError):
+                await proxy.chat(extra_headers={"x-bridge-user": "ann"}).say("Again")
+            await expect(page.get_by_label("What went wrong")).to_contain_text("for user 'ann' is used up")
 
 
 async def test_one_turn_is_found_among_ten_thousand(page, crowded):
@@ -82,6 +98,7 @@ async def test_one_turn_is_found_among_ten_thousand(page, crowded):
         for label in fields:
             await page.get_by_label(label, exact=True).clear()
 
+    await expect(page).to_have_url(f"{proxy.url}/ui#turns")
     await page.get_by_role("button", name="Next").click()
     await page.locator(f'[data-key="{logs[30].id}"]').click()
     await expect(page.locator(".facts")).to_contain_text(logs[30].user)
@@ -90,6 +107,43 @@ async def test_one_turn_is_found_among_ten_thousand(page, crowded):
     assert not await overflows(page)
     await page.get_by_label("Outcome").select_option("problem")
     await expect(page.locator(".turns .badge.bad")).to_have_text(["script failed"])
+
+
+@pytest.mark.parametrize("engine", ["local", "container"])
+async def test_exactly_why_each_call_failed(page, engine):
+    script = code(FAILING_SCRIPT)
+    rules = [
+        {"effect": "ask", "tools": ["k__write"], "args": {"count": {"maximum": 10}}},
+        {"effect": "deny", "tools": ["k__echo"]},
+    ]
+    with StandIn(steps(Call("k__echo"), script, Say("It failed."))) as api:
+        async with proxy_for(
+            api, servers={"k": kitchen()}, rules=rules, engine=engine, search="off"
+        ) as proxy:
+            chat, approvals = proxy.chat(), proxy.bridge.gate.approvals
+            turn = asyncio.ensure_future(chat.say("Go."))
+            while not (waiting := await approvals.pending()):
+                assert not turn.done(), turn.result()
+                await asyncio.sleep(0.02)
+            await approvals.answer(waiting[0].id, False, "ann")
+            await turn
+            await sign_in(page, proxy, "turns?outcome=call_failed")
+            await page.locator(".when a").click()
+            entries = page.get_by_label("What went wrong").get_by_role("listitem")
+            for words in [
+                ("k__fail", '"count": 7', '"note": "\\"xxx', 'Error: {"note": "xxx', "characters left out"),
+                ('"count": 500', "by default only read-only tools run"),
+                ('"count": 5}', "rule 1 asks a person", "refused by ann"),
+                ("k__echo", "rule 2 denies it"),
+                ("Script", "KeyError: 'total'"),
+            ]:
+                entry = entries
+                for word in words:
+                    entry = entry.filter(has_text=word)
+                await expect(entry).to_be_visible(timeout=5000)
+            assert not await overflows(page)
+            own = await proxy.client.get(f"/turns/{chat.headers['x-bridge-turn']}", cast_to=object)
+            assert {(call["rule"], call["approver"]) for call in own["calls"]} == {("", "")}
 
 
 async def test_a_server_that_is_down_is_seen_at_once_in_every_section(page):

@@ -59,9 +59,10 @@ function someOf(selector, items, draw, size) {
 function whyOf(call) {
   const answered =
     ["approved", "refused"].includes(call.decision) && `${call.decision} by ${call.approver || "a person"}`;
-  const policy = [call.rule, answered || (call.decision === "expired" && "nobody answered in time")].filter(
-    Boolean,
-  );
+  const policy = [
+    !call.error.includes(call.rule) && call.rule,
+    answered || (call.decision === "expired" && "nobody answered in time"),
+  ].filter(Boolean);
   return [
     call.error && h("pre.error", call.error),
     policy.length > 0 && h("p.muted", `Policy: ${policy.join("; ")}.`),

@@ -39,13 +39,14 @@ function turns(id, settings, status) {
   let cursors = settings.get("pages")?.split(",") ?? [];
   let [searches, isLoaded] = [0, false];
   const restart = () => turnTo([]);
+  const oninput = whenTyped(restart);
   const field = (name, type, label, placeholder) =>
     h("input", {
       type,
       "aria-label": label,
       placeholder,
       value: settings.get(name),
-      oninput: whenTyped(restart),
+      oninput,
     });
   const agents = [...new Set([...status.agents, settings.get("agent")])].filter(Boolean);
   const filters = {
