@@ -1,5 +1,6 @@
 """What a front door gives the gate with a call, and what it gets back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -7,7 +8,7 @@ from ..catalog import Tool
 from ..jsonio import Json
 from ..result import Result
 from ..scope import Scope
-from ..servers import Elicit
+from ..servers import Elicit, Progress
 from .approvals import Ask
 
 Status = Literal[
@@ -40,6 +41,8 @@ class CallContext:
     ask: Ask | None = None
     # Answers a server's own questions. The gate scrubs them first.
     elicit: Elicit | None = None
+    # Hears a server's progress, with the id of its call. The gate scrubs it first. It must not block.
+    progress: Callable[[str, Progress], None] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from ..listing import Listing
 from ..redaction_mark import REDACTED, holds_mark
 from ..result import Result
 from ..scope import Scope
-from ..servers import Servers, ServerStatus
+from ..servers import Progress, Servers, ServerStatus
 from ..servers.delivery import LISTS
 from ..servers.registry import METHODS
 from ..store.base import SHARED, Store
@@ -75,6 +75,10 @@ class _Call:
     approver: str | None = None
     sent: bool = False
     status: str = "cancelled"
+
+    def report(self, progress: Progress) -> None:
+        if self.context.progress:
+            self.context.progress(self.id, progress._replace(message=self.scrub.json(progress.message)))
 
 
 class Gate:
@@ -337,7 +341,9 @@ class Gate:
             )
         call.sent = True
         try:
-            raw = await self._servers.call(scope, tool.server, tool.tool, arguments, elicit=elicit)
+            raw = await self._servers.call(
+                scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
+            )
             result = call.scrub.result(raw)
         except Exception as error:
             call.sent = error.may_have_run if isinstance(error, ServerError) else True

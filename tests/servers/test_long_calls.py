@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 from bridge.config.models import Server
+from bridge.redaction_mark import REDACTED
+from tests.gate.rig import open_rig, rule
 from tests.support.mcp_kit import ANYONE, HERE, connected, free_port, listening
 
 SLOW = [sys.executable, str(HERE / "mcp_slow.py")]
@@ -38,3 +40,12 @@ async def test_one_calls_progress_does_not_keep_a_silent_one_alive(url):
         tasks.start_soon(lambda: it.call("work", steps=10_000))
         assert "did not answer within 1 s" in str(await it.failure("work", steps=10_000, silent=True))
         tasks.cancel_scope.cancel()
+
+
+async def test_the_caller_hears_of_progress_without_secrets(tmp_path):
+    heard, server = [], {"command": SLOW[0], "args": SLOW[1:], "env": {"API_TOKEN": "tok-9f8e7d6c5b4a"}}
+    async with open_rig(tmp_path, rule("allow", "*"), servers={"s": server}) as rig:
+        await rig.call(
+            "s__work", {"steps": 2, "what": "tok-9f8e7d6c5b4a"}, progress=lambda *told: heard.append(told)
+        )
+    assert heard == [("call-1", (step, 2, f"{REDACTED} {step}")) for step in range(2)]

@@ -9,10 +9,10 @@ server = MCPServer("slow", log_level="ERROR")
 
 
 @server.tool()
-async def work(steps: int, context: Context, silent: bool = False) -> str:
+async def work(steps: int, context: Context, silent: bool = False, what: str = "step") -> str:
     for step in range(steps):
         if not silent:
-            await context.report_progress(step, steps, f"step {step}")
+            await context.report_progress(step, steps, f"{what} {step}")
         await anyio.sleep(0.1)
     return "done"
 
