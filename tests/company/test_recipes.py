@@ -6,11 +6,12 @@ import shutil
 import socket
 import ssl
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import anthropic
 import anyio
 import httpx2
+import psutil
 import pytest
 
 from benchmarks.speed.peers import LITELLM_ENVIRONMENT
@@ -36,16 +37,17 @@ def free_port():
 
 
 @contextmanager
-def listening(command, port, **options):
-    def is_up():
+def listening(command, **options):
+    """Yields the port on which this very process listens, so that no other's is mistaken for it."""
+
+    def port():
         assert process.poll() is None
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
+        sockets = psutil.Process(process.pid).net_connections("tcp")
+        return next((each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN), None)
 
     with subprocess.Popen(command, **options) as process:
         try:
-            eventually(is_up)
-            yield
+            yield eventually(port)
         finally:
             process.terminate()
 
@@ -86,7 +88,7 @@ def nginx(folder, tls, *backends):
     )
     top = "daemon off; master_process off; pid pid; events {}"
     (folder / "nginx.conf").write_text(f"{top} http {{ access_log off; {paths} {site} }}")
-    with listening([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port):
+    with listening([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]):
         yield f"https://127.0.0.1:{port}"
 
 
@@ -95,10 +97,9 @@ def litellm(folder, config, **variables):
     if not (program := ROOT / ".tools/litellm/bin/litellm").exists():
         pytest.skip("needs litellm, which `make test` installs")
     (folder / "litellm.yaml").write_text(config)
-    port = free_port()
-    command = [program, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
+    command = [program, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", "0"]
     environment = {"PATH": os.environ["PATH"], "LITELLM_MASTER_KEY": f"sk-{KEY}", **LITELLM_ENVIRONMENT}
-    with listening(command, port, env=environment | variables, cwd=folder, stdout=subprocess.DEVNULL):
+    with listening(command, env=environment | variables, cwd=folder, stdout=subprocess.DEVNULL) as port:
         yield f"http://127.0.0.1:{port}"
 
 
