@@ -54,7 +54,7 @@ class Front(Server[Any]):
             get_tool_input_schema=lambda name: None,
         )
         self._bridge, self._tasks, self._caller_of = bridge, tasks, caller_of
-        self._questions = Questions(tasks, bridge.config.approvals.timeout + _GRACE_SECONDS)
+        self._questions = Questions(tasks, lambda: bridge.config.approvals.timeout + _GRACE_SECONDS)
         self._sessions: LRUCache[tuple[str, ...], tools.Session] = LRUCache(_SESSIONS)
         self._changes = ListChanges(bridge, _SESSIONS)
         tasks.start_soon(_aside, "clients will not be told of changed tools", self._changes.watch)

@@ -32,8 +32,8 @@ _NO_FIELDS: Json = {"type": "object", "properties": {}}
 
 
 class Questions:
-    def __init__(self, tasks: TaskGroup, patience: float) -> None:
-        """A paused call is cancelled if its client has not come back in `patience` seconds."""
+    def __init__(self, tasks: TaskGroup, patience: Callable[[], float]) -> None:
+        """A paused call is cancelled if its client has not come back in `patience()` seconds."""
         self._tasks, self._patience = tasks, patience
         self._paused: dict[str, _Run] = {}
 
@@ -59,7 +59,7 @@ class Questions:
         if (result := await run.advance()) is not None:
             return result
         state = secrets.token_urlsafe(24)
-        run.key, run.scope.deadline = key(state), anyio.current_time() + self._patience
+        run.key, run.scope.deadline = key(state), anyio.current_time() + self._patience()
         self._paused[run.key] = run
         return {"resultType": "input_required", "inputRequests": run.requests(), "requestState": state}
 
