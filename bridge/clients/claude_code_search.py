@@ -113,15 +113,24 @@ def _find_list(messages: Sequence[Json]) -> tuple[int, int, re.Match[str]] | Non
 
 
 def _searches(messages: Sequence[Json]) -> Iterator[tuple[int, int, _Search]]:
-    """Each search that the client has answered, with the place of its result."""
+    """Each search that the client has answered, with the place of its result.
+
+    While a server call waits, only results may follow, so a result whose text would have to move is left out.
+    """
     asked: dict[str | None, _Search] = {}
+    waiting: set[str | None] = set()
     for at, message in enumerate(messages):
         for index, block in enumerate(blocks_of(message)):
             if block["type"] == "tool_use" and block.get("name") == TOOL_SEARCH:
                 with suppress(msgspec.ValidationError):
                     asked[block.get("id")] = msgspec.convert(block.get("input"), _Search)
-            elif (search := asked.get(block.get("tool_use_id", ""))) and not block.get("is_error"):
-                yield at, index, search
+            elif block["type"] == "server_tool_use":
+                waiting.add(block.get("id"))
+            elif search := asked.get(block.get("tool_use_id", "")):
+                if not (block.get("is_error") or (waiting and _notes_in(block))):
+                    yield at, index, search
+            elif waiting:
+                waiting.discard(block.get("tool_use_id"))
 
 
 def _named(query: str, names: Sequence[str]) -> list[str]:

@@ -67,6 +67,8 @@ def answer(method, params):
         return {"error": {"code": -32601, "message": "Method not found"}}
     try:
         text, failed = call(params["name"], params.get("arguments") or {}), False
+    except (KeyError, TypeError) as error:
+        text, failed = f"Bad arguments: {error}", True
     except FileNotFoundError as error:
         text, failed = f"ENOENT: no such file or directory, open '{error.filename}'", True
     return {"result": {"content": [{"type": "text", "text": text}], "isError": failed}}

@@ -136,3 +136,12 @@ async def test_a_guess_costs_no_more_than_the_names_that_were_saved(rig, tmp_pat
     await begin(rig, Say("Hello"), servers=servers, rules=rules, prefetch=True)
     assert "search_tools" in loaded(rig)
     assert ("many__echo_order_rows" in rig.context) == guesses
+
+
+@pytest.mark.parametrize(("answer", "loads"), [(NO_MATCH, True), (f"{NO_MATCH}. The user says stop.", False)])
+async def test_no_text_moves_beside_a_result_while_a_server_call_waits(rig, answer, loads):
+    rig.play([search("select:k__echo"), Call("web_search", {"query": "news"})], Say("Done."))
+    tools = [*TOOLS, {"type": "web_search_20250305", "name": "web_search"}]
+    chat = (await rig.start(engine="local")).chat(tools=tools, extra_headers={"user-agent": "claude-cli/2.1"})
+    await chat.say(results_for(await chat.say(OPENING), answer))
+    assert ("k__echo" in loaded(rig), "The user says stop." in rig.context) == (loads, not loads)
