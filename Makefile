@@ -25,6 +25,7 @@ lint: .venv/installed
 bench: .venv/installed
 	.venv/bin/python -m benchmarks.speed $(ARGS)
 	.venv/bin/python benchmarks/policy.py
+	.venv/bin/python -m benchmarks.fairness
 	.venv/bin/python -m benchmarks.results
 ifneq ($(wildcard ../shared/data/runs),)
 	.venv/bin/python -m benchmarks.replay

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...errors import RequestError
 from ...gate import Caller
-from ...jsonio import dumps
+from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
 from ...runtime import Bridge
 from ...turn import HANDLERS
 from ...upstream import sse
@@ -118,7 +118,9 @@ async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) ->
             if (size := size + len(chunk)) > limit:
                 break
         else:
-            return b"".join(chunks)
+            if has_too_many_items(body := b"".join(chunks)):
+                raise RequestError(413, f"The request has {TOO_MANY_ITEMS}.")
+            return body
     raise RequestError(413, f"The request is larger than the limit of {limit:,} bytes.")
 
 

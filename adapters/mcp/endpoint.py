@@ -11,9 +11,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import RequestError
 from ...gate.identity import USER_TOKEN, agent_of, operator_of
+from ...jsonio import MOST_ITEMS
 from ...runtime import Bridge
 from ...scope import Scope as CallerScope
 from ...tools.builtin import SEARCH
+from ..http.proxy import read_body
 from .caller import McpCaller
 from .sign_in import challenge
 
@@ -49,6 +51,10 @@ class McpEndpoint:
     async def serve(self, headers: Mapping[str, str], scope: Scope, receive: Receive, send: Send) -> None:
         owner_scope, approver = await self._identify(headers), self._approver(headers)
         caller = McpCaller(owner_scope, approver is not None, approver)
+        if "transfer-encoding" in headers or int(headers.get("content-length") or 0) > MOST_ITEMS:
+            # The SDK would parse it, however many items it has.
+            body = await read_body(receive, headers, self._bridge.config.limits.request_bytes)
+            receive = _starting_with(body, receive)
         async with self._starting:
             self._manager = self._manager or await self._tasks.start(self._run_manager)
         from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -126,6 +132,15 @@ class McpEndpoint:
                 self._streams.remove(stream)
         if is_open:
             await send({"type": "http.response.body", "body": b""})
+
+
+def _starting_with(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again
 
 
 def _is_stateless_search(headers: Mapping[str, str]) -> bool:

@@ -6,6 +6,7 @@ import anyio
 
 from .. import prompts
 from ..catalog import Tool
+from ..config.models import MB
 from ..core.blocks import tool_result
 from ..core.calls import Call
 from ..core.events import CallAnswered
@@ -15,18 +16,35 @@ from ..result import Result
 from ..tools.builtin import SEARCH
 from .turn import Turn
 
+# A pause's results go back in one request, and this is the API's limit on its size.
+_PAUSE_BYTES = 32 * MB
+
 
 async def run_all(turn: Turn, calls: Sequence[Call]) -> None:
-    with anyio.move_on_after(PAUSE_SECONDS if any(call.script for call in calls) else None):
+    gathered = 0
+
+    async def run(call: Call) -> None:
+        nonlocal gathered
+        await _run(turn, call)
+        gathered += len(call.answer["content"]) if call.script and call.answer else 0
+        # No request can hold these, so the script will be closed. More results would only take memory.
+        if gathered > _PAUSE_BYTES:
+            pause.cancel()
+
+    with anyio.move_on_after(PAUSE_SECONDS if any(call.script for call in calls) else None) as pause:
         if len(calls) == 1:
             await _run(turn, calls[0])
         else:
             async with anyio.create_task_group() as tasks:
                 for call in calls:
-                    tasks.start_soon(_run, turn, call)
+                    tasks.start_soon(run, call)
     for call in calls:
         if call.answer is None:
-            _answer(turn, call, Result.error(prompts.TOO_LATE))
+            _answer(
+                turn,
+                call,
+                Result.error(prompts.MAY_HAVE_RUN if gathered > _PAUSE_BYTES else prompts.TOO_LATE),
+            )
 
 
 async def send_to_client(turn: Turn, calls: Sequence[Call]) -> None:

@@ -19,6 +19,7 @@ from bridge.testing import BUDGET_TASK, StandIn, TaskModel, budget_answer
 from tests.support.commands import cli, eventually, on_terminal, served, write_config
 from tests.support.issuer import running_issuer
 from tests.support.mcp_remote import Remote
+from tests.support.nginx import running_nginx
 from tests.support.outside import ROOT
 from tests.support.proxy import KEY, MODEL, hr, text_of
 
@@ -77,18 +78,11 @@ def tls(tmp_path_factory):
 @contextmanager
 def nginx(folder, tls, *backends):
     """The example's config in front of these URLs. Yields its own."""
-    program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip("needs nginx")
     port, site = free_port(), (ROOT / "examples/deploy/nginx.conf").read_text()
     site = site.replace("443", f"127.0.0.1:{port}").replace("/etc/nginx/tls", str(tls))
     for example, backend in zip(("8642", "8643"), backends * 2, strict=False):
         site = site.replace(f"server 127.0.0.1:{example};", f"server {backend.removeprefix('http://')};")
-    (folder := folder / f"nginx-{port}").mkdir()
-    paths = "".join(
-        f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    top = "daemon off; master_process off; pid pid; events {}"
-    (folder / "nginx.conf").write_text(f"{top} http {{ access_log off; {paths} {site} }}")
-    with listening([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]):
+    with running_nginx(folder / f"nginx-{port}", site):
         yield f"https://127.0.0.1:{port}"
 
 

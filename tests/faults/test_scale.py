@@ -1,6 +1,7 @@
 """Large jobs cost in proportion, and input past a limit is refused, in a process with capped memory."""
 
 import gc
+import io
 import json
 import sys
 import tracemalloc
@@ -17,6 +18,7 @@ from bridge.config.models import Server
 from bridge.testing import Say
 from bridge.upstream import sse
 from tests.support import commands
+from tests.support.mcp_front import http_bridge, http_client, run_python
 from tests.support.mcp_kit import connected
 from tests.support.proxy import KEY, Chat, code, find, text_of
 
@@ -141,11 +143,17 @@ async def test_input_past_a_limit_is_refused_and_the_bridge_goes_on(rig, metered
             for body, status in ((upload(), 413), (b'{"messages":' + b"[" * MB, 400)):
                 async with http.post(f"{bridge.url}/v1/messages", data=body) as response:
                     assert response.status == status
+            for path in ("/v1/messages", "/mcp"):
+                async with http.post(
+                    bridge.url + path, data=io.BytesIO(b"[" + b"{}," * 10 * MB + b"{}]")
+                ) as response:
+                    assert (response.status, "keys and values" in await response.text()) == (413, True)
         assert rig.api.requests == []
 
         for arguments, cause in (
             ({"bytes": CAP + MB}, "limits.result_bytes"),
             ({"depth": MB}, "nested too deeply"),
+            ({"blocks": 10 * MB}, "keys and values"),
             ({"deep": json.loads("[" * 101 + "]" * 101)}, "more than 100 deep"),
             ({}, "[{}]"),
         ):
@@ -177,3 +185,19 @@ async def test_results_too_large_for_the_api_are_not_piled_up(rig, metered, tmp_
         await chat.say("Again")
         assert chat.headers["x-bridge-history"] == "restored"
     assert sum(file.stat().st_size for file in tmp_path.glob("store.db*")) < MB
+
+
+async def test_a_pause_with_more_results_than_a_request_can_hold_stops_early(rig, metered):
+    script = f"await asyncio.gather(*(f__get_0({{'bytes': {5 * MB}}}) for _ in range(100)))"
+    rig.play(find("f__get_0"), code(script), Say("Too much."))
+    async with metered(f=flood(30)) as (_, chat):
+        assert text_of(await chat.say("Go")) == "Too much."
+        assert chat.headers["x-bridge-engine"] == "container"
+        assert "too large to send" in rig.context
+    print(f"A peak of {metered.runs[0]['memory'] // MB} MB")
+    assert metered.runs[0]["memory"] < 400 * MB
+
+
+async def test_a_large_message_reaches_the_mcp_front():
+    async with http_bridge() as (_, url), http_client(url) as client:
+        assert await run_python(client, f"len('{',' * 4 * MB}')") == f"{4 * MB}\n"
