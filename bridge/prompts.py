@@ -12,6 +12,8 @@ VARIABLES_LOST = "The variables of earlier scripts are gone."
 CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."
 CONTAINER_LOST = "The variables of earlier scripts are gone, and their files too: the container is a new one."
 
+NOT_KEPT = "The rest could not be kept, so ask for less."
+
 CALL_INTERRUPTED = "The call was interrupted."
 SCRIPT_INTERRUPTED = "The script was interrupted."
 SCRIPT_LOST = f"The script's sandbox was lost, and its output with it. {CHANGES_UNDONE}"
@@ -72,6 +74,22 @@ def holds_error(name: str, failed: str) -> str:
         f"This call to {name} was not sent, because its arguments hold the error that {failed} gave. "
         'A failed call returns a string that starts with "Error:", so check for that before you use it.'
     )
+
+
+def holds_cut_mark(name: str) -> str:
+    return (
+        f"This call to {name} was not sent, because its arguments hold the mark of a cut result, so part of "
+        "the text is missing. Get the whole result by its id, and make the call with that."
+    )
+
+
+def read_whole(result_id: str, read_tool: str, runner: str | None, loader: str | None) -> str:
+    """The advice in a cut's mark. `runner` runs code, and `loader` must load `read_tool` first."""
+    call = f'{read_tool}({{"id": "{result_id}"}})'
+    load = f" {loader} loads it, with `select:{read_tool}`." if loader else ""
+    if runner:
+        return f"If you need more, query the original text in {runner}, from `await {call}`.{load}"
+    return f"If you need more, {call} gives all of it.{load}"
 
 
 def use_local_scripts(tool: str) -> str:

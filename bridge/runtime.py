@@ -17,6 +17,9 @@ from .gate.budgets import Budgets
 from .gate.identity import USER_TOKEN, bare_token
 from .gate.limited_upstream import LimitedUpstream, has_limits
 from .gate.oidc import Issuer, SignedUser
+from .planning.cutting import ResultHabits
+from .planning.habits import Habits
+from .planning.store import HabitStore
 from .reload import check_reload
 from .report.ledger import TurnLog, entry
 from .sandbox import Sandboxes, Script
@@ -44,6 +47,8 @@ class Bridge:
         self._reloading = anyio.Lock()
         self.budgets = Budgets(store)
         self.shapes = Shapes(store)
+        self.habits = HabitStore(store, "habits", Habits)
+        self.result_habits = HabitStore(store, "cuts", ResultHabits)
         self.capabilities = Capabilities(store)
         self.observers: list[Observer] = []
         self._issuer: Issuer | None = None

@@ -16,7 +16,7 @@ from ...report.classic import CODE_EXECUTION_TOKENS
 from ...report.forecast import TOOLS_PER_SEARCH, Job, Sizes, forecast, verdict
 from ...report.prices import rates_for
 from ...tools import builtin
-from ...turn.plan import free_engine, required_engine, search_mode
+from ...turn.plan import Situation, cheapest_engine, choose_tools, required_engine
 from ...upstream.api import Request
 from .survey import survey
 from .terminal import note
@@ -66,9 +66,12 @@ async def estimate_for(config: Config, agent: str | None, body: bytes | None, mo
     if not (catalogs := [catalog for catalog in catalogs if catalog.tools]):
         return Estimate(model=model, verdict="untouched", shared_tokens=shared)
 
-    engine = (required_engine(config, request, tools) or free_engine()).engine
+    engine = (required_engine(config, request, tools) or cheapest_engine(catalogs[-1], tools)).engine
     rates = rates_for(model, config.prices)
-    whole = all(search_mode(config, engine, catalog, tools) == "off" for catalog in catalogs)
+    whole = all(
+        choose_tools(Situation(config, catalog, request, tools), engine).search == "off"
+        for catalog in catalogs
+    )
     sizes, local = (_sizes(catalogs, shared, each, whole=whole) for each in (engine, "local"))
     jobs = forecast(sizes, engine, rates)
     return Estimate(

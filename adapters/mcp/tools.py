@@ -56,13 +56,13 @@ class _Tools(ToolSession):
         await super().learn(tool, arguments, result)
         await remember_links(self.bridge, self.context.scope, tool.server, result.text)
 
-    async def for_caller(self, result: Result, script: str | None) -> Result:
+    async def for_caller(self, name: str, arguments: Json, result: Result, script: str | None) -> Result:
         for block in result.media if script else ():
             if block["type"] == "image" and len(block["data"]) <= SCRIPT_IMAGE_CHARS:
                 self.images = [*(seen for seen in self.images if seen != block), block][-SCRIPT_IMAGES:]
         while sum(len(image["data"]) for image in self.images) > SCRIPT_IMAGE_CHARS:
             self.images = self.images[1:]
-        return await super().for_caller(result, script)
+        return await super().for_caller(name, arguments, result, script)
 
 
 async def listing(bridge: Bridge, scope: Scope) -> list[Json]:

@@ -5,10 +5,12 @@ from typing import Any
 
 from ..jsonio import Json
 from ..result import Result
+from ..results import CUT_MARK
 from . import events as e
 from .blocks import assistant, blocks_of, in_legal_order, note, text_block, tool_result, user
 from .calls import DONE, OUTCOME_UNKNOWN, PAUSED, RUNNING, SENT_TO_MODEL, WITH_CLIENT, Call
 from .guards import WriteGuards
+from .short_results import results_shortened
 from .state import TurnState
 
 
@@ -21,7 +23,9 @@ def _turn_started(state: TurnState, event: e.TurnStarted) -> None:
 
 
 def _tools_offered(state: TurnState, event: e.ToolsOffered) -> None:
-    state.plan, state.rebuilt_until, state.rebuilt = event.plan, len(state.transcript.messages), None
+    state.plan = event.plan
+    if not event.keeps_history:
+        state.rebuilt_until, state.rebuilt = len(state.transcript.messages), None
     if state.variables and event.plan.engine == "container":
         state.variables = state.variables.outdated()
 
@@ -171,6 +175,7 @@ def _call_finished(state: TurnState, event: e.CallFinished) -> None:
 def _call_answered(state: TurnState, event: e.CallAnswered) -> None:
     if call := state.calls.get(event.id):
         _answer(call, event.block)
+        state.has_cuts |= any(CUT_MARK in part.get("text", "") for part in blocks_of(event.block)[:1])
 
 
 def _answer(call: Call, block: Json) -> None:
@@ -231,6 +236,7 @@ _EFFECTS: dict[type, Callable[[TurnState, Any], None]] = {
     e.NoteQueued: _note_queued,
     e.QueueDelivered: _queue_delivered,
     e.BlocksReplaced: _blocks_replaced,
+    e.ResultsShortened: results_shortened,
     e.WriteStarted: _write_started,
     e.WriteFinished: _write_finished,
     e.WriteSkipped: _write_skipped,

@@ -35,6 +35,14 @@ class ToolPlan(msgspec.Struct, omit_defaults=True):
     # For "client": the tools that Claude Code's search can load, and what is added to its list of names.
     deferred: list[Json] = []
     listing: str = ""
+    # In the container: whether the model may also call tools itself, and those that it may not.
+    direct_too: bool = False
+    code_only: list[str] = []
+
+    @property
+    def can_read_results(self) -> bool:
+        """A plan without tools is for a client that gets only tables of its own results."""
+        return bool(self.tools or self.deferred)
 
     @property
     def calling_mode(self) -> str:
@@ -71,6 +79,12 @@ class Write(msgspec.Struct, omit_defaults=True):
     result: Result | None = None
 
 
+class ShortResult(msgspec.Struct):
+    # `Result.id` of what the client sent.
+    sent_id: str
+    text: str
+
+
 class _Event(msgspec.Struct, tag=True, omit_defaults=True):
     pass
 
@@ -91,6 +105,8 @@ class ToolsOffered(_Event):
     """The history is rebuilt here: it goes on under this plan, without the thinking so far."""
 
     plan: ToolPlan
+    # The plan changes nothing that the thinking is bound to, so nothing is rebuilt.
+    keeps_history: bool = False
 
 
 class ToolsFound(_Event):
@@ -175,6 +191,12 @@ class BlocksReplaced(_Event):
 
     calls: dict[str, Json | None] = {}
     results: dict[str, Json | None] = {}
+
+
+class ResultsShortened(_Event):
+    """The model reads these in place of the client's results, by call id."""
+
+    results: dict[str, ShortResult]
 
 
 # Calls
@@ -309,6 +331,7 @@ Event = (
     | NoteQueued
     | QueueDelivered
     | BlocksReplaced
+    | ResultsShortened
     | WriteStarted
     | WriteFinished
     | WriteSkipped

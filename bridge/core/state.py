@@ -43,6 +43,10 @@ class TurnState:
     context_tokens: int = 0
     counted_until: int = 0
 
+    # The ids of the client's results that were shortened, and whether the model has seen a cut's mark.
+    shortened: set[str] = field(default_factory=set)
+    has_cuts: bool = False
+
     # The rest starts anew with each turn.
     writes: list[Write] = field(default_factory=list)
     passes: int = 0

@@ -18,7 +18,7 @@ from ..runtime import Bridge, open_bridge
 from ..sandbox import Finished
 from ..scope import Scope
 from ..store import SHARED, open_configured_store
-from ..turn.plan import free_engine, required_engine
+from ..turn.plan import Situation, cheapest_engine, choose_tools, required_engine
 from .isolation import shared_state
 
 
@@ -40,9 +40,8 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
         yield Check("token", "problem", str(error), "Set BRIDGE_OPERATOR_TOKEN to a long random text.")
     if config.oidc:
         yield await _issuer(config.oidc.issuer)
-    if (
-        required_engine(config) or free_engine()
-    ).engine == "container" and config.approvals.timeout > PAUSE_SECONDS:
+    required = required_engine(config)
+    if (not required or required.engine == "container") and config.approvals.timeout > PAUSE_SECONDS:
         detail = (
             f"approvals.timeout is {config.approvals.timeout:g} s, "
             f"but a call from a script in the container is cancelled after {PAUSE_SECONDS:g} s"
@@ -64,6 +63,7 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
                 *await _schemas(bridge),
                 *await _isolation(bridge),
                 *await _policy(bridge),
+                *await _plans(bridge),
                 await _sandbox(bridge),
             ]
             checks.append(await _search_model(bridge))
@@ -151,6 +151,21 @@ async def _policy(bridge: Bridge) -> list[Check]:
     fix = "If that is not meant, change the rules. `ptc-bridge tools` shows the one behind each tool."
     warnings = [Check("policy", "warning", warning, fix) for warning in await bridge.gate.warnings()]
     return [Check("policy", "ok", f"of {total:,} tools, {', '.join(reach)}"), *warnings]
+
+
+async def _plans(bridge: Bridge) -> list[Check]:
+    """What each agent's first request would get, if the upstream has a container."""
+    config, checks = bridge.config, []
+    agents: list[str | None] = [*config.agents] or [None]
+    for agent in agents:
+        if (catalog := await bridge.gate.catalog(Scope(agent))).tools:
+            choice = required_engine(config) or cheapest_engine(catalog)
+            tools = choose_tools(Situation(config, catalog), choice.engine)
+            detail = (
+                f"{agent or 'a caller'} gets the {choice.engine} engine ({choice.reason}); {tools.reason}"
+            )
+            checks.append(Check("plan", "ok", detail))
+    return checks
 
 
 async def _sandbox(bridge: Bridge) -> Check:

@@ -11,6 +11,7 @@ from ..core.calls import Call
 from ..core.events import Found, ToolPlan, ToolsFound
 from ..formats.base import UpstreamError
 from ..jsonio import Json
+from ..planning.habits import Loadout
 from ..tools import builtin
 from ..tools.session import ToolSession
 from .handover import Handover
@@ -26,24 +27,27 @@ class Engine:
         self.session, self.workspace, self.handover = session, workspace, handover
         self.events, self.state = session.events, session.state
 
-    async def make_plan(self, search: str, reason: str, client: ClientTools) -> ToolPlan:
+    async def make_plan(self, search: str, reason: str, client: ClientTools, loadout: Loadout) -> ToolPlan:
         """Today's tools, as they can follow the history so far."""
         catalog = self.session.catalog
         usual = (builtin.SEARCH, builtin.READ, builtin.PYTHON)
         names = {name: _free_name(name, client.names, catalog.tools) for name in usual}
         plan = ToolPlan(self.name, search, names, [], reason=reason)
         self._declare_code(plan, client)
-        loaded = self._loaded_tools(plan, client)
+        loaded = self._loaded_tools(plan, client, loadout.tools)
+        # A shape that is learned later would change the prefix, so only tools that scripts use have theirs.
+        in_prefix = catalog.tools if loadout.whole else loadout.tools
+        self.session.unshaped = {name for name in in_prefix if name not in loadout.in_code}
         plan.loaded = [tool.name for tool in loaded]
         if search in ("bm25", "regex"):
             name = f"tool_search_tool_{search}"
             plan.tools.append({"type": f"{name}_20251119", "name": name})
         if search == "bridge":
-            runner = self._script_tool_name(plan)
+            runner = self.script_tool_name(plan)
             plan.tools.append(
                 builtin.search_tools(catalog.overview(), runner=runner, name=names[builtin.SEARCH])
             )
-        plan.tools += await self._definitions(plan, loaded, client.forces_ours)
+        plan.tools += await self._definitions(plan, loaded, client.forces_ours, loadout.direct)
         read = builtin.read_result(names[builtin.READ])
         plan.tools.append({**read, "allowed_callers": ["direct", plan.caller]} if plan.caller else read)
         return plan
@@ -83,19 +87,21 @@ class Engine:
     def _declare_code(self, plan: ToolPlan, client: ClientTools) -> None:
         """Add the API's code execution to the plan, if the engine uses it."""
 
-    def _script_tool_name(self, plan: ToolPlan) -> str | None:
+    def script_tool_name(self, plan: ToolPlan) -> str | None:
         return self.local_script_tool(plan)
 
     def _always_loaded(self) -> list[str]:
         return []
 
-    async def _definitions(self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None) -> list[Json]:
+    async def _definitions(
+        self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None, direct: Collection[str]
+    ) -> list[Json]:
         return [
             definition if tool.name == forced else callable_as(definition, tool, plan)
             for tool, definition in zip(tools, await self.session.definitions(tools), strict=True)
         ]
 
-    def _loaded_tools(self, plan: ToolPlan, client: ClientTools) -> list[Tool]:
+    def _loaded_tools(self, plan: ToolPlan, client: ClientTools, often_used: Sequence[str]) -> list[Tool]:
         """The tools that need no search. It also notes in the plan which old search results are void."""
         state, tools = self.state, self.session.catalog.tools
         plan.dropped = [
@@ -115,6 +121,7 @@ class Engine:
         if plan.search == "off":
             return list(tools.values())
         wanted = [
+            *often_used,
             *plan.dropped,
             *lost[-_MAX_OFFERED_AGAIN:],
             client.forces_ours or "",
@@ -124,7 +131,10 @@ class Engine:
 
 
 def callable_as(definition: Json, tool: Tool, plan: ToolPlan) -> Json:
-    return {**definition, "allowed_callers": [plan.caller]} if plan.caller and not tool.direct else definition
+    if not plan.caller or tool.direct:
+        return definition
+    is_either = plan.direct_too and tool.name not in plan.code_only
+    return {**definition, "allowed_callers": ["direct", plan.caller] if is_either else [plan.caller]}
 
 
 def _free_name(name: str, *taken: Collection[str]) -> str:

@@ -49,5 +49,5 @@ class ContainerEngine(Engine):
         if plan.own_code:
             plan.tools.append({"type": CODE_VERSION, "name": "code_execution"})
 
-    def _script_tool_name(self, plan: ToolPlan) -> str:
+    def script_tool_name(self, plan: ToolPlan) -> str:
         return "code_execution"

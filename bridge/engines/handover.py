@@ -35,7 +35,7 @@ class Handover:
         session, tool, started = self.session, self._adopted(call.name), time.time()
         name = tool.name if tool else call.name
         if instead := self._stand_in(call, name, tool):
-            result = await session.for_caller(instead.result, call.script)
+            result = await session.for_caller(name, call.arguments, instead.result, call.script)
             session.note_call(call.id, name, call.arguments, call.script, instead, started, result)
             return result
         block = {

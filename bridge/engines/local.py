@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from .. import prompts
@@ -128,8 +128,15 @@ class LocalEngine(Engine):
     def _always_loaded(self) -> list[str]:
         return [name for name, tool in self.session.catalog.tools.items() if tool.direct]
 
-    async def _definitions(self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None) -> list[Json]:
-        stubs = await self.session.stubs([tool for tool in tools if not (tool.direct or tool.name == forced)])
-        plain = [tool for tool in tools if tool.direct or tool.name == forced]
+    async def _definitions(
+        self, plan: ToolPlan, tools: Sequence[Tool], forced: str | None, direct: Collection[str]
+    ) -> list[Json]:
+        if not self.session.catalog.tools:
+            return [builtin.run_python_on_results(plan.names[builtin.PYTHON], plan.names[builtin.READ])]
+        plain = [tool for tool in tools if tool.direct or tool.name == forced or tool.name in direct]
+        names = [tool.name for tool in plain]
+        stubs = await self.session.stubs([tool for tool in tools if tool.name not in names], names)
+        if either := [tool for tool in plain if not tool.direct]:
+            stubs.insert(0, builtin.also_callable(either))
         run_python = builtin.run_python(stubs, plan.names[builtin.PYTHON], self.session.bridge.config.limits)
-        return [run_python, *await super()._definitions(plan, plain, forced)]
+        return [run_python, *await super()._definitions(plan, plain, forced, direct)]

@@ -4,8 +4,10 @@ from ..catalog import Catalog
 from ..clients.adoption import ClientTools
 from ..core.blocks import CODE_TOOLS, script_of, without, without_references
 from ..core.events import Found, ToolPlan
+from ..core.state import TurnState
 from ..jsonio import Json, estimate_tokens
 from ..report.classic import CODE_EXECUTION_TOKENS
+from ..results import holds_cut_mark
 from ..tools.session import ToolSession
 from .base import callable_as
 
@@ -19,8 +21,8 @@ _PLACEHOLDER: Json = {
 
 
 class Offer:
-    def __init__(self, plan: ToolPlan, client: ClientTools) -> None:
-        self.plan, self._client = plan, client
+    def __init__(self, plan: ToolPlan, client: ClientTools, state: TurnState) -> None:
+        self.plan, self._client, self._state = plan, client, state
         # Every definition, where the API does the searching.
         self.searchable: dict[str, Json] = {}
         # Tools that no search can load: they are loaded already, or their old references are gone.
@@ -28,7 +30,7 @@ class Offer:
 
     @classmethod
     async def of(cls, plan: ToolPlan, client: ClientTools, session: ToolSession) -> "Offer":
-        offer = cls(plan, client)
+        offer = cls(plan, client, session.state)
         if plan.search in _SERVER_SEARCHES:
             tools = [tool for name, tool in session.catalog.tools.items() if name not in offer.not_searchable]
             for tool, definition in zip(tools, await session.definitions(tools), strict=True):
@@ -62,6 +64,9 @@ class Offer:
             is_clients = block["name"] in self._client.names and block["name"] not in self._client.removed
             if not (is_clients or block.get("toolset_name")):
                 return None
+            # After a cut, a call is held until all its arguments are in, and refused if they hold the mark.
+            if self._state.has_cuts and not script_of(block):
+                return None if holds_cut_mark(block.get("input")) else dict(block)
         elif kind == "server_tool_use" or kind.endswith("_tool_result"):
             family = block["name"] if kind == "server_tool_use" else kind.removesuffix("_tool_result")
             if family in CODE_TOOLS and self.plan.own_code:

@@ -3,7 +3,8 @@
 All of it is pure. Keeping the original, and reading it back, is up to the caller.
 """
 
+from .fields import words_in
 from .marks import CUT_MARK, holds_cut_mark
-from .shorten import Shortened, names_a_file, shorten
+from .shorten import MIN_CHARS, Shortened, cut_output, shorten
 
-__all__ = ["CUT_MARK", "Shortened", "holds_cut_mark", "names_a_file", "shorten"]
+__all__ = ["CUT_MARK", "MIN_CHARS", "Shortened", "cut_output", "holds_cut_mark", "shorten", "words_in"]

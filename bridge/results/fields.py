@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_MAX_MESSAGE_CHARS = 8000
 _LINK = re.compile(r"\w+://\S*$|data:")
 
 # By the last word of a field's name.
@@ -26,12 +27,18 @@ def words_of(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(name[:100]))
 
 
+def words_in(message: str) -> set[str]:
+    """With the singular of each, since fields are mostly named so."""
+    words = {word.lower() for word in _WORD.findall(message[-_MAX_MESSAGE_CHARS:])}
+    return words | {word.removesuffix("s") for word in words}
+
+
 def is_name(name: str) -> bool:
     return not _NAMES.isdisjoint(words_of(name)[-1:])
 
 
 def worth(name: str, values: Sequence[object], asked: Collection[str], *, nested: bool) -> float:
-    """From 0 to about 15. `values` are a sample, and `asked` has the words of the user and of the call."""
+    """From 0 to about 15. `values` are a sample, and `asked` has the user's words."""
     words = words_of(name)
     whole, last = " ".join(words), words[-1] if words else ""
     filled = [value for value in values if value or (value == 0 and value is not False)]

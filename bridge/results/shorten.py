@@ -1,8 +1,8 @@
 """The form in which one result enters the context."""
 
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from ..jsonio import Json
 from .fields import words_of
@@ -11,18 +11,23 @@ from .preview import preview
 from .python_table import with_python_tables
 from .table import parse, with_tables
 
-# In characters. A file's text is cut only past 10,000 tokens, since the model may write it back.
+# In characters. A shorter result is left as it is.
+MIN_CHARS = 200
+# A file's text is cut only past 10,000 tokens, since the model may write it back.
 FILE_CHARS = 40_000
 # Other text is cut past the first of these, to the second.
-TEXT_CHARS, TEXT_ROOM = 12_000, 7_000
+TEXT_CHARS, TEXT_ROOM = 12_000, 8_000
 # JSON gets a preview past this size as a table. Below it, a second look would cost more than was saved.
 JSON_CHARS = 4_000
 # A preview must be no more than this share of the table.
-_PREVIEW_SHARE = 0.65
+_PREVIEW_SHARE = 0.7
 # A table must save this much, or the result stays as it is.
 _MIN_SAVED_CHARS, _MIN_SAVED_SHARE = 60, 0.08
 # No table is so much shorter than its JSON that one of this many times the limit could fit.
 _HOPELESS = 25
+
+_MAX_FRAME_CHARS = 300
+_JSON_START = re.compile(r"(?:\n|: )(?=\[\s*\{|\{\s*\")")
 
 _FILE_WORDS = {"path", "paths", "file", "files", "filename", "filenames", "filepath", "filepaths"}
 _FILE_VALUE = re.compile(r"(?:file://|~/|\.{0,2}/|[A-Za-z]:\\)\S[^\n]*$|[\w./-]+/[\w.-]+\.[A-Za-z]{1,5}$")
@@ -40,43 +45,65 @@ def shorten(
     *,
     limit: int,
     advice: str | None,
-    only_past_limit: bool = False,
-    asked: Collection[str] = (),
+    asked: Callable[[], Collection[str]] = tuple,
 ) -> Shortened:
     """`advice` tells the model how to get the whole. Without it, nothing is left out.
 
-    What is shown is at most about `limit` characters, but for a file. `asked` has the user's words.
+    What is shown is at most about `limit` characters, but for a file. `asked` gives the user's words.
     """
-    if names_a_file(arguments):
+    if _names_a_file(arguments):
         if advice is None or len(text) <= max(limit, FILE_CHARS):
             return Shortened(text)
         return Shortened(cut_text(text, max(limit, FILE_CHARS) * 3 // 4, advice), is_cut=True)
-    if len(text) < min(limit, 2 * _MIN_SAVED_CHARS):
+    if len(text) < MIN_CHARS:
         return Shortened(text)
-    value = parse(text)
+    before, value, after = _split_json(text)
     whole = text
     if advice is None or len(text) < _HOPELESS * limit:
-        whole = with_python_tables(text) if value is None else with_tables(value)
+        whole = with_python_tables(text) if value is None else f"{before}{with_tables(value)}{after}"
         if len(text) - len(whole) < max(_MIN_SAVED_CHARS, len(text) * _MIN_SAVED_SHARE):
             whole = text
-    threshold = limit if only_past_limit else min(limit, TEXT_CHARS if value is None else JSON_CHARS)
-    if advice is None or len(whole) <= threshold:
+    if advice is None or len(whole) <= min(limit, TEXT_CHARS if value is None else JSON_CHARS):
         return Shortened(whole)
-    room = limit * 3 // 4 if only_past_limit else min(TEXT_ROOM, limit * 3 // 4)
-    if value is not None and (shown := preview(value, limit, room, asked)):
-        note = " ".join(
-            filter(None, [f"A preview of {len(text):,} characters of JSON.", shown.notes, advice])
-        )
-        previewed = f"{mark(note)}\n{shown.text}"
-        if len(whole) > limit or len(previewed) <= len(whole) * _PREVIEW_SHARE:
-            return Shortened(previewed, is_cut=True)
+    if value is not None and (shown := _preview(value, len(text), limit, advice, asked())):
+        if len(whole) > limit or len(shown) <= len(whole) * _PREVIEW_SHARE:
+            return Shortened(f"{before}{shown}{after}", is_cut=True)
         return Shortened(whole)
-    if len(whole) <= room:
+    if len(whole) <= _text_room(limit):
         return Shortened(whole)
-    return Shortened(cut_text(whole, room, advice, offsets=whole is text), is_cut=True)
+    return Shortened(cut_text(whole, _text_room(limit), advice, offsets=whole is text), is_cut=True)
 
 
-def names_a_file(arguments: Json) -> bool:
+def cut_output(text: str, limit: int, advice: str) -> str:
+    """A script's output that is too long."""
+    value = parse(text)
+    shown = value is not None and _preview(value, len(text), limit, advice, ())
+    return shown or cut_text(text, _text_room(limit), advice)
+
+
+def _text_room(limit: int) -> int:
+    return min(TEXT_ROOM, limit * 3 // 4)
+
+
+def _preview(value: Any, size: int, limit: int, advice: str, asked: Collection[str]) -> str | None:
+    if (shown := preview(value, limit, _text_room(limit), asked)) is None:
+        return None
+    note = " ".join(filter(None, [f"A preview of {size:,} characters of JSON.", shown.notes, advice]))
+    return f"{mark(note)}\n{shown.text}"
+
+
+def _split_json(text: str) -> tuple[str, Any, str]:
+    """The JSON in a text, or None, with the few words that a server may put before and after it."""
+    if (value := parse(text)) is not None:
+        return "", value, ""
+    start = _JSON_START.search(text, 0, _MAX_FRAME_CHARS)
+    end = max(text.rfind(bracket, -_MAX_FRAME_CHARS) for bracket in "]}") + 1
+    if start and start.end() < end:
+        return text[: start.end()], parse(text[start.end() : end]), text[end:]
+    return "", None, ""
+
+
+def _names_a_file(arguments: Json) -> bool:
     """Whether a call's result may be a file's text."""
     for name, value in arguments.items():
         first = value[0] if isinstance(value, list) and value else value

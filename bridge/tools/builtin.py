@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..catalog import Tool
 from ..config.models import Limits
 from ..jsonio import Json
 from ..sandbox import sandbox_note
@@ -26,7 +27,7 @@ def search_tools(overview: str, *, runner: str | None, name: str = SEARCH) -> Js
 def read_result(name: str = READ) -> Json:
     return _tool(
         name,
-        "Get a result that was cut or held an image, by its id. Code gets all of its text.",
+        "Get all of a result that was cut or held an image, by its id. With an offset, one page.",
         {"id": {"type": "string"}, "offset": {"type": "integer"}},
     )
 
@@ -38,6 +39,23 @@ def run_python(stubs: Sequence[str] = (), name: str = PYTHON, limits: Limits | N
         f"Variables last between runs. {sandbox_note(limits or Limits())}"
     )
     return _tool(name, "\n\n".join([description, *stubs]), {"code": {"type": "string"}})
+
+
+def also_callable(tools: Sequence[Tool]) -> str:
+    """For `run_python`: the tools that it can call although they are offered as ordinary ones."""
+    names = dict.fromkeys(
+        f"{tool.name.rpartition('__')[0]}__*" if "__" in tool.name else tool.name for tool in tools
+    )
+    return f"It can also call your tools {', '.join(names)}."
+
+
+def run_python_on_results(name: str, read_name: str) -> Json:
+    """For a client whose tools are all its own."""
+    description = (
+        f'Run Python to query a cut result: `await {read_name}({{"id": ...}})` returns its original text. '
+        "You see only what you print. It has the standard library, and none of your other tools or files."
+    )
+    return _tool(name, description, {"code": {"type": "string"}})
 
 
 def _tool(name: str, description: str, properties: Json) -> Json:

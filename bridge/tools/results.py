@@ -1,13 +1,12 @@
-"""Results that are too large for the context: cutting them, keeping them, and reading them back."""
+"""Keeping whole results under their ids, and reading them back."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import anyio
 import msgspec
 
 from .. import media
-from ..catalog import describe
 from ..core.blocks import NOTE_PREFIX
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, Json, dumps
@@ -15,7 +14,8 @@ from ..result import Result
 from ..store.base import Store
 from .builtin import READ
 
-HEAD_CHARS = 2000
+# A result that is asked for whole may take this many times the usual room.
+_WHOLE_ROOMS = 10
 
 
 @dataclass(slots=True)
@@ -28,48 +28,46 @@ class Results:
     # The tool that must load it first, if any.
     loader: str | None = None
 
+    @property
+    def whole_chars(self) -> int:
+        return self.context_chars * _WHOLE_ROOMS
+
     async def for_script(self, result: Result) -> Result:
         """Whole, and text only."""
         if result.media:
             await self.keep([result])
         return result.as_text(self.read_name)
 
-    async def for_model(self, result: Result) -> Result:
-        """With its text cut to fit the context, and its files fitted to the API's rules."""
-        shown = await self._cut(result)
-        if not result.media:
-            return shown
+    async def with_fitted_files(self, result: Result) -> Result:
+        """With its files fitted to the API's rules."""
         fitted = await media.fit(result, self.read_name)
         if fitted.note != result.note:
             await self.keep([result])
-        return replace(shown, media=fitted.media, note=fitted.note)
+        return replace(result, media=fitted.media, note=fitted.note)
 
-    async def _cut(self, result: Result) -> Result:
-        """If it is large: its head, its shape and an id."""
-        size, room = len(result.text), self.context_chars
-        if size <= room:
-            return result
-        shape = await anyio.to_thread.run_sync(describe, result.text)
-        load = f" {self.loader} loads it, with `select:{self.read_name}`." if self.loader else ""
-        rest = (
-            f'Process it in code with `await {self.read_name}({{"id": "{result.id}"}})`, '
-            f"or call {self.read_name} with that id and an offset to read on.{load}"
-            if await self.keep([result])
-            else "The rest could not be kept, so ask for less."
-        )
-        head = result.text[: min(HEAD_CHARS, room)]
-        return replace(
-            result, text=f"{head}\n[Cut at {len(head):,} of {size:,} characters. Shape: {shape}. {rest}]"
-        )
-
-    async def keep(self, results: Iterable[Result]) -> bool:
-        """Store them under their ids. False if the store failed."""
+    async def keep(self, results: Iterable[Result], source: str | None = None) -> bool:
+        """Store them under their ids, and the tool that they are cut results of. False on failure."""
+        items = {}
+        for result in results:
+            result_id = result.id
+            items[f"result:{result_id}"] = dumps(result)
+            if source:
+                items[f"source:{result_id}"] = source.encode()
         try:
-            if items := {f"result:{result.id}": dumps(result) for result in results}:
+            if items:
                 await self.store.put(self.owner, items)
         except StoreError:
             return False
         return True
+
+    async def take_source(self, result_id: str) -> str | None:
+        """The tool that a cut result came from, the first time that this is asked."""
+        key = f"source:{result_id}"
+        with suppress(StoreError):
+            [source] = await self.store.get(self.owner, [key])
+            if source and await self.store.swap(self.owner, key, source, None):
+                return source.decode()
+        return None
 
     async def read(self, arguments: Json, *, paged: bool) -> Result:
         result_id, offset = arguments.get("id"), arguments.get("offset") or 0
@@ -92,7 +90,8 @@ class Results:
             return await self._with_files("", result, place)
         if paged and offset and offset >= len(result.text):
             return Result.error(f"That offset is past the end: it has {len(result.text):,} characters.")
-        end = offset + self.context_chars if paged else len(result.text)
+        page = self.whole_chars if arguments.get("offset") is None else self.context_chars
+        end = offset + page if paged else len(result.text)
         more = (
             f"\n[Of {len(result.text):,} characters. Go on with offset {end}.]"
             if end < len(result.text)

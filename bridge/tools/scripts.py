@@ -13,7 +13,6 @@ from ..core.events import ScriptEnded, ScriptStarted
 from ..errors import SandboxError
 from ..result import Result
 from ..sandbox import Finished, Job
-from .results import HEAD_CHARS
 from .session import ToolSession
 
 
@@ -48,11 +47,7 @@ async def report_on(session: ToolSession, script_id: str, output: str, *, stoppe
 
 async def end_script(session: ToolSession, script_id: str, finished: Finished, before: str = "") -> Result:
     """Its output, cut to fit, and then what that output does not show."""
-    whole = finished.output or prompts.NO_OUTPUT
-    output = (await session.results.for_model(Result(whole))).text
-    # A failed script's last lines say why, so they must survive the cut.
-    if finished.failed and output != whole:
-        output += f"\n{whole[-HEAD_CHARS:]}"
+    output = await session.shortener.script_output(script_id, finished.output or prompts.NO_OUTPUT)
     report = await report_on(session, script_id, output, stopped=finished.failed)
     text = "\n".join(filter(None, [before + output, prompts.SCRIPT_INTERRUPTED * finished.lost, report]))
     session.events.add(ScriptEnded(script_id, text, finished.failed, finished.lost, time.time()))

@@ -16,9 +16,11 @@ from ..core.log import EventLog
 from ..gate import CallContext, Outcome
 from ..jsonio import Json, estimate_tokens
 from ..result import Result
+from ..results import holds_cut_mark
 from ..runtime import Bridge
-from .builtin import SEARCH
+from .builtin import PYTHON, SEARCH
 from .results import Results
+from .shortening import Given, Shortener
 from .writes import DurableJournal, WriteChecks
 
 
@@ -35,6 +37,9 @@ class ToolSession:
         self.writes = WriteChecks(events, journal)
         self.context = replace(context, journal=self.writes)
         self.results = Results(bridge.store, context.scope.id, bridge.config.limits.context_chars)
+        self.shortener = Shortener(self.results, self.state, bridge.result_habits, PYTHON)
+        # The tools whose definitions leave out the learned shape of their results.
+        self.unshaped: set[str] = set()
 
     async def search(self, query: object) -> list[Tool]:
         started = time.time()
@@ -48,14 +53,14 @@ class ToolSession:
 
     async def definitions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[Json]:
         """With each server's instructions, unless they came with a tool in `known`."""
-        shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
+        shapes = await self._shapes(tools)
         definitions = [definition(tool, shapes.get(tool.name)) for tool in tools]
         for index, text in self.server_instructions(tools, known).items():
             definitions[index]["description"] = f"{text}\n\n{definitions[index]['description']}"
         return definitions
 
     async def stubs(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[str]:
-        shapes = await self.bridge.shapes.get(self.context.scope.id, tools)
+        shapes = await self._shapes(tools)
         instructions = self.server_instructions(tools, known).values()
         return [*instructions, *(stub(tool, shapes.get(tool.name)) for tool in tools)]
 
@@ -76,17 +81,25 @@ class ToolSession:
             whole = await self.results.read(arguments, paged=script is None)
             result = await self.results.for_script(whole) if script else whole
             outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
+            if script:
+                self.shortener.watch(script, Given(name, arguments, result.text))
+            else:
+                await self.shortener.note_read(arguments, whole)
+        elif name not in self.catalog.tools and holds_cut_mark(arguments):
+            # It is a tool of the client's, and was kept from it for this.
+            result = Result.error(prompts.holds_cut_mark(name))
+            outcome = Outcome(result, None, "refused", 0)
         else:
             outcome = await self._through_gate(id, name, arguments, script)
             if outcome.tool and outcome.status == "ok":
                 await self.learn(outcome.tool, arguments, outcome.result)
-            result = await self.for_caller(outcome.result, script)
+            result = await self.for_caller(name, arguments, outcome.result, script)
         self.note_call(id, name, arguments, script, outcome, started, result)
         return result
 
     async def recorded(self, call: Call, result: Result) -> Result:
         """As `call`, for one whose result an earlier attempt has recorded."""
-        given = await self.for_caller(result, call.script)
+        given = await self.for_caller(call.name, call.arguments, result, call.script)
         outcome = Outcome(result, self.catalog.tools.get(call.name), "replayed", 0)
         self.note_call(call.id, call.name, call.arguments, call.script, outcome, time.time(), given)
         return given
@@ -95,11 +108,13 @@ class ToolSession:
         if not (result.is_error or result.media):
             await self.bridge.shapes.learn(self.context.scope.id, tool, result.text, arguments)
 
-    async def for_caller(self, result: Result, script: str | None) -> Result:
+    async def for_caller(self, name: str, arguments: Json, result: Result, script: str | None) -> Result:
         """A script gets the whole text, and its notes wait for its end. The model gets what fits."""
         if script:
+            self.shortener.watch(script, Given(name, arguments, result.text))
             return await self.results.for_script(result)
-        result = await self.results.for_model(result)
+        text = await self.shortener.for_model(name, arguments, result)
+        result = replace(await self.results.with_fitted_files(result) if result.media else result, text=text)
         return replace(result, text=f"{result.text}\n{NOTE_PREFIX}{result.note}") if result.note else result
 
     def note_call(
@@ -136,6 +151,10 @@ class ToolSession:
                 approver=outcome.approver,
             )
         )
+
+    async def _shapes(self, tools: Sequence[Tool]) -> dict[str, str]:
+        shaped = [tool for tool in tools if tool.name not in self.unshaped]
+        return await self.bridge.shapes.get(self.context.scope.id, shaped)
 
     async def _through_gate(self, id: str, name: str, arguments: Json, script: str | None) -> Outcome:
         started = time.time()

@@ -10,6 +10,7 @@ from ..core.log import EventLog
 from ..errors import BridgeError, StoreError
 from ..jsonio import Json
 from ..result import Result
+from ..results import holds_cut_mark
 
 
 class DurableJournal(Protocol):
@@ -29,6 +30,8 @@ class WriteChecks:
     def recall(self, name: str, arguments: Json, script: str | None) -> Result | None:
         """A recorded result to give in place of the call. Raises `BridgeError` if it must not be sent."""
         state = self._events.state
+        if holds_cut_mark(arguments):
+            raise BridgeError(prompts.holds_cut_mark(name))
         # In the container a failure is only a string, which a careless script passes on as data.
         if script in state.transcript.running and (
             failed := call_with_error_in(arguments, state.scripts.get(script or ""))

@@ -14,6 +14,7 @@ from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream
 from . import context_window
+from .client_results import shorten_results
 from .entry import open_exchange, open_turn
 from .prefetch import prefetch
 from .prepare import close_scripts, offer_tools, rebuild_history
@@ -27,7 +28,8 @@ async def count_tokens(
     """It runs no tool and stores no turn."""
     with Admission(bridge):
         try:
-            if opened := await open_turn(open_exchange(bridge, caller, http, upstream, client, MESSAGES)):
+            exchange = open_exchange(bridge, caller, http, upstream, client, MESSAGES)
+            if opened := await open_turn(exchange, learns=False):
                 await _count(opened[0])
         except RecursionError:
             raise RequestError(400, TOO_DEEP) from None
@@ -35,6 +37,7 @@ async def count_tokens(
 
 async def _count(turn: Turn) -> None:
     await offer_tools(turn)
+    await shorten_results(turn)
     if turn.state.is_open or turn.state.calls:
         await close_scripts(turn, "")  # Only a running script could give the rest of that round.
     await prefetch(turn)

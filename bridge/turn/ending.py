@@ -14,6 +14,7 @@ from ..history import records
 from ..jsonio import Json
 from ..report import ledger
 from ..tools.turn_log import both_ends
+from .habits import learn_from
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -41,6 +42,7 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
         await records.save(turn.bridge.store, turn.scope.id, record_id, data, keys, ledger.entry(turn.log))
     except StoreError as error:
         log.warning("the hidden rounds were not stored", turn=turn.log.id, error=str(error))
+    await learn_from(turn)
     # The client may ask another model at once, and that request must find the journal.
     if stop_reason == "refusal" and (turn.journal.is_open or state.passes > 1):
         await turn.journal.close("refused")

@@ -26,6 +26,7 @@ from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream
 from . import driver
+from .client_results import Need, need_of
 from .output import Output
 from .pass_through import pass_through
 from .turn import Exchange, Turn
@@ -67,10 +68,11 @@ def open_exchange(
     return Exchange(bridge, caller, wire, request, profile_for(http.headers), upstream, output, turn_id)
 
 
-async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
+async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, int, set[int]] | None:
     """The turn, the index of the last reply that has a record, and those of ambiguous replies.
 
     None if there was nothing to add and nothing to put back, so that the request has been passed on.
+    Without `learns`, it leaves no trace in the caller's habits.
     """
     bridge, request = exchange.bridge, exchange.request
     if _should_pass_through(exchange):
@@ -89,9 +91,12 @@ async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
     except StoreError as error:
         log.warning("going on without the hidden rounds", error=str(error))
         stored, ambiguous = {}, set()
-    # Its thinking or its open script may be bound to hidden rounds that the store has lost.
-    if not (is_wanted or stored) and await pass_through(exchange, may_miss_rounds=bool(catalog.tools)):
-        return None
+    need = Need.NOTHING if catalog.tools or stored else await need_of(exchange, None, learns=learns)
+    if not (is_wanted or stored) and need is Need.NOTHING:
+        # Its thinking or its open script may be bound to hidden rounds or tables that the store has lost.
+        may_miss_rounds = bool(catalog.tools or (tools.names and request.has_replies))
+        if await pass_through(exchange, may_miss_rounds=may_miss_rounds):
+            return None
     if request.body.get("thread"):
         message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
         raise RequestError(400, message, code="thread_unsupported_request")
@@ -100,7 +105,11 @@ async def open_turn(exchange: Exchange) -> tuple[Turn, int, set[int]] | None:
     except IllegalMoveError as error:
         log.error("going on without the hidden rounds, which do not fit together", error=str(error))
         restored = restore(request, exchange.profile, tools.digest, {})
+    plan = restored.state.plan
+    if stored and not (catalog.tools or (plan and plan.can_read_results)):
+        need = await need_of(exchange, restored.state, learns=learns)
     turn = Turn(exchange, tools, catalog, served, restored)
+    turn.learns, turn.needs_reader = learns, need is Need.READER or has_connectors
     return turn, max(stored, default=-1), ambiguous
 
 

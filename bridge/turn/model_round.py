@@ -173,6 +173,7 @@ class ModelRounds:
 
     async def _end_script(self, block: Json, *, interrupted: bool) -> None:
         turn, script, output = self._turn, block["tool_use_id"], script_output(block)
+        turn.session.shortener.note_output(script, output)
         if report := await report_on(turn.session, script, output, stopped=_stopped(block)):
             turn.events.add(e.NoteQueued(report))
         failed = block["content"].get("return_code") != 0

@@ -1,23 +1,80 @@
-"""The planner: which engine and which search a request gets, and why. `estimate` and `doctor` ask it too."""
+"""The planner: the engine and definitions that a request gets, and why. `estimate` and `doctor` use it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from ..catalog import Catalog
+from ..catalog.catalog import CLIENT
 from ..clients.adoption import ClientTools
 from ..config.models import Config, Engine
 from ..core.events import ToolPlan
 from ..engines.container import CALLING_VERSIONS
 from ..formats.request import ClientRequest
 from ..gate.catalogs import absent_user_servers
+from ..jsonio import estimate_tokens
+from ..planning.costs import Costs
+from ..planning.habits import Habits, Loadout
+from ..planning.loadout import Sizes
+from ..report.prices import rates_for
 from ..upstream.capabilities import Abilities
 
 _MAX_DEFERRED = 10_000
+# Under `auto`, served definitions of more tokens than this get the container.
+CONTAINER_FROM_TOKENS = 10_000
+# The search tool, without its overview of the catalog.
+_SEARCH_TOKENS = 70
+_tool_tokens: WeakKeyDictionary[Catalog, dict[str, int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
 class EngineChoice:
     engine: Engine
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    # As `ToolPlan.search`.
+    search: str
+    # None where the config or the client has settled how tools are found.
+    loadout: Loadout | None = None
+    reason: str = ""
+
+
+@dataclass
+class Situation:
+    """All that the choice of definitions depends on. Without a request, it is for an empty prompt."""
+
+    config: Config
+    catalog: Catalog
+    request: ClientRequest | None = None
+    tools: ClientTools | None = None
+    habits: Habits = field(default_factory=Habits)
+    # The habits are those of one among an agent's users, who all share its cached prefix.
+    is_one_user: bool = False
+
+    @cached_property
+    def shared_tokens(self) -> int:
+        """The system prompt and the tools that the client keeps."""
+        kept = [tool for tool in self.tools.kept if not tool.get("defer_loading")] if self.tools else []
+        return estimate_tokens([self.request.system if self.request else [], kept])
+
+    @cached_property
+    def costs(self) -> Costs:
+        rates = rates_for(self.request.model, self.config.prices) if self.request else None
+        return self.habits.costs(self.shared_tokens, rates)
+
+    def sizes(self, engine: Engine) -> Sizes:
+        catalog = self.catalog
+        if (tokens := _tool_tokens.get(catalog)) is None:
+            tokens = _tool_tokens[catalog] = {
+                name: tool.classic_tokens for name, tool in catalog.tools.items()
+            }
+        search = _SEARCH_TOKENS + estimate_tokens(catalog.overview())
+        return Sizes(
+            tokens, sum(catalog.classic_tokens.values()), search, self.shared_tokens, engine == "local"
+        )
 
 
 def required_engine(
@@ -48,24 +105,42 @@ def required_engine(
     return EngineChoice("container", "configured") if config.engine == "container" else None
 
 
-def free_engine(frozen: ToolPlan | None = None, abilities: Abilities | None = None) -> EngineChoice:
+def cheapest_engine(catalog: Catalog, tools: ClientTools | None = None) -> EngineChoice:
+    """Under `auto`, if the upstream has a container."""
+    if any(not tool.adopted for tool in catalog.tools.values()) or (tools and tools.adopted):
+        return EngineChoice("container", "default")
+    if (
+        sum(size for server, size in catalog.classic_tokens.items() if server != CLIENT)
+        > CONTAINER_FROM_TOKENS
+    ):
+        return EngineChoice("container", f"the served tools are over {CONTAINER_FROM_TOKENS:,} tokens")
+    if catalog.tools and tools and tools.code_version:
+        return EngineChoice("container", "the request already pays for code execution")
+    return EngineChoice("local", "local scripts cost less than the container")
+
+
+def free_engine(
+    cheapest: EngineChoice, frozen: ToolPlan | None = None, abilities: Abilities | None = None
+) -> EngineChoice:
     """`frozen` is the conversation's plan so far. Without `abilities`, the upstream is Anthropic."""
     if abilities and abilities.no_container:
         return EngineChoice("local", abilities.no_container)
     # A change of engine costs a conversation its thinking and its cache.
     if frozen:
         return EngineChoice(frozen.engine, frozen.reason)
-    if abilities and not abilities.has_container:
+    if cheapest.engine == "container" and abilities and not abilities.has_container:
         return EngineChoice("local", "the upstream does not confirm programmatic tool calling")
-    return EngineChoice("container", "default")
+    return cheapest
 
 
-def search_mode(config: Config, engine: Engine, catalog: Catalog, tools: ClientTools | None = None) -> str:
+def choose_tools(situation: Situation, engine: Engine) -> ToolChoice:
+    config, catalog, tools = situation.config, situation.catalog, situation.tools
     # A user who signs in later in the conversation needs the search to reach that server's tools.
-    if config.search == "off" or (
-        config.search == "bridge" and catalog.is_tiny and not absent_user_servers(config, catalog)
-    ):
-        return "off"
+    may_grow = bool(absent_user_servers(config, catalog))
+    if not catalog.tools:
+        return ToolChoice("bridge" if may_grow and config.search != "off" else "off")
+    if config.search == "off" or (config.search == "bridge" and catalog.is_tiny and not may_grow):
+        return ToolChoice("off")
     if engine == "local" or len(catalog.tools) + len(tools.kept if tools else ()) > _MAX_DEFERRED:
-        return "bridge"
-    return "shared" if tools and tools.has_search else config.search
+        return ToolChoice("bridge")
+    return ToolChoice("shared" if tools and tools.has_search else config.search)

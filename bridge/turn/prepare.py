@@ -8,8 +8,11 @@ from ..core.events import NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import Offer
 from ..gate.catalogs import absent_user_servers
-from ..tools.builtin import READ
-from .plan import EngineChoice, free_engine, search_mode
+from ..planning.habits import Loadout
+from ..tools.builtin import PYTHON, READ, SEARCH
+from .client_results import shorten_results
+from .habits import keep_loadout, situation_of
+from .plan import EngineChoice, cheapest_engine, choose_tools, free_engine
 from .turn import Turn
 
 
@@ -17,6 +20,8 @@ async def prepare(turn: Turn, *, is_resumed: bool) -> None:
     await offer_tools(turn)
     if is_resumed:
         turn.set_history("resumed")
+    else:
+        await shorten_results(turn)
     if not turn.given_container_id:
         await turn.engine.begin_turn()
     deliver_notes(turn)
@@ -25,10 +30,15 @@ async def prepare(turn: Turn, *, is_resumed: bool) -> None:
 async def offer_tools(turn: Turn) -> None:
     """The conversation's frozen plan if it still holds, and else a new one."""
     state, request = turn.state, turn.request
-    if not turn.required_engine:
+    if not (turn.session.catalog.tools or turn.needs_reader or (state.plan and state.plan.can_read_results)):
+        await _offer_nothing(turn)
+        return
+    plan = state.plan if state.plan and state.plan.can_read_results else None
+    cheapest = cheapest_engine(turn.session.catalog, turn.tools)
+    if not turn.required_engine and (plan or cheapest).engine == "container":
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
-    choice = turn.required_engine or free_engine(state.plan, turn.abilities)
-    frozen = state.plan if turn.restored.thinking_is_valid else None
+    choice = turn.required_engine or free_engine(cheapest, plan, turn.abilities)
+    frozen = plan if turn.restored.thinking_is_valid else None
     if frozen and frozen.engine == choice.engine and not _is_outdated(turn, frozen):
         await _use(turn, frozen)
         turn.set_history("restored")
@@ -40,15 +50,24 @@ async def offer_tools(turn: Turn) -> None:
 
 async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> None:
     """Go on with today's tools, and without the thinking so far. By default the engine stays."""
-    state, config = turn.state, turn.bridge.config
+    state = turn.state
+    if not (choice or turn.offer.plan.can_read_results):
+        turn.events.add(ToolsOffered(turn.offer.plan))
+        turn.set_history("rebuilt")
+        return
     choice = choice or EngineChoice(turn.offer.plan.engine, turn.offer.plan.reason)
     if state.plan and state.plan.engine != choice.engine:
         if state.is_open:
             await close_scripts(turn, prompts.ENGINE_CHANGED)
         turn.workspace.id = None
     engine = ENGINES[choice.engine](turn.session, turn.workspace, turn.handover)
-    search = search_mode(config, choice.engine, turn.session.catalog, turn.tools)
-    plan = await engine.make_plan(search, choice.reason, turn.tools)
+    situation = await situation_of(turn)
+    chosen, reason = choose_tools(situation, choice.engine), choice.reason
+    if chosen.loadout:
+        await keep_loadout(turn, situation.habits, chosen.loadout)
+        if choice == cheapest_engine(turn.session.catalog, turn.tools):
+            reason = f"{reason}; {chosen.reason}"
+    plan = await engine.make_plan(chosen.search, reason, turn.tools, chosen.loadout or Loadout())
     if choice.engine == "local" and _may_share_search(turn):
         plan = await claude_code_search.through_client_search(plan, turn.session)
     turn.events.add(ToolsOffered(plan))
@@ -82,6 +101,16 @@ def deliver_notes(turn: Turn) -> None:
         turn.events.add(QueueDelivered())
 
 
+async def _offer_nothing(turn: Turn) -> None:
+    """Only the client's results change, so its thinking stays as valid as it was."""
+    if not (plan := turn.state.plan):
+        names = {name: f"bridge_{name}" for name in (SEARCH, READ, PYTHON)}
+        plan = ToolPlan("direct", "off", names, [], reason="the client's results are shorter as tables")
+        turn.events.add(ToolsOffered(plan, keeps_history=True))
+    await _use(turn, plan)
+    turn.set_history("restored" if turn.restored.record_ids else "new")
+
+
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:
     # The client may have added a tool of one of our names in mid-conversation.
     clashes = not turn.tools.names.isdisjoint(tool["name"] for tool in plan.tools)
@@ -105,5 +134,7 @@ async def _use(turn: Turn, plan: ToolPlan) -> None:
     turn.offer = await Offer.of(plan, turn.tools, turn.session)
     turn.session.results.read_name = plan.names[READ]
     turn.session.results.loader = turn.profile.search_tool if plan.search == "client" else None
+    turn.session.shortener.runner = turn.engine.script_tool_name(plan)
+    turn.session.shortener.learns = turn.learns
     turn.log.engine = plan.engine
     turn.output.headers.update({"x-bridge-engine": plan.engine, "x-bridge-engine-reason": plan.reason})

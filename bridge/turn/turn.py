@@ -49,6 +49,12 @@ class Turn:
     # Both are set by `prepare`, and again whenever the history is rebuilt.
     engine: Engine
     offer: Offer
+    # Whether it adds to the caller's habits.
+    learns = True
+    # Whether it gets the tools to read a cut result even if the bridge has no others for it.
+    needs_reader = False
+    # No earlier conversation started with its tools, so the cache cannot have them.
+    has_new_prefix = False
 
     def __init__(
         self, exchange: Exchange, tools: ClientTools, catalog: Catalog, served: Catalog, restored: Restored

@@ -95,6 +95,14 @@ def test_a_list_of_objects_becomes_a_table():
     )
 
 
+def test_words_around_json_stay():
+    for count in (2, 60):
+        shown = short(
+            f"Found some:\n```json\n{json.dumps(issues(count), indent=8)}\n```\nMore on page 2."
+        ).text
+        assert shown.startswith("Found some:\n```json\n") and shown.endswith("\n]\n```\nMore on page 2.")
+
+
 def test_numbers_keep_every_digit_and_repeated_keys_are_left_alone():
     row = '{"amount_in_dollars": 0.12345678901234567890123, "count_of_all": 12345678901234567890123%d}'
     shown = short(f"[{', '.join(row % n for n in range(9))}]").text

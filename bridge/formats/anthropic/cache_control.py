@@ -1,19 +1,21 @@
-"""Cache markers. The client's stay where they are, and ours take the slots that it left free."""
+"""Cache markers. Ours take the slots that the client left free."""
 
 from ...core.blocks import blocks_of, marked, script_of, without
-from ...jsonio import Json
+from ...jsonio import Json, estimate_tokens
 
 MARKER = {"type": "ephemeral"}
 _SLOTS = 4
 # The newest user message writes the cache. Those before it find the last request's entry, however
 # many blocks a round has added since.
 _ON_MESSAGES = 3
+# If no slot is free, the client's last marker moves to the end once this much follows it.
+_WORTH_MOVING_TOKENS = 1000
 
 
 def add_markers(body: Json) -> None:
     """Changes `body` and its two lists, but no message or tool in them."""
     messages, tools = body["messages"], body["tools"]
-    free = _SLOTS - _count(tools) - _count(blocks_of(body, "system"))
+    free = after_prefix = _SLOTS - _count(tools) - _count(blocks_of(body, "system"))
     unrendered: set[str] = set()
     first_unmarked = 0
     for n, message in enumerate(messages):
@@ -34,10 +36,16 @@ def add_markers(body: Json) -> None:
     # The API puts a top-level marker on the last block, and a script's result must not have one.
     automatic = body.pop("cache_control", None)
     # A marker on the tools is what lets a new conversation read them from the cache.
-    if free == _SLOTS:
-        last = next(n for n in reversed(range(len(tools))) if not tools[n].get("defer_loading"))
-        tools[last] = {**tools[last], "cache_control": automatic or MARKER}
+    last = next((n for n in reversed(range(len(tools))) if not tools[n].get("defer_loading")), None)
+    if after_prefix == _SLOTS and free > 1 and last is not None:
+        tools[last] = {**tools[last], "cache_control": _first_marker(messages) or automatic or MARKER}
         free -= 1
+    if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MOVING_TOKENS:
+        # With no slot free, every round would pay in full for all the hidden ones before it.
+        message = messages[first_unmarked - 1]
+        content = [without(block, "cache_control") for block in message["content"]]
+        free = _count(message["content"]) - _count(content)
+        messages[first_unmarked - 1] = {**message, "content": content}
     free = min(free, _ON_MESSAGES)
     # Only after the client's last marker: one for five minutes must not precede one for an hour.
     for n in reversed(range(first_unmarked, len(messages))):
@@ -49,6 +57,17 @@ def add_markers(body: Json) -> None:
             if rendered:
                 messages[n] = marked(messages[n], content, rendered[-1], automatic or MARKER)
                 free -= 1
+
+
+def _first_marker(messages: list[Json]) -> Json | None:
+    """It has the longest life, which any marker before it must have too."""
+    for message in messages:
+        for block in blocks_of(message):
+            inner = block["content"] if isinstance(block.get("content"), list) else []
+            for part in (*inner, block):
+                if marker := part.get("cache_control"):
+                    return dict(marker)
+    return None
 
 
 def _count(blocks: list[Json]) -> int:

@@ -1,0 +1,58 @@
+"""The expected cost of tokens and passes in one conversation. The unit is one uncached input token."""
+
+from dataclasses import dataclass
+
+from ..report.prices import CACHE_WRITE, Rates
+
+# What the model writes for a search or a look, and what a search's result has beside the tools.
+_CALL_TOKENS, _RESULT_TOKENS = 30, 40
+# What it writes for a script that prints one call's result, beyond what the call itself would take.
+_SCRIPT_TOKENS = 15
+# What a look into a result brings.
+_LOOK_TOKENS = 500
+
+
+@dataclass(frozen=True)
+class Costs:
+    # The passes in a conversation, and the tokens that an average one reads.
+    passes: float
+    context: float
+    # The chance that the cache still has the tools and the system prompt when a conversation starts.
+    warmth: float
+    # Billed tokens for each estimated one. Every size given to the methods is an estimate.
+    scale: float = 1
+    rates: Rates | None = None
+
+    @property
+    def _read(self) -> float:
+        return self.rates.cache_read / self.rates.input if self.rates and self.rates.input else 0.1
+
+    @property
+    def _output(self) -> float:
+        return self.rates.output / self.rates.input if self.rates and self.rates.input else 5
+
+    def in_prefix(self, tokens: float) -> float:
+        """For what every conversation starts with."""
+        first = self.warmth * self._read + (1 - self.warmth) * CACHE_WRITE
+        return tokens * self.scale * (first + self._read * (self.passes - 1))
+
+    def in_messages(self, tokens: float, share: float = 0.5) -> float:
+        """For what is added once, and is then read for this share of a conversation."""
+        return tokens * self.scale * (CACHE_WRITE + self._read * self.passes * share)
+
+    def extra_pass(self, brings: float) -> float:
+        """For a search or a look that adds `brings` tokens."""
+        asking = self.context * self._read + _CALL_TOKENS * self._output
+        return asking + self.in_messages(_CALL_TOKENS + _RESULT_TOKENS + brings)
+
+    @property
+    def look(self) -> float:
+        return self.extra_pass(_LOOK_TOKENS)
+
+    @property
+    def script_around_call(self) -> float:
+        return _SCRIPT_TOKENS * self._output + self.in_messages(_SCRIPT_TOKENS)
+
+    def rewrite(self, tokens: float) -> float:
+        """What it adds to write cached tokens again, because something before them changed."""
+        return tokens * self.scale * (CACHE_WRITE - self._read)

@@ -1,0 +1,97 @@
+"""What one caller's recent conversations did with a set of tools."""
+
+from collections import Counter
+from collections.abc import Collection
+from statistics import fmean
+
+import msgspec
+
+from ..report.prices import Rates
+from .costs import Costs
+
+MAX_CONVERSATIONS = 40
+# Until there is experience: the passes in a conversation, its messages' tokens halfway, and its searches.
+USUAL_PASSES, _USUAL_MESSAGE_TOKENS, _USUAL_SEARCHES = 10, 5000, 3
+
+
+class Loadout(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The definitions that a conversation starts with, by the tools' names."""
+
+    # All of them, with no search.
+    whole: bool = False
+    tools: tuple[str, ...] = ()
+    # Of the loaded ones: those that are called so often that a script around each call would cost more
+    # than their longer definition does, and those whose results go to code, and not to the model.
+    direct: tuple[str, ...] = ()
+    in_code: tuple[str, ...] = ()
+
+
+class Conversation(msgspec.Struct, omit_defaults=True):
+    id: str
+    # The tools that it used, each with the number of its results that the model read.
+    tools: dict[str, int] = {}
+    passes: int = 0
+    # As billed: the sum of its passes' prompts.
+    prompt_tokens: int = 0
+    # Whether its first pass read the cache. None if the prompt was new, so that it could not have.
+    warm: bool | None = None
+    # Billed tokens for each estimated one.
+    scale: float | None = None
+
+
+class Habits(msgspec.Struct, omit_defaults=True):
+    # Oldest first.
+    conversations: list[Conversation] = []
+    loadout: Loadout | None = None
+
+    def costs(self, prefix_tokens: int, rates: Rates | None) -> Costs:
+        """For the next conversation. The usual values count as one conversation more."""
+        seen = self.conversations
+        passes = USUAL_PASSES + sum(each.passes for each in seen)
+        prompts = USUAL_PASSES * (prefix_tokens + _USUAL_MESSAGE_TOKENS)
+        return Costs(
+            passes=passes / (len(seen) + 1),
+            context=(prompts + sum(each.prompt_tokens for each in seen)) / passes,
+            warmth=fmean([0.5, *(each.warm for each in seen if each.warm is not None)]),
+            scale=fmean([each.scale for each in seen if each.scale] or [1]),
+            rates=rates,
+        )
+
+    def chances(self, given: Collection[str] = ()) -> dict[str, float]:
+        """How likely each tool is to be used again, by a conversation that uses one of `given`."""
+        alike = [each for each in self.conversations if not given or any(t in given for t in each.tools)]
+        uses = Counter(tool for each in alike for tool in each.tools)
+        return {tool: (count - 0.5) / (len(alike) + 0.5) for tool, count in uses.items()}
+
+    def new_tools(self) -> float:
+        """How many tools the next conversation will be the first to use, going by those used only once."""
+        uses = Counter(tool for each in self.conversations for tool in each.tools)
+        return (_USUAL_SEARCHES + list(uses.values()).count(1) / 2) / (len(self.conversations) + 1)
+
+    def used_in_code(self) -> set[str]:
+        """The tools whose results mostly went to code."""
+        votes: Counter[str] = Counter()
+        for each in self.conversations:
+            votes.update({tool: -1 if read else 1 for tool, read in each.tools.items()})
+        return {tool for tool, vote in votes.items() if vote > 0}
+
+    def results_read(self, tool: str, among: int) -> float:
+        """How many results of this tool, one of `among`, the next conversation's model will read."""
+        read = sum(each.tools.get(tool, 0) for each in self.conversations)
+        return (USUAL_PASSES / among + read) / (len(self.conversations) + 1)
+
+    def with_turn(self, turn: Conversation) -> "Habits":
+        """With one more turn, of a new conversation or of an earlier one."""
+        earlier = next((each for each in self.conversations if each.id == turn.id), None)
+        if earlier:
+            turn = Conversation(
+                turn.id,
+                earlier.tools
+                | {tool: read + earlier.tools.get(tool, 0) for tool, read in turn.tools.items()},
+                earlier.passes + turn.passes,
+                earlier.prompt_tokens + turn.prompt_tokens,
+                earlier.warm,
+                earlier.scale,
+            )
+        others = [each for each in self.conversations if each is not earlier]
+        return Habits([*others, turn][-MAX_CONVERSATIONS:], self.loadout)

@@ -1,0 +1,146 @@
+"""Results on their way into the context: each as a table, a preview or a cut where that is shorter."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from .. import prompts
+from ..core.blocks import blocks_of, is_note
+from ..core.state import TurnState
+from ..jsonio import Json
+from ..planning.cutting import ResultHabits
+from ..planning.store import HabitStore
+from ..result import Result
+from ..results import MIN_CHARS, Shortened, cut_output, shorten, words_in
+from .results import Results
+
+# Above this size the work is done in a thread, so that other streams do not wait for it.
+_THREAD_CHARS = 100_000
+# So many of a script's results are looked for in its output.
+_MAX_WATCHED, _MAX_WATCHED_CHARS = 200, 4_000_000
+# The results that one script prints may take this many times the room of one.
+_PRINTED_ROOMS = 5
+
+
+class Given(NamedTuple):
+    """A result that a script was given."""
+
+    tool: str
+    arguments: Json
+    text: str
+
+
+@dataclass(slots=True)
+class Shortener:
+    results: Results
+    state: TurnState
+    habits: HabitStore[ResultHabits]
+    # The tool that runs code, if the model has one.
+    runner: str | None = None
+    learns: bool = True
+    # For each tool, how many of its results the model has read: called directly, or printed whole.
+    read: Counter[str] = field(default_factory=Counter)
+    _given: dict[str, list[Given]] = field(default_factory=dict)
+
+    async def for_model(self, tool: str, arguments: Json, result: Result, *, may_cut: bool = True) -> str:
+        """The text to show. The original of whatever is cut is kept, for `read_result`."""
+        self.read[tool] += 1
+        if len(result.text) < MIN_CHARS:
+            return result.text
+        results = self.results
+        habits = await self.habits.get(results.owner)
+        # A tool whose results the model keeps reading whole would only cost it a pass.
+        may_cut &= not (habits.is_read_whole(tool) and len(result.text) <= results.whole_chars)
+        shown = await self.shorten(result, arguments, self.advice(result) if may_cut else None)
+        if shown.is_cut and not await results.keep([result], source=tool):
+            is_too_long = len(result.text) > results.whole_chars
+            shown = await self.shorten(result, arguments, prompts.NOT_KEPT if is_too_long else None)
+        elif shown.is_cut and self.learns:
+            await self.habits.update(results.owner, lambda known: known.with_cut(tool))
+        return shown.text
+
+    async def shorten(self, result: Result, arguments: Json, advice: str | None) -> Shortened:
+        limit = self.results.context_chars
+        work = partial(shorten, result.text, arguments, limit=limit, advice=advice, asked=self._asked)
+        return await anyio.to_thread.run_sync(work) if len(result.text) > _THREAD_CHARS else work()
+
+    def advice(self, result: Result) -> str:
+        return prompts.read_whole(result.id, self.results.read_name, self.runner, self.results.loader)
+
+    async def note_read(self, arguments: Json, result: Result) -> None:
+        """The model has read this with `read_result`. Each cut result counts once, and a page not at all."""
+        is_whole = not result.is_error and arguments.get("offset") is None
+        if is_whole and (tool := await self.results.take_source(arguments["id"])):
+            await self.habits.update(self.results.owner, lambda known: known.with_whole_read(tool))
+
+    def watch(self, script: str, given: Given) -> None:
+        watched = self._given.setdefault(script, [])
+        if len(watched) < _MAX_WATCHED and sum(len(each.text) for each in watched) < _MAX_WATCHED_CHARS:
+            watched.append(given)
+
+    def note_output(self, script: str, output: str) -> None:
+        """For a script in the container, whose output the model has read as it is."""
+        self.read.update(part.tool for part in self._parts(script, output) if isinstance(part, Given))
+
+    async def script_output(self, script: str, output: str) -> str:
+        """A result that is printed whole is shown as a direct call's would be.
+
+        The rest is what the model chose to print, so it is cut only past the limit.
+        """
+        results, limit = self.results, self.results.context_chars
+        shown, own, printed = [], 0, 0
+        for part in self._parts(script, output):
+            if isinstance(part, str):
+                shown.append(part)
+                own += len(part)
+            elif part.tool == results.read_name and len(part.text) <= results.whole_chars:
+                await self.note_read(part.arguments, Result(part.text))
+                shown.append(part.text)
+            else:
+                shown.append(await self.for_model(part.tool, part.arguments, Result(part.text)))
+                printed += len(shown[-1])
+        if own <= limit and printed <= limit * _PRINTED_ROOMS:
+            return "".join(shown)
+        whole = Result(output)
+        advice = self.advice(whole) if await results.keep([whole]) else prompts.NOT_KEPT
+        return await anyio.to_thread.run_sync(cut_output, output, limit, advice)
+
+    def _parts(self, script: str, output: str) -> list[str | Given]:
+        """The output, split around the results that it holds whole."""
+        given = self._given.pop(script, [])
+        # The results of a client's tools may have come in earlier turns.
+        if account := self.state.scripts.get(script):
+            writes = account.writes[:_MAX_WATCHED]
+            given += [
+                Given(write.name, write.arguments, write.result.text) for write in writes if write.result
+            ]
+        return _split(output, given)
+
+    def _asked(self) -> set[str]:
+        """The words of the user's latest message."""
+        for message in reversed(self.state.transcript.messages):
+            blocks = blocks_of(message) if message["role"] == "user" else []
+            if texts := [b.get("text") or "" for b in blocks if b["type"] == "text" and not is_note(b)]:
+                return words_in(" ".join(texts))
+        return set()
+
+
+def _split(output: str, given: Sequence[Given]) -> list[str | Given]:
+    places = []
+    for each in {each.text: each for each in given if each.text}.values():
+        at = output.find(each.text)
+        # A short text may be there by chance, unless it has a line to itself.
+        is_long = len(each.text) >= MIN_CHARS
+        if at >= 0 and (is_long or f"\n{each.text}\n" in f"\n{output}\n"):
+            places.append((at, each))
+    parts: list[str | Given] = []
+    done = 0
+    for at, each in sorted(places, key=lambda place: (place[0], -len(place[1].text))):
+        if at >= done:
+            parts += [output[done:at], each]
+            done = at + len(each.text)
+    return [*parts, output[done:]]

@@ -1,0 +1,193 @@
+"""Tables, previews and cuts, as a client and its model meet them."""
+
+import json
+import re
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.results import CUT_MARK
+from bridge.testing import Call, Say
+from tests.support.proxy import calls_of, code, results_for, text_of, turns
+
+ROWS = [
+    {
+        "id": 7000 + n,
+        "title": f"Crash number {n}",
+        "body": f"Steps to see crash {n}. " * 80 + f"secret{n}",
+        "url": f"https://example.com/issues/{n}",
+    }
+    for n in range(50)
+]
+LARGE, SMALL = (
+    json.dumps(ROWS),
+    json.dumps([{"number": n, "state": "open", "kind": "bug"} for n in range(20)]),
+)
+seeded = settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+def tool(name):
+    return {"name": name, "description": f"It does {name}.", "input_schema": {"type": "object"}}
+
+
+TOOLS = [tool("list_issues"), tool("save")]
+
+
+def id_in(text):
+    return re.search(r"res_\w+", text)[0]
+
+
+def read_last(view):
+    return Call("read_result", {"id": id_in(view.results[-1].text)})
+
+
+async def call_and_answer(rig, chat, answer, *then, name="list_issues", arguments=None):
+    """The model calls the client's tool, gets `answer`, and plays `then`."""
+    rig.play(Call(name, arguments or {}), *then)
+    return await chat.say(results_for(await chat.say("Go on."), answer))
+
+
+async def test_small_results_pass_untouched(rig):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    await call_and_answer(rig, chat, "sunny " * 500)
+    assert chat.headers["x-bridge-engine"] == "none"
+
+
+async def test_a_table_costs_neither_tools_nor_thinking_nor_the_cache(rig):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, cache_control={"type": "ephemeral"})
+    for answer in ("sunny", SMALL, "rainy", SMALL):
+        await call_and_answer(rig, chat, answer, Say("Seen."))
+    last = turns(rig.api)[-1].body
+    assert [each["name"] for each in last["tools"]] == ["list_issues", "save"]
+    assert rig.context.count("[table of 20 JSON objects") == 2 and SMALL not in rig.context
+    assert json.dumps(last).count('"signature"') == 7 and rig.api.cache_breaks == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_large_result_is_a_preview_that_code_can_query(rig, stream):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, stream=stream)
+
+    def query(view):
+        read = f"await read_result({{'id': '{id_in(view.results[-1].text)}'}})"
+        return code(f"print(json.loads({read})[31]['body'][-8:])")(view)
+
+    assert text_of(await call_and_answer(rig, chat, LARGE, query)).strip() == "secret31"
+    assert "secret30" not in rig.context and "7049|Crash number 49" in rig.context
+    rig.api.cache_breaks.clear()
+    await call_and_answer(rig, chat, LARGE.replace("Crash", "Hang"), Say("Seen."))
+    assert chat.headers["x-bridge-history"] == "restored" and rig.api.cache_breaks == []
+    assert len(rig.context) < len(LARGE) / 2
+
+
+async def test_the_next_conversation_starts_with_the_tools_to_read_results(rig):
+    proxy = await rig.start(servers={})
+    await call_and_answer(rig, proxy.chat(tools=TOOLS), LARGE, Say("Seen."))
+    await call_and_answer(rig, chat := proxy.chat(tools=TOOLS), LARGE, Say("Seen."))
+    assert chat.headers["x-bridge-history"] == "restored" and CUT_MARK in rig.context
+    await (other := proxy.chat(tools=[tool("other")])).say("Hi.")
+    assert other.headers["x-bridge-engine"] == "none"
+
+
+async def test_a_cut_waits_while_it_would_cost_more_than_it_saves(rig):
+    system = [{"type": "text", "text": "A long prompt. " * 20_000, "cache_control": {"type": "ephemeral"}}]
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, system=system)
+    await call_and_answer(rig, chat, "A line of the log.\n" * 1500, Say("Seen."))
+    assert chat.headers["x-bridge-engine"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("settings", "tools", "arguments"),
+    [
+        ({"keep": ["list_*"]}, TOOLS, {}),
+        ({}, [*TOOLS, tool("bash"), tool("edit")], {}),
+        ({}, [*TOOLS, tool("mcp__a__b")], {}),
+        ({}, TOOLS, {"path": "issues.json"}),
+    ],
+    ids=["keep", "a coding client", "beside MCP tools", "a file"],
+)
+async def test_results_that_stay_as_they_are(rig, settings, tools, arguments):
+    chat = (await rig.start(servers={}, **settings)).chat(tools=tools)
+    await call_and_answer(rig, chat, json.dumps(ROWS[:18]), Say("Seen."), arguments=arguments)
+    assert chat.headers["x-bridge-engine"] == "none"
+
+
+async def test_a_result_that_the_client_clears_is_cleared(rig):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    await call_and_answer(rig, chat, LARGE, Say("Seen."))
+    chat.messages[2]["content"][0]["content"] = "[cleared]"
+    await chat.say("And now?")
+    assert "[cleared]" in rig.context and "Crash number" not in rig.context
+
+
+async def test_a_conversation_with_tables_outlives_its_store(rig):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    await call_and_answer(rig, chat, SMALL, Say("Seen."))
+    chat.client, rig.expects_refusals = (await rig.start(servers={}, store="memory://")).client, True
+    rig.play(Say("Still here."))
+    assert text_of(await chat.say("And now?")) == "Still here." and SMALL in rig.context
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_client_never_gets_a_call_that_holds_a_cut(rig, stream):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, stream=stream)
+    reply = await call_and_answer(
+        rig,
+        chat,
+        LARGE,
+        lambda view: Call("save", {"text": view.results[-1].text}),
+        Call("save", {"text": "ok"}),
+    )
+    assert [call.input for call in calls_of(reply)] == [{"text": "ok"}]
+    assert "hold the mark of a cut result" in rig.context
+
+
+async def test_a_served_write_that_holds_a_cut_is_refused(rig):
+    rig.play(Call("k__write", {"text": f"start {CUT_MARK}⟧ end"}))
+    assert "mark of a cut" in text_of(await (await rig.start()).chat().say("Go."))
+    assert rig.calls("write") == []
+
+
+async def test_a_tool_that_is_always_read_whole_is_no_longer_cut(rig):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    for word in ("Hang", "Stall"):
+        whole = LARGE.replace("Crash", word)
+        await call_and_answer(rig, chat, whole, read_last, Say("Seen."))
+        assert rig.api.contexts[-1].results[-1].text == whole
+    await call_and_answer(rig, chat, LARGE, Say("Seen."))
+    assert "secret49" in rig.api.contexts[-1].results[-1].text
+
+
+async def test_a_script_gets_the_original_and_what_it_prints_whole_is_shortened(rig):
+    proxy = await rig.start(engine="local")
+
+    def list_issues() -> str:
+        """List the issues."""
+        return LARGE
+
+    proxy.bridge.add_function(list_issues, read_only=True)
+    rig.play(code("text = await app__list_issues({})\nprint('size', len(text))\nprint(text)\nprint('end')"))
+    shown = text_of(await proxy.chat().say("Go."))
+    assert shown.startswith(f"size {len(LARGE)}\n{CUT_MARK}") and shown.rstrip().endswith("]\nend")
+    rig.play(code(f"print(await read_result({{'id': '{id_in(shown)}'}}))"))
+    assert text_of(await proxy.chat().say("All of it.")).strip() == LARGE
+
+
+values = st.recursive(
+    st.text(max_size=300) | st.integers() | st.none(),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.text("abcd", max_size=2), inner, max_size=4)
+    ),
+    max_leaves=8,
+)
+
+
+@seeded
+@given(values, st.integers(30, 400), st.booleans())
+async def test_whatever_is_left_out_can_be_had_in_one_step(rig, value, count, is_json):
+    rows = [{"id": n, "value": value, "note": f"Note {n}. " * 100} for n in range(count)]
+    whole = (json.dumps(rows, ensure_ascii=False) if is_json else "\n".join(map(repr, rows)))[:200_000]
+    async with rig.open(servers={}, store="memory://") as proxy:
+        await call_and_answer(rig, proxy.chat(tools=TOOLS), whole, read_last, Say("Seen."))
+    preview, read = rig.api.contexts[-1].results
+    assert len(preview.text) < len(whole) and read.text == whole
