@@ -154,8 +154,8 @@ class Guest:
             self.channel.sendall(HEADER.pack(len(data), self.reported_kib) + data)
 
     def exchange(self, store: object, frame: str) -> str:
-        self.send(store, frame)
         self.is_computing = False
+        self.send(store, frame)
         while True:
             # A blocked read would also be woken, for nothing, each time that the bridge takes a frame.
             if not self.readable.poll(self.idle_seconds * 1000):
@@ -188,11 +188,13 @@ class Guest:
     def watch(self) -> None:
         """Runs beside the guest, which does not hold the GIL. It sleeps while the guest does."""
         while self.woken.wait():
-            if select.select([self.lifeline], [], [], WATCH_SECONDS)[0]:
-                os._exit(0)
+            is_cut_off = select.select([self.lifeline], [], [], WATCH_SECONDS)[0]
             self.woken.clear()
+            # A waiting process ends at its channel's end. Before that there may be a request for a copy.
             if not self.is_computing:
                 continue
+            if is_cut_off:
+                os._exit(0)
             self.woken.set()
             if (used := time.process_time() - self.cpu_started) > self.cpu_seconds:
                 self.end(CPU_LIMIT)

@@ -1,6 +1,7 @@
 """Who gets a sandbox, and who gives way."""
 
 import time
+from random import Random
 
 import anyio
 import pytest
@@ -185,3 +186,40 @@ async def test_results_that_no_sandbox_could_hold_stop_the_script_early():
     text, code = "x" * 5 * MB, "import asyncio\nawait asyncio.gather(*(echo() for _ in range(100)))"
     async with Sandboxes(Limits(script_memory_bytes=96 * MB)) as sandboxes:
         assert "larger than the sandbox's memory" in (await follow(sandboxes, None, code, tools=call)).output
+
+
+async def test_under_random_faults_variables_are_right_and_every_place_comes_back(store, monkeypatch):
+    monkeypatch.setattr(runner, "PATIENCE_SECONDS", 0)
+    middles = [
+        "pass",
+        "await slow(seconds=0.15)",
+        "await ask()",
+        "import os; os._exit(1)",
+        "while True: pass",
+    ]
+
+    async def converse(seed):
+        dice, variables, expected = Random(seed), None, []
+        for n in range(6):
+            code = f"seen = [*globals().get('seen', []), {n}]\n{dice.choice(middles)}\nprint(seen)"
+            script = sandboxes.begin(Job(code, TOOLS, str(seed % 3)), variables)
+            with anyio.move_on_after(dice.choice([0.002, 0.02, 0.1, 60, 60, 60])):
+                while not isinstance(state := await script.run(Tools(), external=is_ask), Finished):
+                    pause_id = await sandboxes.pause(script)
+                    await anyio.sleep(dice.random() / 10)
+                    script = await sandboxes.resume(script.runner.owner, pause_id)
+                    script.answer(state.calls[0].id, Result("yes"))
+                variables = state.variables
+                if not state.lost:
+                    expected.append(n)
+                    assert state.output == f"{expected}\n"
+
+    async with Sandboxes(Limits(sandboxes=5, running_scripts=3, script_cpu_seconds=0.1), store) as sandboxes:
+        async with anyio.create_task_group() as tasks:
+            for seed in range(30):
+                tasks.start_soon(converse, seed)
+        pool = sandboxes.pool
+        await until(lambda: not (pool.places.taken or pool.cpu_slots.taken))
+        assert pool.events["replayed"] and pool.events["restored"]
+        assert pool.processes <= 5
+        assert not pool._busy
