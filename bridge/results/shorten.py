@@ -15,8 +15,8 @@ from .table import parse, with_tables
 MIN_CHARS = 200
 # A file's text is cut only past 10,000 tokens, since the model may write it back.
 FILE_CHARS = 40_000
-# Other text is cut past the first of these, to the second.
-TEXT_CHARS, TEXT_ROOM = 12_000, 8_000
+# Other text is cut only past the limit, and then to this.
+TEXT_ROOM = 8_000
 # JSON gets a preview past this size as a table. Below it, a second look would cost more than was saved.
 JSON_CHARS = 4_000
 # A preview must be no more than this share of the table.
@@ -45,11 +45,13 @@ def shorten(
     *,
     limit: int,
     advice: str | None,
+    has_code: bool = True,
     asked: Callable[[], Collection[str]] = tuple,
 ) -> Shortened:
     """`advice` tells the model how to get the whole. Without it, nothing is left out.
 
     What is shown is at most about `limit` characters, but for a file. `asked` gives the user's words.
+    Without `has_code` a look would bring the whole result, so JSON too is cut only past the limit.
     """
     if _names_a_file(arguments):
         if advice is None or len(text) <= max(limit, FILE_CHARS):
@@ -63,13 +65,13 @@ def shorten(
         whole = with_python_tables(text) if value is None else f"{before}{with_tables(value)}{after}"
         if len(text) - len(whole) < max(_MIN_SAVED_CHARS, len(text) * _MIN_SAVED_SHARE):
             whole = text
-    if advice is None or len(whole) <= min(limit, TEXT_CHARS if value is None else JSON_CHARS):
+    if advice is None or len(whole) <= (min(limit, JSON_CHARS) if value is not None and has_code else limit):
         return Shortened(whole)
     if value is not None and (shown := _preview(value, len(text), limit, advice, asked())):
         if len(whole) > limit or len(shown) <= len(whole) * _PREVIEW_SHARE:
             return Shortened(f"{before}{shown}{after}", is_cut=True)
         return Shortened(whole)
-    if len(whole) <= _text_room(limit):
+    if len(whole) <= limit:
         return Shortened(whole)
     return Shortened(cut_text(whole, _text_room(limit), advice, offsets=whole is text), is_cut=True)
 

@@ -7,12 +7,16 @@ from string import Template
 
 from .blocks import code_callable, directly_callable, is_code_execution, is_search
 from .prompt import REMINDER
+from .tables import as_json
 from .view import Call, Outcome, Say, Script, Step, View
 
 STUB = re.compile(r"async def (\w+)\(args: dict\) -> str(.*?)(?=async def |\Z)", re.DOTALL)
 # How a runner names the ordinary tools that it can call too.
 FAMILY = re.compile(r"(\w+__)\*")
 RETURNS = re.compile(r"\bReturns\b.*", re.DOTALL)
+
+# The id in the mark of a result that was cut.
+CUT = re.compile(r"⟦✂[^⟧]*?(res_\w+)")
 
 # Yields each round of calls, is sent the texts of their results, and returns what the script would print.
 Direct = Generator[list[Call], list[str], str]
@@ -165,7 +169,14 @@ def _by_calls(task: Task, work: Direct, view: View, names: dict[str, str]) -> Se
                     return _give_up(outcome.text)
                 else:
                     unused.remove(outcome)
-                    texts.append(REMINDER.sub("", outcome.text))
+                    text = REMINDER.sub("", outcome.text)
+                    if cut := CUT.search(text):
+                        read = Call(_match("read_result", view.tools) or "read_result", {"id": cut[1]})
+                        whole = [o.text for o in view.results if Call(o.name, o.input) == read]
+                        unmade += [] if whole else [read]
+                        texts += whole[:1]
+                    else:
+                        texts.append(as_json(text))
             if unmade:
                 return unmade
             calls = work.send(texts)

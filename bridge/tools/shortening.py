@@ -55,17 +55,25 @@ class Shortener:
         habits = await self.habits.get(results.owner)
         # A tool whose results the model keeps reading whole would only cost it a pass.
         may_cut &= not (habits.is_read_whole(tool) and len(result.text) <= results.whole_chars)
-        shown = await self.shorten(result, arguments, self.advice(result) if may_cut else None)
+        shown = await self._shorten(result, arguments, self.advice(result) if may_cut else None)
         if shown.is_cut and not await results.keep([result], source=tool):
             is_too_long = len(result.text) > results.whole_chars
-            shown = await self.shorten(result, arguments, prompts.NOT_KEPT if is_too_long else None)
+            shown = await self._shorten(result, arguments, prompts.NOT_KEPT if is_too_long else None)
         elif shown.is_cut and self.learns:
             await self.habits.update(results.owner, lambda known: known.with_cut(tool))
         return shown.text
 
-    async def shorten(self, result: Result, arguments: Json, advice: str | None) -> Shortened:
+    async def _shorten(self, result: Result, arguments: Json, advice: str | None) -> Shortened:
         limit = self.results.context_chars
-        work = partial(shorten, result.text, arguments, limit=limit, advice=advice, asked=self._asked)
+        work = partial(
+            shorten,
+            result.text,
+            arguments,
+            limit=limit,
+            advice=advice,
+            has_code=bool(self.runner),
+            asked=self._asked,
+        )
         return await anyio.to_thread.run_sync(work) if len(result.text) > _THREAD_CHARS else work()
 
     def advice(self, result: Result) -> str:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridge.results import CUT_MARK, holds_cut_mark, shorten
 from bridge.results.table import parse, with_tables
-from tests.support.tables import decode, exact, spelled
+from bridge.testing import tables
 
 ADVICE = "Ask for res_1."
 seeded = settings(max_examples=250, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -55,6 +55,19 @@ def similar_rows(draw):
         if random.random() < 0.15:
             row[random.choice("vwxyz")] = random.choice(others)
     return rows
+
+
+def spelled(value):
+    """A form in which 1, 1.0 and true all differ."""
+    return json.dumps(value, sort_keys=True, default=lambda number: {"decimal": str(number)})
+
+
+def exact(text):
+    return spelled(json.loads(text, parse_float=Decimal))
+
+
+def decode(text):
+    return tables.decode(text, Decimal)
 
 
 def short(text, arguments=None, **options):

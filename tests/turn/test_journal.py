@@ -124,7 +124,7 @@ async def test_a_large_result_from_the_journal_is_cut_like_any_other(rig):
         tasks.cancel_scope.cancel()
     await chat.send()
     assert chat.headers["x-bridge-history"] == "resumed"
-    assert "[Cut at 100 of" in rig.api.contexts[-1].results[-2].text
+    assert "characters are left out here" in rig.api.contexts[-1].results[-2].text
 
 
 @ENGINES

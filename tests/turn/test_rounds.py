@@ -192,21 +192,21 @@ async def test_a_large_result_is_cut_for_the_model_and_whole_for_code(rig, engin
     rig.play(find("k__rows"), Call("k__rows", {"count": 9000}), count)
     proxy = await rig.start(engine=engine)
     assert text_of(await proxy.chat().say("Go")).strip() == "9000"
-    assert "[{id: int, label: str}]" in rig.context
+    assert "id|label\n0|raw-row-0\n" in rig.context
     assert "raw-row-500" not in rig.context
 
 
 async def test_a_large_result_can_be_read_in_pages(rig):
     pages = [
         lambda v, n=n: Call("read_result", {"id": "res_" + v.text.split("res_")[1][:16], "offset": n})
-        for n in (0, 3000)
+        for n in (0, 2000, 4000)
     ]
     rig.play(find("k__rows"), Call("k__rows", {"count": 150}), *pages)
-    proxy = await rig.start(engine="direct", limits={"context_chars": 3000})
+    proxy = await rig.start(engine="direct", limits={"context_chars": 2000})
     await proxy.chat().say("Go")
-    first, second = (result.text for result in rig.api.contexts[-1].results[-2:])
-    assert first.endswith("Go on with offset 3000.]")
-    assert len(json.loads(first[:3000] + second)) == 150
+    pages = [result.text for result in rig.api.contexts[-1].results[-3:]]
+    assert pages[0].endswith("Go on with offset 2000.]")
+    assert len(json.loads("".join(page[:2000] for page in pages))) == 150
 
 
 async def test_a_pause_is_answered_before_the_containers_deadline(rig, monkeypatch):
