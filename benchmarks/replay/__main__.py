@@ -10,7 +10,7 @@ from statistics import geometric_mean
 import anyio
 import click
 
-from benchmarks.replay.rows import CACHES, CLASSIC, ROWS, replay
+from benchmarks.replay.rows import CACHES, CLASSIC, ROWS, parts_of, replay, total_of
 from benchmarks.replay.runs import SETS, read_set
 from bridge.logs import configure_logging
 
@@ -22,24 +22,24 @@ async def measure(folder, sets, rows, caches):
         for row in (CLASSIC, *rows):
             for cache in caches:
                 bill = bills[name, row, cache] = await replay(runs, row, cache)
-                parts = ", ".join(f"{part} {cost:,.0f}" for part, cost in bill.parts.items() if cost)
-                print(f"{name}, {row}, {cache}: {bill.total:,.0f} ({parts})", file=sys.stderr)
+                parts = ", ".join(f"{part} {cost:,.0f}" for part, cost in parts_of(bill).items() if cost)
+                print(f"{name}, {row}, {cache}: {total_of(bill):,.0f} ({parts})", file=sys.stderr)
     return bills
 
 
 def markdown(bills, sets, row, caches):
     def ratio(name, cache):
-        return bills[name, CLASSIC, cache].total / bills[name, row, cache].total
+        return total_of(bills[name, CLASSIC, cache]) / total_of(bills[name, row, cache])
 
     lines = [[ROWS[row], *map(str.title, caches), "Classic passes", "Passes", "Searches", "Looks"]]
     lines.append(["---", *["--:"] * (len(lines[0]) - 1)])
     for name in sets:
         ours = [bills[name, row, cache] for cache in caches]
         counts = (
-            " / ".join(dict.fromkeys(str(getattr(bill, count)) for bill in ours))
-            for count in ("passes", "searches", "looks")
+            " / ".join(dict.fromkeys(map(str, column)))
+            for column in zip(*((len(bill.passes), bill.searches, bill.looks) for bill in ours), strict=True)
         )
-        classic_passes = str(bills[name, CLASSIC, caches[0]].passes)
+        classic_passes = str(len(bills[name, CLASSIC, caches[0]].passes))
         lines.append([name, *(f"{ratio(name, cache):.2f}" for cache in caches), classic_passes, *counts])
     means = (geometric_mean(ratio(name, cache) for name in sets) for cache in caches)
     lines.append(["**Geometric mean**", *(f"**{mean:.2f}**" for mean in means), *[""] * 4])

@@ -1,14 +1,17 @@
 """One set of runs, played by a classic agent: straight to the API, or through one new bridge."""
 
 from contextlib import AsyncExitStack
+from functools import partial
 
 import aiohttp
 
-from benchmarks.replay.meter import MeteredApi
-from benchmarks.replay.model import RecordedModel
+from benchmarks.replay.runs import origin_of
 from benchmarks.replay.servers import recorded_servers
-from bridge.jsonio import dumps, loads
-from tests.support.proxy import KEY, proxy_for
+from bridge.replay.agent import converse
+from bridge.replay.meter import MeteredApi
+from bridge.replay.model import RecordedModel
+from bridge.report.prices import Cost
+from tests.support.proxy import proxy_for
 
 CLASSIC = "classic"
 ROWS = {
@@ -18,8 +21,7 @@ ROWS = {
 }
 CACHES = ("cold", "warm")
 MODEL = "claude-sonnet-4-5"
-MARKER = {"cache_control": {"type": "ephemeral"}}
-HEADERS = {"x-api-key": KEY, "anthropic-version": "2023-06-01", "content-type": "application/json"}
+READ, WRITE, OUTPUT = 0.1, 1.25, 5
 PAST_THE_CACHE_SECONDS = 4000
 
 
@@ -28,7 +30,7 @@ async def replay(runs, row, cache):
     served = row in ("auto", "local")
     async with AsyncExitStack() as stack:
         api = stack.enter_context(MeteredApi())
-        http = await stack.enter_async_context(aiohttp.ClientSession(headers=HEADERS))
+        http = await stack.enter_async_context(aiohttp.ClientSession())
         url, settings = api.url, {}
         if served:
             servers = await stack.enter_async_context(recorded_servers(runs, api))
@@ -40,42 +42,23 @@ async def replay(runs, row, cache):
         for run in runs:
             if cache == "cold":
                 api.advance(PAST_THE_CACHE_SECONDS)
-            api.model = RecordedModel(run, served)
-            tools = [tool for tool in run.tools if not (served and run.origin(tool["name"]))]
-            await _converse(http, url, api.model, tools)
+            api.model = RecordedModel(run, partial(origin_of, run)) if served else RecordedModel(run)
+            tools = [tool for tool in run.tools if not (served and origin_of(run, tool["name"]))]
+            await converse(http, url, MODEL, api.model, tools)
             api.finish_run()
         return api.bill
 
 
-async def _converse(http, url, model, tools):
-    """The agent's loop. It marks its tools, its system prompt and its last message for the cache."""
-    run = model.run
-    params = {"model": MODEL, "max_tokens": 32_000}
-    if tools:
-        params["tools"] = _marked(tools)
-    if run.system:
-        params["system"] = _marked([{"type": "text", "text": run.system}])
-    history, content = [], run.question
-    while True:
-        body = params | {"messages": [*history, {"role": "user", "content": _marked(content)}]}
-        async with http.post(f"{url}/v1/messages", data=dumps(body)) as response:
-            if response.status != 200:
-                raise RuntimeError(f"In {run.id}: {response.status} {await response.text()}")
-            reply = loads(await response.read())["content"]
-        history += [{"role": "user", "content": content}, {"role": "assistant", "content": reply}]
-        content = [
-            {
-                "type": "tool_result",
-                "tool_use_id": call["id"],
-                "content": model.result_for(call["name"], call["input"]),
-            }
-            for call in reply
-            if call["type"] == "tool_use"
-        ]
-        if not content and model.done == len(run.steps):
-            return
-        content = content or model.step.reply or [{"type": "text", "text": "Go on."}]
+def parts_of(bill):
+    """The bill in units of one uncached input token."""
+    cost = Cost.of(bill.passes, None)
+    return {
+        "uncached": cost.input_tokens - cost.cache_read_tokens - cost.cache_write_tokens,
+        "reads": cost.cache_read_tokens * READ,
+        "writes": cost.cache_write_tokens * WRITE,
+        "output": cost.output_tokens * OUTPUT,
+    }
 
 
-def _marked(blocks):
-    return [*blocks[:-1], blocks[-1] | MARKER]
+def total_of(bill):
+    return sum(parts_of(bill).values())

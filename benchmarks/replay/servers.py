@@ -5,6 +5,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from benchmarks.replay.runs import origin_of
+
 
 @asynccontextmanager
 async def recorded_servers(runs, api):
@@ -12,7 +14,7 @@ async def recorded_servers(runs, api):
     listings = {}
     for run in runs:
         for tool in run.tools:
-            if origin := run.origin(tool["name"]):
+            if origin := origin_of(run, tool["name"]):
                 server, name = origin
                 entry = {
                     "name": name,
