@@ -62,9 +62,9 @@ def choose(attempts: Iterable[Attempt], arrival: Arrival) -> tuple[Verdict, Atte
         return None
 
     same = [attempt for attempt in recent if attempt.body == arrival.body]
-    # A job that failed before it wrote owns the retries that come before any later job starts.
+    # A first try that failed before it wrote owns the retries that come before any later job starts.
     for attempt in same:
-        if attempt.status == "failed" and same[0].started <= attempt.updated:
+        if attempt.status == "failed" and attempt.began_as_first_try and same[0].started <= attempt.updated:
             return Verdict.GO_ON, attempt
     if running := next((attempt for attempt in same if attempt.status == "running"), None):
         return Verdict.GO_ON, running

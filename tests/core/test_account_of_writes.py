@@ -14,9 +14,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bridge import prompts
 from bridge.config import Config
 from bridge.errors import RequestError, StoreError
 from bridge.gate import identify
+from bridge.history.journal import RETRY_UNKNOWN
 from bridge.runtime import open_bridge
 from bridge.store import open_configured_store
 from bridge.testing import Call, Say
@@ -28,7 +30,7 @@ from tests.support.proxy import KEY, MODEL, code
 EXAMPLES = int(os.environ.get("ACCOUNT_EXAMPLES", "100"))
 TOLD = ("may have run", "not sent", "did not run", "not made")
 SCRIPT = """
-for n in range({writes}):
+for n in {writes}:
     try:
         await app__pay({{"n": n}})
     except Exception:
@@ -140,13 +142,11 @@ class World:
         self.service = Service(self.model)
 
     def model(self, view):
-        """It runs its whole script again until it has seen it finish, whatever else it is told."""
+        """It runs its whole script again until it has seen it finish. It only never insists on a write."""
+        withheld = [line for line in view.text.splitlines() if "not sent" in line]
+        writes = [n for n in range(self.job.writes) if not any(f'{{"n":{n}}}' in line for line in withheld)]
         if self.config.engine != "direct":
-            return (
-                [Say("Done.")]
-                if "finished" in view.text
-                else code(SCRIPT.format(writes=self.job.writes))(view)
-            )
+            return [Say("Done.")] if "finished" in view.text else code(SCRIPT.format(writes=writes))(view)
         asked = {outcome.input["n"] for outcome in (*view.earlier, *view.results)}
         return [Call("app__pay", {"n": n}) for n in range(self.job.writes) if n not in asked][:2] or [
             Say("Done.")
@@ -182,8 +182,8 @@ class World:
         self.job, self.ledger, self.wakes = job, Counter(), asyncio.Event()
         texts = ["Hello", "Hi.", "Are the bills right?", "They are.", "Pay them"]
         messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
-        attempts = []
-        for tries, fault in enumerate([*job.faults, None]):
+        attempts, tries = [], 0
+        for fault in [*job.faults, None]:
             headers = {
                 "sdk": {"x-stainless-retry-count": str(tries)},
                 "keyed": {"idempotency-key": str(number)},
@@ -197,11 +197,15 @@ class World:
             ):
                 break
             assert attempt.status in (None, 200, 502, 529), attempt.body
-            # A client changes its history only after an error that it has read.
-            if attempt.status in (502, 529) and self.client != "keyed":
+            tries += 1
+            # A client changes its history only after an error that it has read, and then counts anew.
+            # Beside a silent connection that would be a new job.
+            may_change = self.client != "keyed" and not any(each.went_silent.is_set() for each in attempts)
+            if attempt.status in (502, 529) and may_change and fault.change != "nothing":
+                tries = 0
                 if fault.change == "trim":
                     messages = messages[2:] if messages[0]["content"] == "Hello" else messages
-                elif fault.change == "go on":
+                else:
                     messages = [*messages, {"role": "user", "content": "Go on"}]
         assert json.loads(attempt.body)["content"][-1]["text"] == "Done."
         told = self.service.contexts[-1].text
@@ -222,6 +226,15 @@ async def check_account(engine, client, jobs):
         world = World(engine, client, store, stack)
         for number, job in enumerate(jobs):
             told = await world.do(number, job)
+            # A first try that ends before the store has it cannot be told from one that never arrived.
+            is_unrecorded = any(f.kind in ("hang-up", "kill", "store") for f in job.faults[:1])
+            if number and client == "sdk" and is_unrecorded and prompts.MAY_BE_RESENT in told:
+                assert set(world.ledger.values()) <= {0, 1}
+                continue
+            if RETRY_UNKNOWN in told:
+                # The attempt before it stays open, and the next job would go on from it.
+                assert set(world.ledger.values()) <= {0, 1}
+                break
             for n in range(job.writes):
                 lines = [line for line in told.splitlines() if f'{{"n":{n}}}' in line or engine == "direct"]
                 is_told = any(words in line for line in lines for words in TOLD)
