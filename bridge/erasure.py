@@ -1,7 +1,7 @@
 """Finding and erasing what the store holds of one user.
 
 An owner in the store is a digest. It is worked out where all its parts are known, and otherwise
-found through the turn logs, which name their owner's agent and user.
+found through the turn logs and saved scripts, which name their owner's agent and user.
 """
 
 from dataclasses import dataclass, field, replace
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from .config import Config
 from .gate import identify
 from .report.ledger import read_owned_turns
+from .saved_scripts import stored_scripts
 from .scope import Scope
 from .store import Store
 
@@ -42,6 +43,8 @@ async def find_owners(store: Store, config: Config, whose: Whose) -> list[Owner]
         owners.setdefault(scope, Owner(scope, turn.agent, turn.user)).turns += 1
         if turn.id == whose.turn:
             chosen.add(scope)
+    async for scope, own in stored_scripts(store):
+        owners.setdefault(scope, Owner(scope, own.agent, own.user))
     if whose.turn:
         return [owners[scope] for scope in chosen]
 

@@ -16,6 +16,8 @@ class Listing:
     relabelled: frozenset[str] = frozenset()
     # The names of the tools that the config leaves out, each with the reason.
     excluded: tuple[tuple[str, str], ...] = ()
+    # The names of its tools that are saved scripts.
+    scripts: frozenset[str] = frozenset()
 
 
 def is_marked_read_only(tool: Json) -> bool:

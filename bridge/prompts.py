@@ -7,6 +7,13 @@ NO_MATCH = (
     "No tool matches. Try other words, in the language of the tools (usually English): "
     "what the tool does, or the service that it belongs to."
 )
+WRITES = "Writes."
+ASKS = "May wait for approval."
+SAVE_SCRIPT = (
+    "Keep a Python script as the tool scripts__NAME, for this user's later conversations. `code` must define "
+    "`async def main(...)` with typed arguments and a docstring that says when to use it. It calls tools as "
+    "`await name({...})`, and returns its result. Empty `code` deletes the script."
+)
 NO_OUTPUT = "(The script printed nothing.)"
 VARIABLES_LOST = "The variables of earlier scripts are gone."
 CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."

@@ -1,6 +1,7 @@
 """One table of refused calls, tried on every path to a tool. The server's own log must stay empty."""
 
 import json
+from textwrap import indent
 
 import anthropic
 import pytest
@@ -129,3 +130,12 @@ async def test_after_the_policy_changed_in_mid_conversation(rig, settings, table
     proxy.bridge.gate.reload(Config.model_validate(settings))
     check(text_of(await chat.say("Go")), table, tmp_path)
     assert chat.headers["x-bridge-history"] == "restored"
+
+
+@pytest.mark.parametrize("engine", ["container", "local", "direct"])
+async def test_from_a_saved_script(rig, settings, table, tmp_path, engine):
+    (folder := tmp_path / "scripts").mkdir()
+    (folder / "all.py").write_text(f'async def main():\n    "Try each."{indent(script(table), "    ")}')
+    rig.play(Call("scripts__all"))
+    proxy = await rig.start(engine=engine, scripts=folder, **settings)
+    check(text_of(await proxy.chat().say("Go")), table, tmp_path)

@@ -19,6 +19,7 @@ from .probe import probe
 from .rekey import rekey
 from .report import report
 from .run import run
+from .scripts import scripts
 from .search import search
 from .serve import serve
 from .tools import tools
@@ -40,6 +41,7 @@ main.add_command(exec_script)
 main.add_command(run)
 main.add_command(tools)
 main.add_command(search)
+main.add_command(scripts)
 main.add_command(demo)
 main.add_command(probe)
 main.add_command(approve)

@@ -85,6 +85,8 @@ class Catalog:
         self._overrides = overrides
         # The tools that only the default policy keeps out of this view. The gate sets it.
         self.held_back: Catalog | None = None
+        # The tools for which the policy may ask a person.
+        self.may_ask: frozenset[str] = frozenset()
         self.relabelled = {(listing.server, name) for listing in listings for name in listing.relabelled}
         self._instructions = {listing.server: listing.instructions for listing in listings}
         self._all = self._named(_within(max_tools, _listed(listings)))
@@ -312,6 +314,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
                 and is_marked_read_only(entry)
                 and name not in listing.relabelled,
                 always_asks=mapping(entry, "_meta").get(ALWAYS_ASKS) is True,
+                is_script=name in listing.scripts,
                 title=_text(entry, "title") or _text(hints, "title"),
             )
             tools.setdefault((listing.server, name), tool)

@@ -20,19 +20,20 @@ SPELLED = {"type", "description", "default", "enum", "const", "anyOf", "oneOf"}
 SPELLED |= {"properties", "required", "additionalProperties", "items", "prefixItems"}
 
 
-def definition(tool: Tool, shape: str | None = None) -> Json:
-    parts = (_description(tool), _returns(tool, shape))
+def definition(tool: Tool, shape: str | None = None, effect: str = "") -> Json:
+    """`effect` says whether it writes or needs approval."""
+    parts = (_description(tool), effect, _returns(tool, shape))
     return {"name": tool.name, "description": "\n".join(filter(None, parts)), "input_schema": tool.schema}
 
 
-def stub(tool: Tool, shape: str | None = None) -> str:
+def stub(tool: Tool, shape: str | None = None, effect: str = "") -> str:
     schema, description = tool.schema, _description(tool)
     lines = [description]
     if (note := schema.get("description", "")) not in description:
         lines.append(note)
     if fields := _fields(schema, " # {}"):
         lines += ["args keys:", *(" " + field.replace("\n", "\n  ") for field in fields)]
-    lines += [*_constraints(schema), _returns(tool, shape)]
+    lines += [*_constraints(schema), effect, _returns(tool, shape)]
     text = "\n".join(filter(None, lines)).replace('"""', "'''").replace("\0", "")
     opening = 'r"""' if "\\" in text else '"""'
     closing = ' """' if text.endswith(('"', "\\")) else '"""'

@@ -32,6 +32,8 @@ class Tool:
     title: str = field(default="", repr=False)
     # A person must confirm every call, whatever the rules allow.
     always_asks: bool = False
+    # A saved script. It can do only what its own calls are allowed to.
+    is_script: bool = False
 
     @cached_property
     def full_name(self) -> str:

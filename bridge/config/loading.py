@@ -137,7 +137,10 @@ def _parent(data: Json, keys: tuple[str, ...], place: Place) -> Json:
 def _anchor_paths(data: Json, folder: Path, top: Place) -> None:
     """A path in the file means the same wherever the bridge is started."""
     servers = table(data.get("servers"), top.at("servers")).values()
-    for section, key in ((data, "store"), (data, "audit_log"), *((server, "cwd") for server in servers)):
+    for section, key in (
+        *((data, key) for key in ("store", "audit_log", "scripts")),
+        *((server, "cwd") for server in servers),
+    ):
         value = section.get(key) if isinstance(section, dict) else None
         if value and isinstance(value, str) and not SCHEME.match(value):
             section[key] = str(resolve(value, folder))

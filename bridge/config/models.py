@@ -233,6 +233,8 @@ class Config(Section):
     operator_token: SecretStr | None = None
     # None sends audit lines to the log.
     audit_log: Path | None = None
+    # The folder of the operator's saved scripts.
+    scripts: Path | None = None
     upstream: Upstream = Upstream()
     servers: dict[str, Server] = {}
     agents: dict[str, Agent] = {}

@@ -1,6 +1,6 @@
 """What a front door gives the gate with a call, and what it gets back."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -43,6 +43,8 @@ class CallContext:
     elicit: Elicit | None = None
     # Hears a server's progress, with the id of its call. The gate scrubs it first. It must not block.
     progress: Callable[[str, Progress], None] | None = None
+    # Runs a saved script, given its tool's name, its source and the arguments.
+    run_script: Callable[[str, str, Json], Awaitable[Result]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

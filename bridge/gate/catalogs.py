@@ -40,7 +40,14 @@ class _Entry:
 
 def subject_of(tool: Tool) -> Subject:
     return Subject(
-        tool.name, tool.full_name, tool.read_only, tool.adopted, tool.tool, tool.server, tool.always_asks
+        tool.name,
+        tool.full_name,
+        tool.read_only,
+        tool.adopted,
+        tool.tool,
+        tool.server,
+        tool.always_asks,
+        tool.is_script,
     )
 
 
@@ -86,6 +93,11 @@ class Catalogs:
         view = whole.only(lambda tool: self._policy.plan(who.agent, subject_of(tool), who.groups).visible)
         held = whole.only(
             lambda tool: self._policy.plan(who.agent, subject_of(tool), who.groups).is_held_back
+        )
+        view.may_ask = frozenset(
+            name
+            for name, tool in view.tools.items()
+            if self._policy.plan(who.agent, subject_of(tool), who.groups).may_ask
         )
         view.held_back = held if held.tools else None
         # A view keeps these, so they are worked out here and not on the event loop.

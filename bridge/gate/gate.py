@@ -21,6 +21,8 @@ from ..jsonio import Json, digest
 from ..listing import Listing
 from ..redaction_mark import REDACTED, holds_mark
 from ..result import Result
+from ..saved_scripts import SERVER, Library
+from ..saved_scripts.definition import BadScriptError
 from ..scope import Scope
 from ..servers import Progress, Servers, ServerStatus
 from ..servers.delivery import LISTS
@@ -92,14 +94,13 @@ class Gate:
         self.approvals = Approvals(config.approvals, store)
         self.reload(config)
 
-    @staticmethod
-    def check(config: Config) -> tuple[Policy, Audit]:
+    def check(self, config: Config) -> tuple[Policy, Audit, Library]:
         """Raises `ConfigError` if `reload` would."""
-        return Policy(config), Audit(config.audit_log)
+        return Policy(config), Audit(config.audit_log), Library(config, self._store)
 
     def reload(self, config: Config) -> None:
         """Take a new config. On `ConfigError` the old one stays."""
-        self._policy, self._audit = self.check(config)
+        self._policy, self._audit, self._scripts = self.check(config)
         self.config, self.approvals.settings = config, config.approvals
         self.scrub.learn_config(config)
         self._catalogs = Catalogs(config, self._policy, self.scrub, self._embedder)
@@ -130,7 +131,8 @@ class Gate:
     async def warnings(self) -> list[str]:
         await self._servers.ready()
         whole = await self.whole(Scope())
-        return await anyio.to_thread.run_sync(catalogs.warnings, self.config, self._policy, whole)
+        found = await anyio.to_thread.run_sync(catalogs.warnings, self.config, self._policy, whole)
+        return [*self._scripts.faults, *found]
 
     async def accept_labels(self, globs: Sequence[str]) -> list[str]:
         """Trust the new read-only labels of the tools that match, and return their names."""
@@ -221,7 +223,8 @@ class Gate:
         servers = self.config.servers
         if scope.connectors:
             servers = {name: server for name, server in servers.items() if name not in scope.connectors}
-        return await self._labels.check(listings, servers)
+        checked = await self._labels.check(listings, servers)
+        return [*checked, await self._scripts.listing(scope)] if self._scripts.serves(scope) else checked
 
     async def _call(self, call: _Call, arguments: object) -> tuple[Status, Result]:
         tool = await self._resolve(call, arguments)
@@ -233,7 +236,8 @@ class Gate:
         plan = self._authorize(call, subject, checked)
         review.refuse_undeclared(plan.conditions)
         call.note = review.note
-        journal = None if tool.read_only else call.context.journal
+        # A saved script's writes are journalled one by one.
+        journal = None if tool.read_only or tool.is_script else call.context.journal
         if journal and (recorded := journal.recall(call.name, written, call.script)):
             return "replayed", recorded
         await self._count(call, plan)
@@ -341,9 +345,12 @@ class Gate:
             )
         call.sent = True
         try:
-            raw = await self._servers.call(
-                scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
-            )
+            if tool.server == SERVER and self._scripts.serves(scope):
+                raw = await self._use_scripts(call, tool, arguments)
+            else:
+                raw = await self._servers.call(
+                    scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
+                )
             result = call.scrub.result(raw)
         except Exception as error:
             call.sent = error.may_have_run if isinstance(error, ServerError) else True
@@ -355,6 +362,20 @@ class Gate:
         if result.is_error:
             return "error", replace(result, text=Result.error(result.text).text)
         return "ok", result
+
+    async def _use_scripts(self, call: _Call, tool: Tool, arguments: Json) -> Result:
+        scope, run = call.context.scope, call.context.run_script
+        if tool.is_script:
+            source = await self._scripts.source(scope, tool.tool)
+            return (
+                await run(tool.name, source, arguments)
+                if run and source
+                else Result.error(f"{tool.name} has been deleted.")
+            )
+        try:
+            return Result(await self._scripts.save(scope, arguments.get("name"), arguments.get("code")))
+        except BadScriptError as error:
+            return Result.error(f"The script was not saved: {error}.")
 
     def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> _Call:
         scrub = self.scrub.for_scope(context.scope)

@@ -43,6 +43,7 @@ class Subject(NamedTuple):
     own_name: str = ""
     server: str = ""
     always_asks: bool = False
+    is_script: bool = False
 
     def spellings(self) -> set[str]:
         names = {self.name, self.full_name}
@@ -139,6 +140,11 @@ class Plan:
     @property
     def visible(self) -> bool:
         return self.otherwise.effect != "deny" or any(r.source.effect != "deny" for r in self.conditions)
+
+    @property
+    def may_ask(self) -> bool:
+        effects = (self.otherwise.effect, *(rule.source.effect for rule in self.conditions))
+        return self.always_asks or "ask" in effects
 
     @cached_property
     def _sieve(self) -> _Sieve:
@@ -256,6 +262,8 @@ class Policy:
         if limit:
             reason = f"{limit.label} limits its arguments, so neither the default nor a wildcard grants it"
             return Decision("deny", limit.label, reason)
+        if subject.is_script:
+            return Decision("allow", "default", "it is a saved script, and each of its calls is checked")
         if self._config.default != "read-only":
             default = self._config.default
             return Decision(default, "default", f"no rule allows it, and the default is {default}")

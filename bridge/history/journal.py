@@ -1,7 +1,7 @@
 """The journal: a turn's events, stored before each write, so that a retry can go on from them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 
@@ -22,6 +22,7 @@ from .retries import RETRY_SECONDS, Attempt, Status, choose, is_resend_of
 
 # After this long without a byte from the API, or to the client, a request with the same key takes over.
 STALL_SECONDS = 10.0
+RETRY_UNKNOWN = "the store was down when this request came. If it is a retry, the call may have run before."
 
 
 class Journal:
@@ -44,6 +45,7 @@ class Journal:
         # How many events, in how many parts, the store has.
         self._saved = self._parts = self._beats = 0
         self._has_claimed = self._is_taken_over = False
+        self._closed_as: Status | None = None
         # The turn runs inside this, and is cancelled once a retry has taken it over.
         self.scope = anyio.CancelScope()
         # When it began to wait for the API or the client. None while its own calls run.
@@ -63,8 +65,8 @@ class Journal:
 
     async def claim(self) -> None:
         """Before the first write, look for an attempt at the same request that began at about this time."""
-        if self._job.idempotency_key and self._past.is_unknown:
-            raise StoreError("the store was down when its Idempotency-Key was looked up.")
+        if self._past.is_unknown:
+            raise StoreError(RETRY_UNKNOWN)
         if self._has_claimed or self._job.idempotency_key:
             return
         async with self._lock:
@@ -97,9 +99,13 @@ class Journal:
             )
 
     async def close(self, status: Status) -> None:
+        """It may be called again, with another status or because the store failed."""
+        if status == self._closed_as:
+            return
         with suppress(StoreError):
             try:
                 await self._save(status)
+                self._closed_as = status
             finally:
                 if self._heartbeat:
                     self._heartbeat.stop()
@@ -155,14 +161,12 @@ class Journal:
         if any(is_resend_of(rival, mine) and rival.id not in past.seen for rival in rivals):
             self._is_taken_over = True
             return True
-        before = [
-            a for a in rivals if is_resend_of(mine, a) or (past.is_unknown and a.started < mine.started)
-        ]
+        before = [rival for rival in rivals if is_resend_of(mine, rival)]
         if (choice := choose(before, self._job.arrival)) is None:
             return True
         if earlier := await act_on(self._attempts, *choice, self._turn):
             self._earlier.append(earlier)
-            if writes := writes_in(earlier):
+            if writes := writes_in(earlier.events):
                 report = Report([prompts.CUT_SHORT])
                 report.add_writes(prompts.ALREADY_MADE, writes, dated=True)
                 self._events.add(e.WritesInherited(in_doubt=writes))
@@ -195,11 +199,11 @@ class Journal:
             self.scope.cancel()
 
 
-def writes_in(earlier: Earlier) -> list[e.Write]:
+def writes_in(events: Iterable[e.Event]) -> list[e.Write]:
     """The writes of an attempt, and the recent ones that it had inherited. It reads any part of a journal."""
     inherited: list[e.Write] = []
     own: dict[str, e.Write] = {}
-    for event in earlier.events:
+    for event in events:
         if isinstance(event, e.WritesInherited):
             inherited += [w for w in event.in_doubt if not w.at or time.time() - w.at < RETRY_SECONDS]
         elif isinstance(event, e.WriteStarted):

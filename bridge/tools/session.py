@@ -18,8 +18,10 @@ from ..jsonio import Json, estimate_tokens
 from ..result import Result
 from ..results import holds_cut_mark
 from ..runtime import Bridge
+from ..saved_scripts import SERVER
 from .builtin import PYTHON, SEARCH
 from .results import Results
+from .saved import Nesting, runner
 from .shortening import Given, Shortener
 from .writes import DurableJournal, WriteChecks
 
@@ -54,7 +56,7 @@ class ToolSession:
     async def definitions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[Json]:
         """With each server's instructions, unless they came with a tool in `known`."""
         shapes = await self._shapes(tools)
-        definitions = [definition(tool, shapes.get(tool.name)) for tool in tools]
+        definitions = [definition(tool, shapes.get(tool.name), self._effect(tool)) for tool in tools]
         for index, text in self.server_instructions(tools, known).items():
             definitions[index]["description"] = f"{text}\n\n{definitions[index]['description']}"
         return definitions
@@ -62,19 +64,31 @@ class ToolSession:
     async def stubs(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[str]:
         shapes = await self._shapes(tools)
         instructions = self.server_instructions(tools, known).values()
-        return [*instructions, *(stub(tool, shapes.get(tool.name)) for tool in tools)]
+        return [*instructions, *(stub(tool, shapes.get(tool.name), self._effect(tool)) for tool in tools)]
 
     def server_instructions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> dict[int, str]:
         """Each server's own words, by the index of its first tool."""
-        told = {tool.server for name in known if (tool := self.catalog.tools.get(name))}
+        told = {tool.source for name in known if (tool := self.catalog.tools.get(name))}
         instructions = {}
         for index, tool in enumerate(tools):
-            if tool.server not in told and (text := self.catalog.instructions(tool.server)):
+            if (
+                not tool.adopted
+                and tool.source not in told
+                and (text := self.catalog.instructions(tool.server))
+            ):
                 instructions[index] = f"About the {tool.server} tools: {text}"
-            told.add(tool.server)
+            told.add(tool.source)
         return instructions
 
-    async def call(self, name: str, arguments: Json, *, id: str = "", script: str | None = None) -> Result:
+    async def call(
+        self,
+        name: str,
+        arguments: Json,
+        *,
+        id: str = "",
+        script: str | None = None,
+        nesting: Nesting | None = None,
+    ) -> Result:
         """The result as its caller should get it. Every failure is a result."""
         id, started = id or f"call_{secrets.token_hex(8)}", time.time()
         if name == self.results.read_name:
@@ -90,7 +104,7 @@ class ToolSession:
             result = Result.error(prompts.holds_cut_mark(name))
             outcome = Outcome(result, None, "refused", 0)
         else:
-            outcome = await self._through_gate(id, name, arguments, script)
+            outcome = await self._through_gate(id, name, arguments, script, nesting)
             if outcome.tool and outcome.status == "ok":
                 await self.learn(outcome.tool, arguments, outcome.result)
             result = await self.for_caller(name, arguments, outcome.result, script)
@@ -141,7 +155,7 @@ class ToolSession:
                 is_write=not (is_ours or (tool and tool.read_only)),
                 error=whole.text if whole.is_error else "",
                 note=(given or whole).note,
-                server=("client" if tool.adopted else tool.server) if tool else "bridge",
+                server=tool.source if tool else "bridge",
                 started=started,
                 seconds=time.time() - started,
                 result_tokens=estimate_tokens(whole.text),
@@ -152,14 +166,25 @@ class ToolSession:
             )
         )
 
+    def _effect(self, tool: Tool) -> str:
+        """What the model should know before it calls a tool. The client judges its own."""
+        writes = not (tool.read_only or tool.adopted or tool.is_script)
+        return " ".join(
+            filter(None, [prompts.WRITES * writes, prompts.ASKS * (tool.name in self.catalog.may_ask)])
+        )
+
     async def _shapes(self, tools: Sequence[Tool]) -> dict[str, str]:
         shaped = [tool for tool in tools if tool.name not in self.unshaped]
         return await self.bridge.shapes.get(self.context.scope.id, shaped)
 
-    async def _through_gate(self, id: str, name: str, arguments: Json, script: str | None) -> Outcome:
-        started = time.time()
+    async def _through_gate(
+        self, id: str, name: str, arguments: Json, script: str | None, nesting: Nesting | None
+    ) -> Outcome:
+        started, context = time.time(), self.context
+        if name.startswith(f"{SERVER}__"):
+            context = replace(context, run_script=runner(self, id, script, nesting))
         try:
-            return await self.bridge.gate.call(self.context, name, arguments, id=id, script=script)
+            return await self.bridge.gate.call(context, name, arguments, id=id, script=script)
         except BaseException:
             # It was cancelled. If it is a write that had begun, nobody knows how it ended.
             if (call := self.state.calls.get(id)) and call.state is RUNNING:

@@ -6,6 +6,7 @@ from .. import prompts
 from ..core import events as e
 from ..core.accounts import Report, closing_events
 from ..core.calls import RUNNING
+from ..core.state import TurnState
 from ..engines.offer import Offer
 from ..history.attempts import Earlier
 from ..history.journal import writes_in
@@ -30,7 +31,7 @@ async def take_up(turn: Turn, past: Past) -> bool:
         await _go_on(turn, earlier.events[1:])
         return True
     await turn.handover.note_answers(restored.answered)
-    if earlier and (writes_in(earlier) or earlier.has_gaps):
+    if earlier and (writes_in(earlier.events) or earlier.has_gaps):
         await _put_in_doubt(turn, earlier, past)
         return True
     return False
@@ -48,12 +49,31 @@ async def _go_on(turn: Turn, events: Sequence[e.Event]) -> None:
             for block in filter(None, map(offer.client_visible_block, event.content)):
                 if not (block["type"] == "text" and turn.request.has_output_format):
                     turn.reply.add(block)
+    if inner := _writes_of_saved_scripts(state, events):
+        turn.events.add(e.WritesInherited(recorded=inner))
     for call in list(state.calls.values()):
         if call.write and call.state is RUNNING:
             turn.events.add(e.WriteFinished(call.id, None))
     if state.response and state.response.cut_short and not (state.notes or state.queued):
         turn.events.add(e.NoteQueued(prompts.GO_ON))
     turn.restored.thinking_is_valid |= any(isinstance(event, e.ToolsOffered) for event in events)
+
+
+def _writes_of_saved_scripts(state: TurnState, events: Sequence[e.Event]) -> list[e.Write]:
+    """Those since the last response. The call that ran such a script is still open, and will run it again."""
+    since = max((n for n, event in enumerate(events) if isinstance(event, e.ModelResponded)), default=0)
+    # The model's own calls are answered from the journal, and its local scripts end as interrupted.
+    own = {call.id for call in state.calls.values() if call.block}
+    return (
+        writes_in(
+            event
+            for event in events[since:]
+            if isinstance(event, e.WriteFinished)
+            or (isinstance(event, e.WriteStarted) and own.isdisjoint([event.id, event.script]))
+        )
+        if own
+        else []
+    )
 
 
 async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
@@ -66,7 +86,7 @@ async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
         aside = replay_aside(state, earlier.events, report)
         for event in hidden_work(state, aside, _shown(earlier.events)):
             turn.events.add(event)
-    writes, told = writes_in(earlier), Report()
+    writes, told = writes_in(earlier.events), Report()
     was_delivered = earlier.attempt.status == "delivered" and past.repeats
     told.parts.append(prompts.MAY_BE_RESENT if was_delivered else prompts.CUT_SHORT)
     told.add_writes(prompts.ALREADY_MADE, writes, dated=True)

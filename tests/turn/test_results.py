@@ -7,6 +7,7 @@ import sys
 import anthropic
 import pytest
 
+from bridge.report.ledger import read_turns
 from bridge.testing import Call, Say
 from bridge.testing.blocks import invalid
 from tests.support.files import opened, page_numbers, pdf, picture
@@ -180,3 +181,13 @@ async def test_an_old_code_execution_tool_of_the_clients_gets_the_local_engine(r
     chat = (await start("auto")).chat(tools=[{"type": "code_execution_20250825", "name": "code_execution"}])
     await chat.say("Go")
     assert chat.headers["x-bridge-engine"] == "local"
+
+
+@pytest.mark.parametrize("name", ["bridge", "client"])
+async def test_a_server_may_have_any_name(rig, start, name):
+    rig.play(Call(f"{name}__plain"), Say("Seen."))
+    proxy = await start(name=name)
+    await proxy.chat().say("Go")
+    [turn] = [turn async for turn in read_turns(proxy.bridge.store)]
+    assert [call.server for call in turn.calls] == list(turn.catalog_tokens) == [f"{name} (server)"]
+    assert "Ask the replies server." in rig.context

@@ -348,3 +348,10 @@ async def test_a_turn_that_outlasts_the_drain_ends_in_an_error_that_clients_retr
     chat.client = (await office.start()).client
     await chat.send()
     assert office.paid == 1
+
+
+async def test_a_definition_says_whether_its_tool_writes_or_needs_approval(office):
+    office.play()
+    rules = [{"effect": "allow", "tools": ["l__pay"]}, {"effect": "ask", "tools": ["l__crash"]}]
+    await (await office.start(rules=rules)).chat().say("Hi")
+    assert (office.context.count("Writes."), office.context.count("Writes. May wait for approval.")) == (2, 1)
