@@ -15,7 +15,7 @@ from ..gate.oidc import fetch_keys
 from ..gate.validation import schema_fault
 from ..result import Result
 from ..runtime import Bridge, open_bridge
-from ..sandbox import Finished
+from ..sandbox import Finished, Job
 from ..scope import Scope
 from ..store import SHARED, open_configured_store
 from ..turn.plan import Situation, cheapest_engine, choose_tools, required_engine
@@ -171,7 +171,7 @@ async def _plans(bridge: Bridge) -> list[Check]:
 async def _sandbox(bridge: Bridge) -> Check:
     config = bridge.config
     try:
-        script = await bridge.sandboxes.start("doctor", "print(6 * 7)", ())
+        script = await bridge.sandboxes.start("doctor", Job("print(6 * 7)", ()))
         finished = await script.run(_no_tool)
         if not isinstance(finished, Finished) or finished.output.strip() != "42":
             raise BridgeError(f"a test script gave {finished!r}")

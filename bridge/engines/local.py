@@ -56,9 +56,7 @@ class LocalEngine(Engine):
                 script = await self._resume(call.id, answered)
             elif isinstance(code := call.arguments.get("code"), str):
                 self.events.add(ScriptStarted(call.id, code, time.time()))
-                script = self._sandboxes.begin(
-                    job_for(self.session, code, self._search_tool()), self.state.variables
-                )
+                script = self._begin(code)
             else:
                 raise SandboxError(f"{call.name} takes the script as a string, in `code`.")
             finished = await self._run(script, call.id) if script else _LOST
@@ -80,13 +78,25 @@ class LocalEngine(Engine):
         plan = self.state.plan
         return plan.names[builtin.SEARCH] if plan and plan.search == "bridge" else self.session.results.loader
 
+    def _begin(self, code: str) -> Script:
+        moved = self._leave_container()  # The engine may have changed in this very turn.
+        script = self._sandboxes.begin(job_for(self.session, code, self._search_tool()), self.state.variables)
+        if moved:
+            script.runner.note(prompts.VARIABLES_LOST)
+        return script
+
+    def _leave_container(self) -> bool:
+        """Whether the scripts so far ran elsewhere, and their variables stay behind."""
+        if had_one := self.state.workspace is not None:
+            self.workspace.abandon()
+            self.events.add(VariablesChanged(None))
+        return had_one
+
     async def _tell_of_losses(self) -> None:
         """Name what the next script will lack, before the model writes it."""
         variables = self.state.variables
-        if self.state.workspace:  # The scripts so far ran elsewhere.
-            self.workspace.abandon()
+        if self._leave_container():
             self.events.add(NoteQueued(prompts.VARIABLES_LOST))
-            self.events.add(VariablesChanged(None))
         elif variables and (lost := await self._sandboxes.lost(self.session.context.scope.id, variables)):
             self.events.add(NoteQueued(prompts.variables_lost(lost)))
             self.events.add(VariablesChanged(variables.without(lost)))

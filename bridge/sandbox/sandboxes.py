@@ -113,9 +113,8 @@ class Sandboxes:
         runner = Runner(self.pool, self._keeper, owner, last.program, inputs, recording)
         return Script.from_snapshot(runner, pause_id, last) if recording.is_whole else None
 
-    async def start(self, session: str, job: Job | str, tools: Collection[str] = ()) -> Script:
+    async def start(self, session: str, job: Job) -> Script:
         """Begin a script after the session's last one, which is cancelled if it is unfinished."""
-        job = Job(job, tools) if isinstance(job, str) else job
         current = self._sessions.setdefault(session, _Session())
         while previous := current.script:
             previous.cancel()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bridge.config.models import Limits
 from bridge.result import Result
-from bridge.sandbox import Finished, Sandboxes
+from bridge.sandbox import Finished, Job, Sandboxes
 from tests.support.scripts import TOOLS, Tools, is_ask, run
 
 JSON = st.recursive(
@@ -29,7 +29,7 @@ async def test_arguments_results_and_output_cross_unchanged(sandboxes, values, t
         return Result(text)
 
     code = f"import asyncio\nprint(*await asyncio.gather(*(echo(value=v) for v in {values!r})), sep='|')"
-    script = await sandboxes.start("main", code, TOOLS)
+    script = await sandboxes.start("main", Job(code, TOOLS))
     assert await script.run(call) == Finished("|".join([text] * len(values)) + "\n")
     assert received == values
 
@@ -82,7 +82,7 @@ async def test_a_thousand_calls_are_in_flight_at_once(sandboxes):
         return Result(str(arguments["n"]))
 
     code = "import asyncio\nprint(*await asyncio.gather(*(echo(n=n) for n in range(1000))))"
-    finished = await (await sandboxes.start("main", code, TOOLS)).run(call)
+    finished = await (await sandboxes.start("main", Job(code, TOOLS))).run(call)
     assert finished.output.split() == [str(n) for n in range(1000)]
 
 
@@ -94,7 +94,7 @@ async def test_a_ten_megabyte_result_arrives_whole(sandboxes):
         return Result(text)
 
     code = "import json\nrows = json.loads(await echo())\nprint(len(rows), rows[-1]['note'][:2])"
-    assert await (await sandboxes.start("main", code, TOOLS)).run(call) == Finished("125000 é😀\n")
+    assert await (await sandboxes.start("main", Job(code, TOOLS))).run(call) == Finished("125000 é😀\n")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ async def test_a_call_is_cancelled_while_the_script_goes_on(sandboxes):
 async def test_a_cancelled_script_cancels_its_calls_and_keeps_its_variables(sandboxes, how, calls):
     tools = Tools()
     code = f"import asyncio\nkept = 1\nawait asyncio.gather(*(slow(seconds=600) for _ in range({calls})))"
-    script = await sandboxes.start("main", code, TOOLS)
+    script = await sandboxes.start("main", Job(code, TOOLS))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(script.run, tools)
         await tools.called.wait()
@@ -144,7 +144,7 @@ async def test_an_exception_in_the_caller_passes_through(sandboxes):
         raise LookupError("ours")
 
     with pytest.raises(LookupError, match="ours"):
-        await (await sandboxes.start("main", "await echo()", TOOLS)).run(call)
+        await (await sandboxes.start("main", Job("await echo()", TOOLS))).run(call)
     assert await run(sandboxes, "print(1)") == Finished("1\n")
 
 
@@ -156,7 +156,7 @@ async def second():
 print(await asyncio.gather(ask(n=1), second(), return_exceptions=True))
 """
     tools = Tools()
-    script = await sandboxes.start("main", code, TOOLS)
+    script = await sandboxes.start("main", Job(code, TOOLS))
     first, second = (await script.run(tools, external=is_ask)).calls
     assert (first.arguments, second.arguments) == ({"n": 1}, {"n": 2})
     script.answer(second.id, Result.error("no"))
@@ -169,7 +169,7 @@ print(await asyncio.gather(ask(n=1), second(), return_exceptions=True))
 async def test_waiting_is_not_charged_and_a_suspended_scripts_clock_stands_still():
     code = "import asyncio\nawait slow(seconds=1.1)\nprint(await asyncio.wait_for(ask(), 0.9))"
     async with Sandboxes(Limits(script_wall_seconds=1, script_cpu_seconds=1)) as sandboxes:
-        script = await sandboxes.start("main", code, TOOLS)
+        script = await sandboxes.start("main", Job(code, TOOLS))
         [call] = (await script.run(Tools(), external=is_ask)).calls
         await anyio.sleep(1.1)
         script.answer(call.id, Result("yes"))
@@ -180,7 +180,7 @@ async def test_only_todays_tools_exist(sandboxes):
     catalog = {f"tool_{n}" for n in range(10_000)}
 
     async def output(code, tools):
-        return (await (await sandboxes.start("main", code, tools)).run(Tools())).output
+        return (await (await sandboxes.start("main", Job(code, tools))).run(Tools())).output
 
     await output("async def later(): return await tool_7()\nalias = tool_7", catalog)
     assert await output("print(await later())", catalog) == "{}\n"

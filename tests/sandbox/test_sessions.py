@@ -1,6 +1,7 @@
 """Sessions, the processes behind them, and the build."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from bridge.config.models import Limits
 from bridge.errors import SandboxError
 from bridge.result import Result
-from bridge.sandbox import Finished, Sandboxes, build, pool
+from bridge.sandbox import Finished, Job, Sandboxes, build, pool
 from tests.support.scripts import TOOLS, Tools, is_ask, run, until
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -26,7 +27,7 @@ def descendants(pid):
 
 def is_running(pid):
     try:
-        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+        return not re.search(r"State:\t[ZX]", Path(f"/proc/{pid}/status").read_text())
     except OSError:
         return False
 
@@ -48,7 +49,7 @@ async def test_the_least_recently_used_session_goes_first():
 async def test_an_unused_process_ends_and_its_paused_script_still_goes_on(monkeypatch):
     monkeypatch.setattr(pool, "IDLE_SECONDS", 1)
     async with Sandboxes(Limits()) as sandboxes:
-        script = await sandboxes.start("main", "print(await ask())", TOOLS)
+        script = await sandboxes.start("main", Job("print(await ask())", TOOLS))
         [call] = (await script.run(Tools(), external=is_ask)).calls
         await until(lambda: not sandboxes.pool.processes)
         script.answer(call.id, Result("late"))
@@ -70,7 +71,7 @@ async def test_hundreds_of_conversations_queue():
 
 async def test_an_endless_loop_stalls_nobody_and_gives_way_to_the_next_script(sandboxes):
     tools = Tools()
-    endless = await sandboxes.start("a", "await echo()\nwhile True: pass", TOOLS)
+    endless = await sandboxes.start("a", Job("await echo()\nwhile True: pass", TOOLS))
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(endless.run, tools)
         await tools.called.wait()
@@ -116,10 +117,10 @@ async def test_no_process_outlives_a_killed_bridge(tmp_path, building):
     program = """
 import anyio
 from bridge.config.models import Limits
-from bridge.sandbox import Sandboxes
+from bridge.sandbox import Job, Sandboxes
 async def main():
     async with Sandboxes(Limits()) as sandboxes:
-        await (await sandboxes.start("a", "while True: pass", [])).run(None)
+        await (await sandboxes.start("a", Job("while True: pass", []))).run(None)
 anyio.run(main)
 """
     build()

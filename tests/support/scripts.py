@@ -37,7 +37,7 @@ def is_ask(name):
 
 
 async def run(sandboxes, code, *, session="main", tools=None):
-    script = await sandboxes.start(session, code, TOOLS)
+    script = await sandboxes.start(session, Job(code, TOOLS))
     return await script.run(tools or Tools(), external=is_ask)
 
 

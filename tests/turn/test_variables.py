@@ -1,11 +1,14 @@
 """A conversation's variables and paused scripts on the local engine, through two replicas of one store."""
 
+import sys
+
 import anyio
 import pytest
 
 from bridge.config.models import MB
 from bridge.sandbox import keeper
 from bridge.testing import Say
+from tests.support.outside import ROOT
 from tests.support.proxy import WEATHER, calls_of, code, find, results_for, text_of
 
 TOOLS = [{**WEATHER, "name": f"tool_{n}", "description": f"Filler {n}. " * 50} for n in range(80)]
@@ -145,3 +148,23 @@ async def test_an_unknown_tool_points_to_search_only_where_there_is_one(rig, sea
     assert "There is no tool named k__nothing." in output
     assert ("search_tools" in output) == (search == "bridge")
     assert "7 s of CPU" in rig.api.contexts[0].tools["run_python"]["description"]
+
+
+async def test_variables_last_after_a_turn_has_moved_from_the_container(rig):
+    rig.api.found_tools_in_code = False
+
+    def model(view):
+        if view.question != "Move" or any(result.name == "run_python" for result in view.results):
+            return script_per_question(view)
+        if not view.results:
+            return [find("f__get_0")]
+        return code("n = 1; print('set')" if "run_python" in view.tools else "await f__get_0({})")(view)
+
+    rig.api.model = model
+    # With so large a catalog, `auto` starts in the container.
+    flood = {"command": sys.executable, "args": [str(ROOT / "tests/support/mcp_flood.py"), "500"]}
+    chat = (await rig.start(servers={"f": flood})).chat()
+    await chat.say("print(0)")
+    await chat.say("Move")
+    assert "The variables of earlier scripts are gone." in rig.context
+    assert text_of(await chat.say("n")) == "1\n"
