@@ -37,3 +37,8 @@ class Scope:
     def id(self) -> str:
         """The owner of this scope's entries in the store."""
         return digest(self.agent, self.user, self.caller, *filter(None, [self.claimed_user]))
+
+    @property
+    def unclaimed_id(self) -> str:
+        """The owner without the claimed user, under which release 0.1.0 stored this scope's entries."""
+        return digest(self.agent, self.user, self.caller) if self.claimed_user else self.id

@@ -10,7 +10,7 @@ from ...errors import RequestError
 from ...gate import identify, operator_of
 from ...gate.identity import bare_token
 from ...jsonio import BAD_JSON, dumps
-from ...report.ledger import read_turn
+from ...report.ledger import callers_turn
 from ...runtime import Bridge
 from ..mcp.sign_in import resource_metadata
 from .proxy import headers_of, read_body
@@ -77,7 +77,8 @@ async def protected_resource(request: Request) -> Response:
 async def turn(request: Request) -> Response:
     bridge = bridge_of(request)
     scope = (await bridge.identify(headers_of(request.scope), needs_agent=False)).scope
-    if found := await read_turn(bridge.store, scope.id, request.path_params["id"]):
+    if owned := await callers_turn(bridge.store, scope, request.path_params["id"]):
+        found = owned[1]
         for call in found.calls:
             call.rule = call.approver = ""
             if call.outcome == "unknown_tool":

@@ -93,13 +93,15 @@ async def call(
         admission = Admission(bridge)
     except RequestError as error:
         return _content(Result.error(str(error)))
-    scope = context.scope
+    scope = replace(context.scope, conversation=session.id)
     log = TurnLog(new_turn_id(), session.id, scope.agent, scope.user, "", time.time(), "mcp")
     log.outcome = "cancelled"
     events = EventLog(TurnState(), [LogWriter(log, lambda: bridge.gate.scrub.for_scope(scope))])
     try:
         with admission:
-            tools = _Tools(bridge, replace(context, turn=log.id), await bridge.gate.catalog(scope), events)
+            tools = _Tools(
+                bridge, replace(context, scope=scope, turn=log.id), await bridge.gate.catalog(scope), events
+            )
             if name == builtin.SEARCH:
                 result = await _search(tools, arguments.get("query"))
             elif name == builtin.PYTHON:

@@ -44,6 +44,10 @@ def _variables_changed(state: TurnState, event: e.VariablesChanged) -> None:
     state.variables = event.variables
 
 
+def _conversation_named(state: TurnState, event: e.ConversationNamed) -> None:
+    state.conversation = event.name
+
+
 def _turn_ended(state: TurnState, event: e.TurnEnded) -> None:
     state.shown, state.known, state.workspace = event.shown, dict.fromkeys(event.known), event.workspace
     # While the client has calls to answer, the same job goes on in the next turn.
@@ -228,6 +232,7 @@ _EFFECTS: dict[type, Callable[[TurnState, Any], None]] = {
     e.ToolsFound: _tools_found,
     e.WorkspaceChanged: _workspace_changed,
     e.VariablesChanged: _variables_changed,
+    e.ConversationNamed: _conversation_named,
     e.TurnEnded: _turn_ended,
     e.ModelResponded: _model_responded,
     e.RoundEnded: lambda state, event: None,

@@ -125,6 +125,12 @@ class VariablesChanged(_Event):
     variables: Variables | None
 
 
+class ConversationNamed(_Event):
+    """The name of its sessions with isolated servers. Every turn repeats it, so that it outlives trimming."""
+
+    name: str
+
+
 class TurnEnded(_Event):
     # The digest of the client's reply, and the ids of the calls that the client has seen and may answer.
     reply: str
@@ -323,6 +329,7 @@ Event = (
     | ToolsFound
     | WorkspaceChanged
     | VariablesChanged
+    | ConversationNamed
     | TurnEnded
     | ModelResponded
     | RoundEnded

@@ -32,6 +32,7 @@ class TurnState:
     known: dict[str, None] = field(default_factory=dict)
     workspace: Workspace | None = None
     variables: Variables | None = None
+    conversation: str = ""
     # The ids of the calls that the client was given in the last reply.
     shown: list[str] = field(default_factory=list)
 

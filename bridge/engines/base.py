@@ -49,6 +49,9 @@ class Engine:
             )
         plan.tools += await self._definitions(plan, loaded, client.forces_ours, loadout.direct)
         read = builtin.read_result(names[builtin.READ])
+        if search != "bridge" and catalog.held_back:
+            # There is no overview, and this is the one tool of ours that every plan has.
+            read["description"] += f"\n\nOther tools: {catalog.held_back_overview()}"
         plan.tools.append({**read, "allowed_callers": ["direct", plan.caller]} if plan.caller else read)
         return plan
 

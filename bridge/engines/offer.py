@@ -6,6 +6,7 @@ from ..core.blocks import CODE_TOOLS, script_of, without, without_references
 from ..core.events import Found, ToolPlan
 from ..core.state import TurnState
 from ..jsonio import Json, estimate_tokens
+from ..redaction_mark import holds_mark
 from ..report.classic import CODE_EXECUTION_TOKENS
 from ..results import holds_cut_mark
 from ..tools.session import ToolSession
@@ -27,6 +28,8 @@ class Offer:
         self.searchable: dict[str, Json] = {}
         # Tools that no search can load: they are loaded already, or their old references are gone.
         self.not_searchable = {*plan.loaded, *plan.dropped}
+        # Whether the model has been told of a redaction.
+        self.has_redactions = False
 
     @classmethod
     async def of(cls, plan: ToolPlan, client: ClientTools, session: ToolSession) -> "Offer":
@@ -64,9 +67,11 @@ class Offer:
             is_clients = block["name"] in self._client.names and block["name"] not in self._client.removed
             if not (is_clients or block.get("toolset_name")):
                 return None
-            # After a cut, a call is held until all its arguments are in, and refused if they hold the mark.
-            if self._state.has_cuts and not script_of(block):
-                return None if holds_cut_mark(block.get("input")) else dict(block)
+            # After a cut or a redaction, a call is held until it is whole, and refused if it holds the mark.
+            if (self._state.has_cuts or self.has_redactions) and not script_of(block):
+                arguments = block.get("input")
+                is_cut = self._state.has_cuts and holds_cut_mark(arguments)
+                return None if is_cut or (self.has_redactions and holds_mark(arguments)) else dict(block)
         elif kind == "server_tool_use" or kind.endswith("_tool_result"):
             family = block["name"] if kind == "server_tool_use" else kind.removesuffix("_tool_result")
             if family in CODE_TOOLS and self.plan.own_code:

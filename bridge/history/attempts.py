@@ -61,6 +61,8 @@ def unseal(sealed: bytes) -> bytes:
 class Attempts:
     store: Store
     owner: str
+    # Where the journals of format 1 are, if not under `owner`.
+    format_1_owner: str | None = None
 
     async def under(self, key: str) -> list[Attempt]:
         """Those that nothing has taken over. One whose process has died counts as failed."""
@@ -133,10 +135,9 @@ class Attempts:
     async def of_format_1(self, head: bytes) -> Earlier | None:
         with suppress(*BAD_JSON):
             old = msgspec.json.decode(head, type=format_1.Head)
-            if (await self.store.get(self.owner, [f"taken:{old.attempt}"]))[0] is None:
-                entries = await self.store.scan(
-                    f"attempt:{old.attempt}:", owner=self.owner, limit=_MAX_ENTRIES
-                )
+            owner, taken = self.format_1_owner or self.owner, [f"taken:{old.attempt}"]
+            if not any([(await self.store.get(each, taken))[0] is not None for each in {owner, self.owner}]):
+                entries = await self.store.scan(f"attempt:{old.attempt}:", owner=owner, limit=_MAX_ENTRIES)
                 now = time.time()
                 attempt = Attempt(old.attempt, now, "", "", now, True, updated=now, wrote=now)
                 attempt.status = "delivered" if old.delivered else "failed"

@@ -73,6 +73,8 @@ async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous
     keys = [job.repeat_key if count == total else request.repeat_key(count) for count in counts]
     names = [*(f"jobs:{key}" for key in keys), *(f"journal:{request.key(count)}" for count in counts)]
     values = await attempts.store.get(attempts.owner, names) if names else []
+    if names and (old_owner := attempts.format_1_owner) and old_owner != attempts.owner:
+        values[len(keys) :] = await attempts.store.get(old_owner, names[len(keys) :])
     past = Past()
     for count, key, has_jobs, old_head in zip(counts, keys, values, values[len(keys) :], strict=False):
         # A reply that was sent whole may still not have arrived whole.

@@ -1,6 +1,7 @@
 """A record is the list of a finished turn's events. It is named by its digest, and its reply points to it."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
 
 import msgspec
@@ -22,13 +23,23 @@ Stored = Mapping[int, tuple[str, list[e.Event]]]
 decode_events = msgspec.json.Decoder(list[e.Event]).decode
 # What a key holds once two different turns have had it. Neither is restored.
 _AMBIGUOUS = b"?"
+# The other entries that a record can name, by their kind.
+_NAMED = (
+    ("result", re.compile(rb"res_[0-9a-f]{16}")),
+    ("workspace", re.compile(rb'"workspace":\{"id":"([\w-]+)"')),
+)
 # These matter only while a call is open, or a write is guarded.
 _OF_WRITES = (e.WriteStarted, e.WriteFinished, e.WriteSkipped, e.WritesInherited, e.CallFinished)
 _OF_SCRIPTS = (e.ScriptStarted, e.ScriptPaused, e.ScriptEnded)
 
 
-async def load(store: Store, owner: str, request: ClientRequest) -> tuple[Stored, set[int]]:
-    """The records of the replies that are known, and the indexes of those that are ambiguous."""
+async def load(
+    store: Store, owner: str, request: ClientRequest, earlier_owner: str | None = None
+) -> tuple[Stored, set[int]]:
+    """The records of the replies that are known, and the indexes of those that are ambiguous.
+
+    What only `earlier_owner` has of this conversation is first copied to `owner`.
+    """
     keys = {
         index: request.reply_keys(index, blocks_of(message))[:1]
         for index, message in enumerate(request.messages)
@@ -38,6 +49,10 @@ async def load(store: Store, owner: str, request: ClientRequest) -> tuple[Stored
     if not keys:
         return {}, set()
     pointers = dict(zip(keys, await store.get(owner, [best[0] for best in keys.values()]), strict=True))
+    if earlier_owner and earlier_owner != owner:
+        missing = {index: keys[index][0] for index, pointer in pointers.items() if pointer is None}
+        copied = await _copy(store, earlier_owner, owner, list(missing.values()))
+        pointers |= {index: copied.get(key) for index, key in missing.items()}
     ids = {index: p.decode() for index, p in pointers.items() if p and p.isalnum()}
     records = await store.get(owner, [f"record:{record_id}" for record_id in ids.values()]) if ids else []
     stored = {}
@@ -47,6 +62,22 @@ async def load(store: Store, owner: str, request: ClientRequest) -> tuple[Stored
         elif data:
             stored[index] = record_id, decode_events(data) if data[:1] == b"[" else format_1.record(data)
     return stored, {index for index, pointer in pointers.items() if pointer == _AMBIGUOUS}
+
+
+async def _copy(store: Store, source: str, owner: str, reply_keys: Sequence[str]) -> dict[str, bytes]:
+    """Copy these replies' records, with the results and workspaces that they name. Returns the pointers."""
+
+    async def read(keys: Collection[str]) -> dict[str, bytes]:
+        values = await store.get(source, list(keys)) if keys else []
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+
+    pointers = await read(reply_keys)
+    records = await read({f"record:{p.decode()}" for p in pointers.values() if p.isalnum()})
+    text = b"".join(records.values())
+    named = await read({f"{kind}:{name.decode()}" for kind, ids in _NAMED for name in ids.findall(text)})
+    if pointers:
+        await store.add(owner, named | records | pointers)
+    return pointers
 
 
 def encode(events: Sequence[e.Event], *, is_open: bool) -> tuple[str, bytes]:

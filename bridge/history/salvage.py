@@ -37,6 +37,8 @@ def hidden_work(state: TurnState, aside: TurnState, shown: Collection[str]) -> I
     yield e.ToolsFound(aside.found, list(aside.known))
     yield e.WorkspaceChanged(aside.workspace)
     yield e.VariablesChanged(aside.variables)
+    if aside.conversation:
+        yield e.ConversationNamed(aside.conversation)
     if aside.replaced.results:
         yield aside.replaced
 

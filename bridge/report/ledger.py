@@ -3,11 +3,13 @@
 import secrets
 import time
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
 
 from ..jsonio import Json, dumps
+from ..scope import Scope
 from ..store.base import Store
 
 KIND = "turn:"
@@ -131,6 +133,18 @@ def entry(turn: TurnLog) -> dict[str, bytes]:
 async def read_turn(store: Store, owner: str, turn_id: str) -> TurnLog | None:
     [stored] = await store.get(owner, [KIND + turn_id])
     return decode(stored) if stored else None
+
+
+async def callers_turn(store: Store, caller: Scope, turn_id: str) -> tuple[Scope, TurnLog] | None:
+    """A turn that this caller made, with its scope. That may have a user whom only its body named."""
+    if turn := await read_turn(store, caller.id, turn_id):
+        return caller, turn
+    for found in [] if caller.user else await store.scan(KIND + turn_id, limit=1):
+        turn = decode(found.value)
+        scope = replace(caller, claimed_user=turn.user)
+        if (turn.id, found.owner) == (turn_id, scope.id):
+            return scope, turn
+    return None
 
 
 async def read_turns(store: Store) -> AsyncGenerator[TurnLog]:

@@ -61,12 +61,18 @@ class _Names(Collection[str]):
     catalog: Catalog
     extra: str
 
+    @property
+    def held_back(self) -> Collection[str]:
+        """A call to one of these is refused with the way to allow it, which a `NameError` would not say."""
+        return self.catalog.held_back.tools if self.catalog.held_back else ()
+
     def __contains__(self, name: object) -> bool:
-        return name == self.extra or name in self.catalog.tools
+        return name == self.extra or name in self.catalog.tools or name in self.held_back
 
     def __iter__(self) -> Iterator[str]:
         yield self.extra
         yield from self.catalog.tools
+        yield from self.held_back
 
     def __len__(self) -> int:
-        return len(self.catalog.tools) + 1
+        return len(self.catalog.tools) + len(self.held_back) + 1

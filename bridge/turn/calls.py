@@ -6,12 +6,14 @@ import anyio
 
 from .. import prompts
 from ..catalog import Tool
+from ..catalog.catalog import CLIENT
 from ..config.models import MB
 from ..core.blocks import tool_result
 from ..core.calls import Call
 from ..core.events import CallAnswered
 from ..engines.container import PAUSE_SECONDS
 from ..jsonio import Json
+from ..redaction_mark import holds_mark
 from ..result import Result
 from ..tools.builtin import SEARCH
 from .turn import Turn
@@ -75,6 +77,11 @@ async def _run(turn: Turn, call: Call) -> None:
     elif call.name == turn.offer.plan.names[SEARCH]:
         block = await search_result(turn, call.id, await session.search(call.arguments.get("query")))
         turn.events.add(CallAnswered(call.id, block))
+    elif call.name in turn.tools.names and holds_mark(call.arguments):
+        theirs = Tool(call.name, CLIENT, call.name, adopted=True)
+        refusal = turn.bridge.gate.check_adopted(session.context, theirs, call.arguments)
+        assert refusal
+        _answer(turn, call, refusal)
     else:
         _answer(turn, call, await session.call(call.name, call.arguments, id=call.id, script=call.script))
 

@@ -11,6 +11,7 @@ from ..catalog import Catalog
 from ..clients import profile_for
 from ..clients.adoption import ClientTools
 from ..clients.claude_code import is_restricted_subagent
+from ..clients.end_user import with_claimed_user
 from ..core.calls import IllegalMoveError
 from ..errors import RequestError, StoreError
 from ..formats.anthropic import MESSAGES, connectors
@@ -64,6 +65,7 @@ def open_exchange(
     bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client, wire: WireFormat
 ) -> Exchange:
     request, turn_id = wire.parse_request(http), new_turn_id()
+    caller = replace(caller, scope=with_claimed_user(caller.scope, request.body))
     output = Output(client, wire.reply_writer(request), {"x-bridge-turn": turn_id})
     return Exchange(bridge, caller, wire, request, profile_for(http.headers), upstream, output, turn_id)
 
@@ -85,9 +87,11 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     catalog = _without_duplicates(both, tools)
     choice = request.tool_choice
     is_forced_elsewhere = choice.get("type") == "tool" and choice.get("name") not in catalog.tools
-    is_wanted = (catalog.tools or has_connectors) and choice.get("type") != "none" and not is_forced_elsewhere
+    # Tools that are all held back, or that a connector may yet list, still need ours beside them.
+    has_more = has_connectors or catalog.held_back is not None
+    is_wanted = (catalog.tools or has_more) and choice.get("type") != "none" and not is_forced_elsewhere
     try:
-        stored, ambiguous = await records.load(bridge.store, scope.id, request)
+        stored, ambiguous = await records.load(bridge.store, scope.id, request, scope.unclaimed_id)
     except StoreError as error:
         log.warning("going on without the hidden rounds", error=str(error))
         stored, ambiguous = {}, set()
@@ -109,7 +113,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     if stored and not (catalog.tools or (plan and plan.can_read_results)):
         need = await need_of(exchange, restored.state, learns=learns)
     turn = Turn(exchange, tools, catalog, served, restored)
-    turn.learns, turn.needs_reader = learns, need is Need.READER or has_connectors
+    turn.learns, turn.needs_reader = learns, need is Need.READER or has_more
     return turn, max(stored, default=-1), ambiguous
 
 
@@ -133,7 +137,7 @@ def _take_over_connectors(exchange: Exchange) -> bool:
 
 async def _look_up(turn: Turn, last_known: int, ambiguous: set[int]) -> Past:
     try:
-        attempts = Attempts(turn.bridge.store, turn.scope.id)
+        attempts = Attempts(turn.bridge.store, turn.scope.id, turn.scope.unclaimed_id)
         return await look_up(attempts, turn.job, turn.log.id, last_known, ambiguous)
     except StoreError as error:
         log.warning("cannot tell whether this is a retry", turn=turn.log.id, error=str(error))
@@ -142,9 +146,13 @@ async def _look_up(turn: Turn, last_known: int, ambiguous: set[int]) -> Past:
 
 def _without_duplicates(catalog: Catalog, tools: ClientTools) -> Catalog:
     """Where the client has a tool too, its own wins."""
-    names = set(catalog.duplicates(tools.usable))
+    held = catalog.held_back
+    names = {*catalog.duplicates(tools.usable), *(held.duplicates(tools.usable) if held else ())}
     if not names:
         return catalog
     if (cached := _views.get(catalog)) is None or cached[0] != names:
-        cached = _views[catalog] = names, catalog.only(lambda tool: tool.name not in names)
+        view = catalog.only(lambda tool: tool.name not in names)
+        held = held and held.only(lambda tool: tool.name not in names)
+        view.held_back = held if held and held.tools else None
+        cached = _views[catalog] = names, view
     return cached[1]

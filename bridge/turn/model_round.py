@@ -12,6 +12,7 @@ from ..core import events as e
 from ..core.accounts import script_report
 from ..core.blocks import CODE_TOOLS, INVALID_JSON, references, script_output, tool_result
 from ..formats.base import Cause, ResponseReader, UpstreamError
+from ..gate.redaction import REDACTION_NOTE
 from ..history.lookup import KEY_HEADER
 from ..jsonio import Json, dumps
 from ..result import Result
@@ -26,6 +27,7 @@ from .turn import Turn
 # A little under the API's limit.
 MAX_BODY_BYTES = 30 * MB
 _RETRIES = 2
+_REDACTION_TOLD = REDACTION_NOTE.encode()
 _INVALID_ARGUMENTS = "The call was not run, because its arguments are cut off or are not valid JSON."
 _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")
 
@@ -79,6 +81,7 @@ class ModelRounds:
         turn = self._turn
         while len(body := self._body(is_last=is_last)) > MAX_BODY_BYTES and await self._recovery.shrink():
             pass
+        turn.offer.has_redactions = _REDACTION_TOLD in body
         show = turn.offer.client_visible_block
         response = turn.wire.response_reader(turn.request, turn.reply, show, self._must_interrupt)
         started, outcome = time.time(), "cancelled"

@@ -44,7 +44,7 @@ async def _log(exchange: Exchange, meter: Meter, started: float, unfinished: str
         id=exchange.turn_id,
         conversation=exchange.turn_id,
         agent=scope.agent,
-        user=scope.user,
+        user=scope.logged_user,
         model=request.model,
         started=started,
         engine=UNTOUCHED,

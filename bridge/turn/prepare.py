@@ -1,10 +1,12 @@
 """Settling a turn's engine and tools: at its start, and again when they must change."""
 
+from dataclasses import replace
+
 from .. import prompts
 from ..clients import claude_code_search
 from ..core.accounts import Report, closing_events
 from ..core.blocks import blocks_of
-from ..core.events import NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
+from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import Offer
 from ..gate.catalogs import absent_user_servers
@@ -17,6 +19,7 @@ from .turn import Turn
 
 
 async def prepare(turn: Turn, *, is_resumed: bool) -> None:
+    _name_conversation(turn)
     await offer_tools(turn)
     if is_resumed:
         turn.set_history("resumed")
@@ -109,6 +112,13 @@ async def _offer_nothing(turn: Turn) -> None:
         turn.events.add(ToolsOffered(plan, keeps_history=True))
     await _use(turn, plan)
     turn.set_history("restored" if turn.restored.record_ids else "new")
+
+
+def _name_conversation(turn: Turn) -> None:
+    if any(server.isolate == "conversation" for server in turn.bridge.config.servers.values()):
+        turn.events.add(ConversationNamed(turn.state.conversation or turn.log.id))
+        scope = replace(turn.scope, conversation=turn.state.conversation)
+        turn.session.context = replace(turn.session.context, scope=scope)
 
 
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:

@@ -69,7 +69,7 @@ class Turn:
             id=exchange.turn_id,
             conversation=restored.record_ids[0] if restored.record_ids else "",
             agent=scope.agent,
-            user=scope.user,
+            user=scope.logged_user,
             model=request.model,
             started=time.time(),
             catalog_tokens=catalog.classic_tokens,

@@ -163,3 +163,16 @@ async def test_a_marked_retry_of_a_delivered_turn_does_not_write_again(rig, old,
     await chat.send()
     assert rig.calls() == []
     assert SAVED in rig.context
+
+
+@ENGINES
+async def test_a_conversation_follows_its_user_into_the_scope_of_a_metadata_id(rig, old, engine):
+    def read(view):
+        kept = re.findall(r"res_[0-9a-f]+", view.text)[0]
+        return code(f"print(json.loads(await read_result({{'id': '{kept}'}}))[-1]['label'])")(view)
+
+    rig.play(read)
+    chat = await old.chat(engine, "plain", metadata={"user_id": "ann"})
+    assert "raw-row-699" in text_of(await chat.say("The last row?"))
+    assert chat.headers["x-bridge-history"] == "restored"
+    await check_it_goes_on(rig, old, chat, engine, "stored-output")
