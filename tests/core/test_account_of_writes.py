@@ -35,7 +35,7 @@ for n in {writes}:
         await app__pay({{"n": n}})
     except Exception:
         pass
-print("fini" + "shed")
+print("All", "paid")
 """
 
 
@@ -146,7 +146,7 @@ class World:
         withheld = [line for line in view.text.splitlines() if "not sent" in line]
         writes = [n for n in range(self.job.writes) if not any(f'{{"n":{n}}}' in line for line in withheld)]
         if self.config.engine != "direct":
-            return [Say("Done.")] if "finished" in view.text else code(SCRIPT.format(writes=writes))(view)
+            return [Say("Done.")] if "All paid" in view.text else code(SCRIPT.format(writes=writes))(view)
         asked = {outcome.input["n"] for outcome in (*view.earlier, *view.results)}
         return [Call("app__pay", {"n": n}) for n in range(self.job.writes) if n not in asked][:2] or [
             Say("Done.")
