@@ -4,14 +4,17 @@ from typing import Any, BinaryIO
 
 import click
 
+from ...errors import BridgeError
 from .common import agent_option, config_options, json_option, load, run
+
+_MAX_FILE_BYTES = 500_000_000
 
 
 @click.command()
-@click.argument("saved", metavar="[REQUEST.json]", type=click.File("rb"), required=False)
+@click.argument("saved", metavar="[FILE]", type=click.File("rb"), required=False)
 @config_options
 @agent_option
-@click.option("--model", help="Whose prices to use. [default: the request's, or claude-opus-5-5]")
+@click.option("--model", help="Whose prices to use. [default: the file's, or claude-opus-5-5]")
 @click.option(
     "--engine", type=click.Choice(["container", "local", "direct"]), help="[default: as configured]"
 )
@@ -21,17 +24,39 @@ def estimate(
 ) -> None:
     """Say whether the bridge will pay, with no API key.
 
-    It measures the tools of the configured servers, or those in the saved body of one of your
-    agent's requests to /v1/messages, and prices five typical jobs with and without the bridge.
+    FILE is a saved conversation or a Claude Code log, which is replayed with and without the bridge,
+    or the saved body of a request to /v1/messages. For a request, and for the configured servers,
+    it also prices five typical jobs.
     """
     config = load(flags, log_level="error")
-    from .estimate_view import show
-    from .estimating import estimate_for
-    from .terminal import print_json
+    from msgspec import to_builtins
 
-    body = saved.read(config.limits.request_bytes + 1) if saved else None
-    result = run(lambda: estimate_for(config, agent, body, model))
+    from ...replay.reading import is_one_request, read_runs
+    from .estimate_replay import replay
+    from .estimate_view import show, show_replay
+    from .estimating import estimate_for
+    from .terminal import print_json, working
+
+    data = saved.read(_MAX_FILE_BYTES + 1) if saved else b""
+    if len(data) > _MAX_FILE_BYTES:
+        raise click.ClickException(f"The file is over {_MAX_FILE_BYTES:,} bytes.")
+    text = data.decode("utf-8-sig", errors="replace")
+    try:
+        runs = read_runs(text)
+    except BridgeError as error:
+        raise click.ClickException(str(error)) from None
+    forecast, replayed = None, None
+    body = text.encode() if saved and (not runs or is_one_request(text)) else None
+    if body is not None or config.servers or not runs:
+        forecast = run(lambda: estimate_for(config, agent, body, model))
+    if runs:
+        with working("Replaying, with the bridge and without it"):
+            replayed = run(lambda: replay(config, runs, model))
     if as_json:
-        print_json(result)
-    else:
-        show(result)
+        print_json({**to_builtins(forecast or {}), "replay": replayed})
+        return
+    if replayed:
+        show_replay(replayed)
+    # A replay says more of the agent's own tools than typical jobs do.
+    if forecast and (config.servers or not replayed):
+        show(forecast)

@@ -1,4 +1,4 @@
-"""A forecast on one screen."""
+"""A forecast or a replay, on one screen."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,10 @@ from rich.text import Text
 
 from ...formats.request import MANY_TOOLS_BYTES
 from ...report.forecast import PRINTED_TOKENS, Job
+from ...report.summary import difference, money
+from .estimate_replay import Replay
 from .estimating import Estimate
-from .report_view import balance, prose
+from .report_view import balance, prose, side_by_side
 from .terminal import console, count, plain, table
 
 _VERDICTS = {
@@ -39,9 +41,12 @@ def show(result: Estimate) -> None:
     jobs = table("Job", *figures, right=figures)
     for job in result.jobs:
         pairs = (job.cold, job.warm) if is_priced else (job.cold,)
-        tokens = (f"{cost.input_tokens:,}" for cost in (job.cold.classic, job.cold.bridge))
+        classic = "too long" if job.cold.overflows else f"{job.cold.classic.input_tokens:,}"
+        tokens = (classic, f"{job.cold.bridge.input_tokens:,}")
         jobs.add_row(job.name, *tokens, *(balance(pair.bridge, pair.classic) for pair in pairs))
     console().print(jobs, Text())
+    if any(job.cold.overflows for job in result.jobs):
+        prose("No saving is counted where a classic loop is too long for the context window.\n")
     ours, local = _losses(result.jobs), _losses(result.local_jobs)
     if result.local_jobs and local < ours:
         prose(f"With --engine local it loses in {local or 'none'} of these cases, not {ours}.\n", "bold")
@@ -52,6 +57,32 @@ def show(result: Estimate) -> None:
         f"{result.shared_tokens:,} tokens of your own prompt; four bytes to a token; a search pass for new "
         f"tools; scripts that work the first time and print up to {PRINTED_TOKENS} tokens; containers at "
         "list price. `ptc-bridge report` shows what real turns cost.",
+        "dim",
+    )
+
+
+def show_replay(result: Replay) -> None:
+    ours, theirs = result.bridge.dollars, result.classic.dollars
+    subject = f"With only the base URL changed, {count(result.conversations, 'conversation')} would have"
+    if ours is None or theirs is None:
+        ours, theirs = result.bridge.input_tokens, result.classic.input_tokens
+        outcome = f"taken {ours:,} input tokens, {difference(ours, theirs, 'fewer')}"
+    else:
+        outcome = f"cost {money(ours)}, {difference(ours, theirs)}"
+    prose(f"{subject} {outcome} with no bridge.\n", "bold red" if ours > theirs else "bold green")
+    console().print(side_by_side({"Bridge": result.bridge, "No bridge": result.classic}), Text())
+    if result.billed and result.billed.dollars is not None and result.bridge.dollars is not None:
+        logged = result.billed.dollars
+        # The replay's difference or its ratio, whichever favours the bridge less.
+        through_bridge = max(logged + ours - theirs, logged * ours / theirs if theirs else 0)
+        prose(
+            f"By the log's own counts, which include thinking and pauses that let the cache expire, it cost "
+            f"{money(logged)}. That would have been about {money(through_bridge)}.\n"
+        )
+    prose(
+        f"Assumed: the prices of {plain(', '.join(result.models))}; prompt caching; three bytes to a "
+        "token; text only; a model that makes the same calls and combines none in a script. The bridge's "
+        f"passes include {result.searches} to search for a tool and {result.looks} to look into a result.\n",
         "dim",
     )
 

@@ -43,7 +43,10 @@ def show(summary: Summary) -> None:
         return
     gain = summary.saved_input_tokens if summary.saved_dollars is None else summary.saved_dollars
     prose(sentence(summary), "bold red" if gain < 0 else "bold green")
-    tables = [_totals(summary), _breakdown("Model", summary.by_model)]
+    tables = [
+        side_by_side({"Billed": summary.billed, "Classic way": summary.classic}),
+        _breakdown("Model", summary.by_model),
+    ]
     if summary.by_agent.keys() != {NO_AGENT}:
         tables.append(_breakdown("Agent", summary.by_agent))
     tables.append(_breakdown("Server called most", summary.by_server))
@@ -55,9 +58,8 @@ def show(summary: Summary) -> None:
     prose(f"\n{_ASSUMED}", "dim")
 
 
-def _totals(summary: Summary) -> Table:
-    figures = ("Billed", "Classic way")
-    made, sides = table("", *figures, right=figures), (summary.billed, summary.classic)
+def side_by_side(costs: Mapping[str, Cost]) -> Table:
+    made, sides = table("", *costs, right=tuple(costs)), costs.values()
     for label, field in {
         "Input tokens": "input_tokens",
         "  read from the cache": "cache_read_tokens",
@@ -67,7 +69,7 @@ def _totals(summary: Summary) -> Table:
         "Container minutes": "container_minutes",
     }.items():
         made.add_row(label, *(f"{getattr(cost, field):,}" for cost in sides))
-    if summary.saved_dollars is not None:
+    if all(cost.dollars is not None for cost in sides):
         made.add_row("Dollars", *(money(cost.dollars) for cost in sides), style="bold")
     return made
 

@@ -10,7 +10,7 @@ DEFAULT_SERVER = "app"
 
 
 def read_set(folder, name):
-    return read_runs(gzip.decompress((folder / f"{name}.jsonl.gz").read_bytes()))
+    return read_runs(gzip.decompress((folder / f"{name}.jsonl.gz").read_bytes()).decode())
 
 
 def origin_of(run, name):

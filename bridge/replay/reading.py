@@ -41,16 +41,26 @@ class _LogLine(msgspec.Struct, rename="camel"):
     message: Any = None
 
 
-def read_runs(data: bytes) -> list[Run]:
+def read_runs(text: str) -> list[Run]:
     """The conversations that have a reply. The file is one JSON value, or has one on each line."""
-    values = _values(data.decode("utf-8-sig", errors="replace"))
+    values = _values(text)
     try:
         if any(isinstance(value, dict) and "sessionId" in value for value in values):
-            return list(_from_log(msgspec.convert(values, list[_LogLine])))
+            if runs := list(_from_log(msgspec.convert(values, list[_LogLine]))):
+                return runs
+            raise BridgeError("The log has no reply of a model's, so there is nothing to price.")
         runs = [_from_request(number, value) for number, value in enumerate(values, 1)]
     except msgspec.ValidationError as error:
         raise BridgeError(f"The file is not a Messages request or a Claude Code log: {error}") from None
     return [run for run in runs if run.steps]
+
+
+def is_one_request(text: str) -> bool:
+    """Whether a file is the body of one request, which names its model."""
+    try:
+        return msgspec.json.decode(text, type=_Request).model is not None
+    except BAD_JSON:
+        return False
 
 
 def _values(text: str) -> list[Any]:

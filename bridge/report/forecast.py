@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from .classic import TOOL_USE_TOKENS, cached_passes
-from .prices import Cost, Rates
+from .prices import SMALL_WINDOW, Cost, Rates
 
 QUESTION_TOKENS, ANSWER_TOKENS, CALL_TOKENS, SCRIPT_TOKENS, PRINTED_TOKENS = 30, 100, 30, 120, 300
 TOOLS_PER_SEARCH = 5
@@ -46,6 +46,8 @@ class Sizes(NamedTuple):
 class Pair(msgspec.Struct):
     classic: Cost
     bridge: Cost
+    # The classic way would not fit the context window. It earns no saving, so `classic` repeats `bridge`.
+    overflows: bool = False
 
     @property
     def loses(self) -> bool:
@@ -64,10 +66,11 @@ def forecast(sizes: Sizes, engine: str, rates: Rates | None) -> list[Job]:
         containers = int(engine == "container" and any(ask.calls for ask in asks))
         classic = [step for ask in asks for step in _steps(ask, 0, by_script=False)]
         ours = [step for ask in asks for step in _steps(ask, sizes.found, by_script=engine != "direct")]
-        return Pair(
-            _cost(sizes.shared + sizes.catalog, classic, rates, warm=warm),
-            _cost(sizes.shared + sizes.offered, ours, rates, containers, warm=warm),
-        )
+        bridge = _cost(sizes.shared + sizes.offered, ours, rates, containers, warm=warm)
+        longest = sizes.shared + sizes.catalog + TOOL_USE_TOKENS + sum(map(sum, classic))
+        if longest > (rates.window if rates else SMALL_WINDOW):
+            return Pair(bridge, bridge, overflows=True)
+        return Pair(_cost(sizes.shared + sizes.catalog, classic, rates, warm=warm), bridge)
 
     return [Job(name, pair(asks, warm=False), pair(asks, warm=True)) for name, asks in JOBS.items()]
 

@@ -110,7 +110,9 @@ def rates_for(model: str, prices: Mapping[str, Price]) -> Rates | None:
     """`prices` are the user's own, which come before the list."""
     family = _family_of(model)
     own = prices.get(model) or next((p for name, p in prices.items() if _family_of(name) == family), None)
-    return Rates(own.input, own.output, own.cache_read) if own else _listed().get(family)
+    if own:
+        return Rates(own.input, own.output, own.cache_read, window=context_window(model))
+    return _listed().get(family)
 
 
 def _family_of(model: str) -> str:

@@ -4,10 +4,12 @@ from functools import partial
 import anyio
 import pytest
 from click.testing import CliRunner
+from structlog.testing import capture_logs
 
 from bridge.adapters.cli import main
-from bridge.testing import BUDGET_TASK, StandIn, TaskModel
-from tests.support.proxy import MODEL, WEATHER, hr, proxy_for
+from bridge.testing import BUDGET_TASK, Call, Say, StandIn, TaskModel, steps
+from tests.support.claude_code import ClaudeCode, write_servers
+from tests.support.proxy import MODEL, WEATHER, hr, kitchen, proxy_for
 
 MANY = [WEATHER | {"name": f"weather_{n}", "description": "The weather. " * 80} for n in range(200)]
 
@@ -19,7 +21,8 @@ def logging_as_it_was(monkeypatch):
 
 
 def command(*arguments, body=None):
-    return CliRunner().invoke(main, arguments, input=body, catch_exceptions=False)
+    with capture_logs():
+        return CliRunner().invoke(main, arguments, input=body, catch_exceptions=False)
 
 
 def estimate(*arguments, **fields):
@@ -66,6 +69,55 @@ def test_an_unknown_model_is_estimated_in_tokens():
     assert "$" not in (text := estimate(model="other")) and "tokens only" in text
 
 
+def test_no_saving_is_counted_where_the_classic_way_is_too_long():
+    tools = [tool | {"description": "The weather. " * 250} for tool in MANY]
+    jobs = json.loads(estimate("--json", tools=tools, model="claude-sonnet-4-5"))["jobs"]
+    assert [job["cold"]["overflows"] for job in jobs] == [False, False, False, True, True]
+    assert jobs[-1]["cold"]["classic"] == jobs[-1]["cold"]["bridge"]
+
+
+def conversation(result):
+    """Three calls, of which the last has just been answered."""
+    messages = [{"role": "user", "content": "Compare the cities."}]
+    for n in "abc":
+        call = {"type": "tool_use", "id": n, "name": "get_weather", "input": {"city": n}}
+        answer = {"type": "tool_result", "tool_use_id": n, "content": [{"type": "text", "text": result}]}
+        messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+    return messages
+
+
+HOURS = json.dumps([{"hour": n, "temperature_celsius": 20, "conditions": "sunny"} for n in range(200)])
+
+
+def test_a_saved_conversation_is_replayed_however_it_was_saved():
+    request = {"model": MODEL, "tools": [WEATHER], "messages": conversation(HOURS)}
+    plain = json.loads(command("estimate", "-", "--json", body=json.dumps(request)).stdout)["replay"]
+    assert plain["classic"]["passes"] == 4 and plain["bridge"]["dollars"] < plain["classic"]["dollars"] / 2
+    windows = "\ufeff" + json.dumps(request, indent=2).replace("\n", "\r\n")
+    assert json.loads(command("estimate", "-", "--json", body=windows).stdout)["replay"] == plain
+    assert (
+        "2 conversations would have cost"
+        in command("estimate", "-", body=f"{json.dumps(request)}\n" * 2).stdout
+    )
+    assert "about the same as" in command("estimate", "-", body=json.dumps(conversation("sunny"))).stdout
+
+
+def test_a_log_of_the_real_claude_code_is_priced(tmp_path):
+    rows = Call("mcp__kitchen__rows", {"count": 400})
+    with StandIn(steps([rows, Call("Bash", {"command": "echo hi"})], Say("Done."))) as api:
+        servers = write_servers(tmp_path / "mcp.json", {"kitchen": kitchen()})
+        claude = ClaudeCode(tmp_path, api.url, "--allowedTools=Bash,mcp__kitchen", f"--mcp-config={servers}")
+        claude.ask("Count the rows")
+    [log] = claude.home.glob(".claude/projects/*/*.jsonl")
+    # Claude Code may be half way through its next line.
+    result = json.loads(command("estimate", "-", "--json", body=log.read_text() + '{"type": "us').stdout)[
+        "replay"
+    ]
+    assert (result["billed"]["input_tokens"], result["billed"]["passes"]) == (api.input_tokens, 2)
+    assert result["classic"]["input_tokens"] == pytest.approx(api.input_tokens, rel=0.1)
+    assert result["bridge"]["input_tokens"] < result["classic"]["input_tokens"] - 1000
+
+
 def test_an_image_is_not_counted_by_its_length():
     image = {"type": "image", "source": {"type": "base64", "data": "QUJD" * 100_000}}
     result = json.loads(estimate("--json", messages=[{"role": "user", "content": [image]}]))
@@ -78,6 +130,9 @@ def test_an_image_is_not_counted_by_its_length():
         (["estimate"], None, "no tools to measure"),
         (["estimate", "-"], "{", "not valid JSON"),
         (["estimate", "-"], "{}", "not a Messages request"),
+        (["estimate", "-"], '{"type": "mode", "sessionId": "s"}', "no reply"),
+        (["estimate", "-"], '{"messages": []}\nlost\n{"messages": []}', "Line 2"),
+        (["estimate", "-"], '[{"role": "user", "content": 3}]', "$.messages[0].content"),
         (["report", "--since", "soon"], None, "neither an age"),
     ],
 )
