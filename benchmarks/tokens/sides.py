@@ -52,7 +52,7 @@ async def run_side(side, servers, tools, runs=(FIRST, COLD, WARM)):
         if side in BRIDGED:
             engine, adopts = BRIDGED[side]
             settings = {} if adopts else {"servers": servers, "rules": [{"effect": "allow", "tools": ["*"]}]}
-            if engine == "local":
+            if engine == "local" or adopts:
                 settings["engine"] = engine
             proxy = await stack.enter_async_context(proxy_for(api, **settings))
             proxy.bridge.observers.append(lambda turn, _: turns.append(turn))

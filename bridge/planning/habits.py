@@ -66,7 +66,7 @@ class Habits(msgspec.Struct, omit_defaults=True):
     def new_tools(self) -> float:
         """How many tools the next conversation will be the first to use, going by those used only once."""
         uses = Counter(tool for each in self.conversations for tool in each.tools)
-        return (_USUAL_SEARCHES + list(uses.values()).count(1) / 2) / (len(self.conversations) + 1)
+        return (_USUAL_SEARCHES + list(uses.values()).count(1)) / (len(self.conversations) + 1)
 
     def used_in_code(self) -> set[str]:
         """The tools whose results mostly went to code."""

@@ -10,6 +10,8 @@ from .habits import Habits, Loadout
 _MIN_CONVERSATIONS = 2
 # A change must pay for itself within a few conversations more than have been seen, up to a limit.
 _MIN_HORIZON, _MAX_HORIZON = 3, 20
+# It must pay this many times over: the gain is a guess, and an agent may have several prompts in the cache.
+_CAUTION = 2
 # And it must save this share of what definitions cost, so that the prefix does not follow chance.
 _MIN_GAIN = 0.1
 # About how long a Python stub is beside the same definition as JSON Schema.
@@ -48,7 +50,8 @@ def choose_loadout(
         gain = options.cost(current) - options.cost(best)
         horizon = 1 if is_shared else min(len(habits.conversations) + _MIN_HORIZON, _MAX_HORIZON)
         prefix = sizes.shared + sum(sizes.tools[tool] for tool in loaded(best, sizes))
-        if gain < _MIN_GAIN * options.cost(current) or gain * horizon < costs.warmth * costs.rewrite(prefix):
+        change = min(1, _CAUTION * costs.warmth) * _CAUTION * costs.rewrite(prefix)
+        if gain < _MIN_GAIN * options.cost(current) or gain * horizon < change:
             return current
     return best
 
@@ -92,6 +95,8 @@ class _Options:
             return cost
         new_tools = min(self._habits.new_tools(), len(sizes.tools) - len(self._chances))
         cost += costs.in_prefix(sizes.search) + new_tools * _search(sizes.average, sizes, costs)
+        # Any name that no conversation has used stands for them all.
+        cost += (len(sizes.tools) - len(self._chances)) * self._scripts("") * sizes.has_stubs
         return cost + sum(map(self._unloaded, self._chances.keys() - tools))
 
     def _loadout(self, tools: list[str], *, whole: bool) -> Loadout:

@@ -20,7 +20,7 @@ TEXT_ROOM = 8_000
 # JSON gets a preview past this size as a table. Below it, a second look would cost more than was saved.
 JSON_CHARS = 4_000
 # A preview must be no more than this share of the table.
-_PREVIEW_SHARE = 0.7
+_PREVIEW_SHARE = 0.75
 # A table must save this much, or the result stays as it is.
 _MIN_SAVED_CHARS, _MIN_SAVED_SHARE = 60, 0.08
 # No table is so much shorter than its JSON that one of this many times the limit could fit.
