@@ -22,6 +22,7 @@ from ...scope import Scope
 from ...tools import builtin
 from ...tools.admission import Admission
 from ...tools.scripts import end_script, job_for, new_script_id, run_to_end
+from ...tools.search_note import search_note
 from ...tools.session import ToolSession
 from ...tools.turn_log import LogWriter
 from .library import remember_links
@@ -120,12 +121,16 @@ async def call(
 async def _search(tools: ToolSession, query: object) -> Result:
     if not isinstance(query, str):
         return Result.error(f"{builtin.SEARCH} takes keywords as a string, in `query`.")
-    found = await tools.search(query)
+    matches = await tools.search(query)
+    found = list(matches.best)
     if tools.catalog.is_tiny:  # The rest cost less than a second search would.
         found += [tool for tool in tools.catalog.tools.values() if tool not in found]
+        matches = matches._replace(others=[])
     parts = await tools.stubs([tool for tool in found if not tool.direct])
     if direct := [tool.name for tool in found if tool.direct]:
         parts.append(f"Call these as ordinary tools, not from code: {', '.join(direct)}")
+    if note := search_note(matches):
+        parts.append(note)
     return Result("\n\n".join(parts) or prompts.NO_MATCH)
 
 

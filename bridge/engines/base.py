@@ -55,9 +55,12 @@ class Engine:
         plan.tools.append({**read, "allowed_callers": ["direct", plan.caller]} if plan.caller else read)
         return plan
 
-    async def load(self, plan: ToolPlan, tools: Sequence[Tool]) -> str | list[Json]:
-        """The content of a search result that loads these tools."""
+    async def load(self, plan: ToolPlan, tools: Sequence[Tool], note: str) -> str | list[Json]:
+        """The content of a search result that loads these tools, and tells the model `note`."""
         definitions = await self.session.definitions(tools, [*self.state.found, *plan.loaded])
+        # The API allows only references in this result, and shows their definitions in its place.
+        if note:
+            definitions[-1]["description"] += f"\n\n[Also from this search. {note}]"
         found = {
             tool.name: Found(plan.calling_mode, callable_as(definition, tool, plan))
             for tool, definition in zip(tools, definitions, strict=True)

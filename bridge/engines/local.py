@@ -33,10 +33,10 @@ _LOST = Finished(prompts.SCRIPT_LOST, failed=True, lost=True)
 class LocalEngine(Engine):
     name = "local"
 
-    async def load(self, plan: ToolPlan, tools: Sequence[Tool]) -> str:
+    async def load(self, plan: ToolPlan, tools: Sequence[Tool], note: str) -> str:
         stubs = await self.session.stubs(tools, [*self.state.found, *plan.loaded])
         self.events.add(ToolsFound({tool.name: Found(plan.calling_mode, None) for tool in tools}))
-        return "\n\n".join(stubs)
+        return "\n\n".join([*stubs, note] if note else stubs)
 
     def local_script_tool(self, plan: ToolPlan) -> str:
         return plan.names[builtin.PYTHON]

@@ -18,7 +18,7 @@ def search_tools(overview: str, *, runner: str | None, name: str = SEARCH) -> Js
     advice = f" {_SCRIPT_ADVICE}" if runner == "code_execution" else ""
     return _tool(
         name,
-        f"Find tools by keywords or exact names, and {use}. "
+        f"Find tools by keywords or exact names, and {use}. `NAME*` lists a server's tools. "
         f"Search before you say that you cannot do something.{advice}\n{overview}",
         {"query": {"type": "string"}},
     )

@@ -4,11 +4,12 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import anyio
 
 from .. import prompts
-from ..catalog import Catalog, Tool, definition, stub
+from ..catalog import Catalog, Matches, Tool, definition, stub
 from ..core.blocks import NOTE_PREFIX
 from ..core.calls import RUNNING, Call
 from ..core.events import CallFinished, WriteFinished
@@ -24,6 +25,8 @@ from .results import Results
 from .saved import Nesting, runner
 from .shortening import Given, Shortener
 from .writes import DurableJournal, WriteChecks
+
+_Found = TypeVar("_Found")
 
 
 class ToolSession:
@@ -43,10 +46,10 @@ class ToolSession:
         # The tools whose definitions leave out the learned shape of their results.
         self.unshaped: set[str] = set()
 
-    async def search(self, query: object) -> list[Tool]:
+    async def search(self, query: object) -> Matches:
         started = time.time()
-        found = await self._in_index(self.catalog.search, query if isinstance(query, str) else "")
-        names = Result(", ".join(tool.name for tool in found))
+        found = await self._in_index(self.catalog.find, query if isinstance(query, str) else "")
+        names = Result(", ".join(tool.name for tool in found.best))
         self.note_call("", SEARCH, {"query": query}, None, Outcome(names, None, "ok", 0), started)
         return found
 
@@ -194,5 +197,5 @@ class ToolSession:
                 self.note_call(id, name, arguments, script, outcome, started)
             raise
 
-    async def _in_index(self, look: Callable[[str], list[Tool]], text: str) -> list[Tool]:
+    async def _in_index(self, look: Callable[[str], _Found], text: str) -> _Found:
         return look(text) if self.catalog.indexed else await anyio.to_thread.run_sync(look, text)

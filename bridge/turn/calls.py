@@ -12,10 +12,10 @@ from ..core.blocks import tool_result
 from ..core.calls import Call
 from ..core.events import CallAnswered
 from ..engines.container import PAUSE_SECONDS
-from ..jsonio import Json
 from ..redaction_mark import holds_mark
 from ..result import Result
 from ..tools.builtin import SEARCH
+from .search import search_result
 from .turn import Turn
 
 # A pause's results go back in one request, and this is the API's limit on its size.
@@ -58,14 +58,6 @@ async def send_to_client(turn: Turn, calls: Sequence[Call]) -> None:
 def decline(turn: Turn, calls: Sequence[Call], stop_reason: str | None) -> None:
     for call in calls:
         _answer(turn, call, Result.error(prompts.not_run(stop_reason)))
-
-
-async def search_result(turn: Turn, call_id: str, tools: Sequence[Tool]) -> Json:
-    plan = turn.offer.plan
-    if new := [tool for tool in tools if tool.name not in turn.offer.not_searchable]:
-        return {"type": "tool_result", "tool_use_id": call_id, "content": await turn.engine.load(plan, new)}
-    ready = [tool.name for tool in tools if tool.name in plan.loaded]
-    return tool_result(call_id, Result(f"Already loaded: {', '.join(ready)}" if ready else prompts.NO_MATCH))
 
 
 async def _run(turn: Turn, call: Call) -> None:

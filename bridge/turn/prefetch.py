@@ -3,12 +3,12 @@
 import textwrap
 from itertools import accumulate
 
-from ..catalog import Tool
+from ..catalog import Matches, Tool
 from ..clients import claude_code_search
 from ..core.blocks import assistant, blocks_of, user
 from ..core.events import MessagesAdded, PrefetchWithdrawn
 from ..tools.builtin import SEARCH
-from .calls import search_result
+from .search import search_result
 from .turn import Turn
 
 _QUERY_CHARS = 60
@@ -30,7 +30,9 @@ async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
     call_id = f"toolu_{turn.request.prefixes[-1][:24]}"
     query = textwrap.shorten(question[: 2 * _QUERY_CHARS], _QUERY_CHARS, placeholder="…")
     call = {"type": "tool_use", "id": call_id, "name": offer.plan.names[SEARCH], "input": {"query": query}}
-    turn.events.add(MessagesAdded([assistant([call]), user([await search_result(turn, call_id, new)])]))
+    turn.events.add(
+        MessagesAdded([assistant([call]), user([await search_result(turn, call_id, Matches(new, []))])])
+    )
     return PrefetchWithdrawn(call_id, [tool.name for tool in new])
 
 

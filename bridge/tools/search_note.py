@@ -1,0 +1,26 @@
+"""What a search tells the model besides the definitions that it loads."""
+
+from collections.abc import Sequence
+
+from ..catalog import Matches, Tool
+from ..gate.held_back import held_back_note
+
+# How many names are told: of weaker matches, and of a server or family that the query names.
+_MATCHES_TOLD, _GROUP_TOLD = 8, 200
+
+
+def search_note(matches: Matches, in_view: Sequence[Tool] = ()) -> str:
+    """`in_view` are the best matches whose definitions the model has already. Empty if there is no more."""
+    lines = [f"Already loaded: {_names(in_view, len(in_view))}"] if in_view else []
+    if matches.others:
+        label = "More matches" if matches.best else "Tools"
+        told = _GROUP_TOLD if matches.is_group else _MATCHES_TOLD
+        lines.append(f"{label}, which a search by name loads: {_names(matches.others, told)}")
+    if matches.held_back:
+        lines.append(held_back_note(matches.held_back))
+    return "\n".join(lines)
+
+
+def _names(tools: Sequence[Tool], most: int) -> str:
+    rest = f", and {len(tools) - most} more" if len(tools) > most else ""
+    return ", ".join(tool.name for tool in tools[:most]) + rest
