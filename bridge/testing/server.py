@@ -49,6 +49,8 @@ class StandIn(Service):
     If the model raises, the client gets a 500 and the `with` block raises that error at its end.
     """
 
+    json_paths: tuple[str, ...] = ("/v1/messages",)
+
     def __init__(self, model: Model, **switches: Any) -> None:
         super().__init__(model, **switches)
         self.url = ""
@@ -84,7 +86,7 @@ class StandIn(Service):
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
         record = Record(request.path, request.query_string, headers)
-        reply_headers = {"request-id": new_id("req"), **RATE_LIMITS}
+        reply_headers = self._reply_headers()
         try:
             await self._receive(request, record)
             return await self._route(request, record, reply_headers)
@@ -97,16 +99,20 @@ class StandIn(Service):
             failure = RequestError(500, f"The stand-in or its model raised {error!r}")
             reply_headers["x-should-retry"] = "false"
         record.status = failure.status
-        if failure.status == 400 and not isinstance(failure, _Staged):
+        if failure.status == 400 and not isinstance(failure, Staged):
             self.refusals.append(str(failure))
-        return _json(
-            failure.body() | {"request_id": reply_headers["request-id"]}, reply_headers, failure.status
-        )
+        return json_response(self._error_body(failure, reply_headers), reply_headers, failure.status)
+
+    def _reply_headers(self) -> dict[str, str]:
+        return {"request-id": new_id("req"), **RATE_LIMITS}
+
+    def _error_body(self, error: RequestError, headers: dict[str, str]) -> Json:
+        return error.body() | {"request_id": headers["request-id"]}
 
     async def _receive(self, request: web.Request, record: Record) -> None:
         try:
             record.raw = await request.read()
-            if record.path.startswith("/v1/messages") and record.raw:
+            if record.path.startswith(self.json_paths) and record.raw:
                 record.body = loads(record.raw)
         except web.HTTPRequestEntityTooLarge:
             raise RequestError(413, "Request exceeds the maximum allowed number of bytes.") from None
@@ -117,6 +123,9 @@ class StandIn(Service):
                 self.requests.append(record)
         if not isinstance(record.body, dict):
             raise invalid("The request body must be a JSON object.")
+        self._check_key(record)
+
+    def _check_key(self, record: Record) -> None:
         key = record.headers.get("x-api-key") or record.headers.get("authorization", "").removeprefix(
             "Bearer "
         )
@@ -130,13 +139,15 @@ class StandIn(Service):
             case "POST", ["v1", "messages"]:
                 return await self._messages(request, record, headers)
             case "POST", ["v1", "messages", "count_tokens"]:
-                return _json({"input_tokens": self.count_tokens(record.body, record.headers)}, headers)
+                return json_response(
+                    {"input_tokens": self.count_tokens(record.body, record.headers)}, headers
+                )
             case "GET", ["v1", "models"] if self.models_api:
                 data = [self._describe(model) for model in KNOWN]
                 page = {"data": data, "has_more": False, "first_id": KNOWN[0], "last_id": KNOWN[-1]}
-                return _json(page, headers)
+                return json_response(page, headers)
             case "GET", ["v1", "models", model] if self.models_api and undated(model) in KNOWN:
-                return _json(self._describe(model), headers)
+                return json_response(self._describe(model), headers)
         raise RequestError(404, f"Not found: {record.path}")
 
     def _describe(self, model: str) -> Json:
@@ -149,9 +160,9 @@ class StandIn(Service):
         fault = self.fault(body) if self.fault else None
         if isinstance(fault, Fail):
             headers.update(fault.headers)
-            raise _Staged(fault.status, "Overloaded" if fault.status == 529 else "A staged failure.")
+            raise Staged(fault.status, "Overloaded" if fault.status == 529 else "A staged failure.")
         if body.get("thread"):
-            raise _Staged(400, "thread: Threads are not supported.", code="thread_unsupported_request")
+            raise Staged(400, "thread: Threads are not supported.", code="thread_unsupported_request")
         reply = await self.respond(body, record.headers, late=isinstance(fault, Late))
         record.response = reply.message()
         record.usage = record.response["usage"]
@@ -159,12 +170,17 @@ class StandIn(Service):
         if body.get("stream"):
             return await self._stream(request, reply, headers, broken)
         if isinstance(broken, ErrorEvent):
-            raise _Staged(529, "Overloaded")
-        if isinstance(broken, Stall):
+            raise Staged(529, "Overloaded")
+        return await self._send_whole(request, record.response, headers, broken)
+
+    async def _send_whole(
+        self, request: web.Request, reply: Json, headers: dict[str, str], fault: Cut | Stall | None
+    ) -> web.StreamResponse:
+        if isinstance(fault, Stall):
             await _until_closed(request)
-        if broken:
+        if fault:
             _hang_up(request)
-        return _json(record.response, headers)
+        return json_response(reply, headers)
 
     async def _stream(
         self,
@@ -180,6 +196,15 @@ class StandIn(Service):
             events.append(RequestError(529, "Overloaded").body())
         sent = self.rewrite_events(deepcopy(events)) if self.rewrite_events else events
         frames = [each if isinstance(each, bytes) else frame(each, crlf=reply.repeat_pause) for each in sent]
+        return await self._send_frames(request, frames, headers, fault)
+
+    async def _send_frames(
+        self,
+        request: web.Request,
+        frames: list[bytes],
+        headers: dict[str, str],
+        fault: Cut | ErrorEvent | Stall | None,
+    ) -> web.StreamResponse:
         streaming = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
         response = web.StreamResponse(headers=headers | streaming)
         await response.prepare(request)
@@ -193,11 +218,11 @@ class StandIn(Service):
         return response
 
 
-class _Staged(RequestError):
+class Staged(RequestError):
     """An error that is not the client's fault."""
 
 
-def _json(body: Json, headers: dict[str, str], status: int = 200) -> web.Response:
+def json_response(body: Json, headers: dict[str, str], status: int = 200) -> web.Response:
     return web.Response(body=dumps(body), status=status, headers=headers, content_type="application/json")
 
 

@@ -126,13 +126,12 @@ class Service(Switches):
         self.input_tokens += prompt.tokens
         if self.record:
             self.contexts.append(view)
-            self._note_cache_break(prompt)
+            self._note_cache_break(prompt.prefixes, max(prompt.markers, default=len(prompt.prefixes)) + 1)
         return self.model(view), self._cache.bill(prompt, self._now())
 
-    def _note_cache_break(self, prompt: Prompt) -> None:
-        now = prompt.prefixes
+    def _note_cache_break(self, now: list[Prefix], cached: int) -> None:
         for index, before in enumerate(self._cached_before):
             if index >= len(now) or now[index].key != before.key:
                 self.cache_breaks.append(f"pass {len(self.contexts)} changed {before.path}")
                 break
-        self._cached_before = now[: max(prompt.markers, default=len(now)) + 1]
+        self._cached_before = now[:cached]

@@ -99,6 +99,14 @@ class Switches:
     open_call_needs_thinking: bool = False
     fingerprint_programmatic: bool = True
 
+    # The rest are for OpenAI's formats.
+    # With `store: false` too, a reasoning item and the items of its response need each other.
+    pairs_unstored_reasoning: bool = True
+    # A request in Codex's lite form may have `tools` beside its `additional_tools` item.
+    tools_beside_lite: bool = False
+    # The longest description of a tool that Chat Completions takes.
+    description_limit: int | None = None
+
     def window(self, model: str) -> int:
         return self.context_window or traits(model).context_window
 

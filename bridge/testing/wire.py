@@ -96,7 +96,7 @@ def frame(event: Json, *, crlf: bool = False) -> bytes:
     return newline.join([b"event: " + event["type"].encode(), b"data: " + padded, b"", b""])
 
 
-def _chunks(text: str) -> list[str]:
+def chunks(text: str) -> list[str]:
     size = max(16, len(text) // 8)
     return [text[start : start + size] for start in range(0, len(text), size)]
 
@@ -105,12 +105,12 @@ def _split(block: Json) -> tuple[Json, list[Json]]:
     """A block's opening form, and the deltas that complete it."""
     match block["type"]:
         case "text":
-            return block | {"text": ""}, [{"type": "text_delta", "text": c} for c in _chunks(block["text"])]
+            return block | {"text": ""}, [{"type": "text_delta", "text": c} for c in chunks(block["text"])]
         case "thinking":
-            deltas = [{"type": "thinking_delta", "thinking": c} for c in _chunks(block["thinking"])]
+            deltas = [{"type": "thinking_delta", "thinking": c} for c in chunks(block["thinking"])]
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
             return block | {"thinking": "", "signature": ""}, deltas
         case "tool_use" | "server_tool_use" if not is_programmatic(block):
-            parts = ["", *_chunks(dumps(block["input"]).decode() if block["input"] else "")]
+            parts = ["", *chunks(dumps(block["input"]).decode() if block["input"] else "")]
             return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in parts]
     return block, []
