@@ -75,6 +75,11 @@ async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous
     values = await attempts.store.get(attempts.owner, names) if names else []
     if names and (old_owner := attempts.format_1_owner) and old_owner != attempts.owner:
         values[len(keys) :] = await attempts.store.get(old_owner, names[len(keys) :])
+    # Another conversation may end in the same words, so attempts with this very history come first.
+    is_exact = False
+    for count, key, has_jobs in zip(counts, keys, values, strict=False):
+        if has_jobs and not is_exact:
+            is_exact = any(a.wrote and a.prefix == request.prefixes[count] for a in await attempts.under(key))
     past = Past()
     for count, key, has_jobs, old_head in zip(counts, keys, values, values[len(keys) :], strict=False):
         # A reply that was sent whole may still not have arrived whole.
@@ -82,9 +87,10 @@ async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous
             count < total and request.messages[count]["role"] == "assistant" and count not in ambiguous
         )
         if has_jobs and count == total:
-            past = await _repeated(attempts, job, turn)
+            past = await _repeated(attempts, job, turn, is_exact=is_exact)
         elif has_jobs:
-            past.earlier = await _continued(attempts, key, request.prefixes[count], turn, is_partial)
+            prefix = request.prefixes[count]
+            past.earlier = await _continued(attempts, key, prefix, turn, is_partial, is_exact=is_exact)
         if old_head and not past.earlier and (old := await attempts.of_format_1(old_head)):
             is_resent = count == total and job.arrival.mark == "retry"
             past.earlier = old if old.is_taken or is_partial or is_resent else None
@@ -99,21 +105,33 @@ async def act_on(attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: s
     return await (attempts.take_over(attempt, turn) if verdict is Verdict.GO_ON else attempts.read(attempt))
 
 
-async def _repeated(attempts: Attempts, job: Job, turn: str) -> Past:
+async def _act_for(
+    prefix: str, attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: str
+) -> Earlier | None:
+    """An attempt with another history is only read, and stays for its own client's retry to find."""
+    return await act_on(attempts, verdict if attempt.prefix == prefix else Verdict.IN_DOUBT, attempt, turn)
+
+
+async def _repeated(attempts: Attempts, job: Job, turn: str, *, is_exact: bool) -> Past:
+    prefix = job.request.prefixes[-1]
+
+    def choose_among(found: list[Attempt]) -> tuple[Verdict, Attempt] | None:
+        return choose((a for a in found if a.prefix == prefix or not is_exact), job.arrival)
+
     while True:
         found = await attempts.under(job.repeat_key)
-        if not choose(found, job.arrival):
+        if not choose_among(found):
             # One that seems to run may have just lost its client or its process.
             found = await attempts.confirmed(job.repeat_key)
         seen = {attempt.id for attempt in found}
-        if (choice := choose(found, job.arrival)) is None:
+        if (choice := choose_among(found)) is None:
             return Past(seen=seen)
-        if earlier := await act_on(attempts, *choice, turn):
+        if earlier := await _act_for(prefix, attempts, *choice, turn):
             return Past(earlier, seen=seen)
 
 
 async def _continued(
-    attempts: Attempts, key: str, prefix: str, turn: str, is_partial: bool
+    attempts: Attempts, key: str, prefix: str, turn: str, is_partial: bool, *, is_exact: bool
 ) -> Earlier | None:
     """The attempt that was made before the client added a further message, or its part of the reply."""
     while True:
@@ -121,6 +139,7 @@ async def _continued(
             attempt
             for attempt in await attempts.under(key)
             if attempt.wrote and time.time() - attempt.updated < RETRY_SECONDS
+            if attempt.prefix == prefix or not is_exact
             if attempt.status in ("failed", "refused")
             or (attempt.prefix == prefix and (is_partial or attempt.status == "running"))
         ]
@@ -128,7 +147,7 @@ async def _continued(
             return None
         attempt = max(found, key=lambda a: (a.prefix == prefix, a.status != "delivered", a.started))
         verdict = Verdict.IN_DOUBT if attempt.status == "delivered" else Verdict.GO_ON
-        if earlier := await act_on(attempts, verdict, attempt, turn):
+        if earlier := await _act_for(prefix, attempts, verdict, attempt, turn):
             return earlier
 
 

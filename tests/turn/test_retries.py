@@ -161,6 +161,30 @@ async def test_the_same_words_in_another_place_are_another_job(office):
     assert "receipt-5" in text_of(await other.say("Pay"))
 
 
+GO_ON = [{"role": "assistant", "content": "On it."}, {"role": "user", "content": "Go on"}]
+
+
+@ONE_SETUP
+@pytest.mark.parametrize("failed_before_go_on", [True, False])
+async def test_conversations_that_end_in_the_same_words_each_keep_their_own_writes(office, failed_before_go_on):
+    door = await office.start()
+    acme, initech = door.chat(), door.chat()
+    acme.messages = earlier("Pay Acme", "On it.")
+    await office.fail_after_paying(acme, "Go on")
+    office.play(use("pay", amount=6))
+    if failed_before_go_on:
+        # By its last words alone, its next request would repeat Acme's.
+        await office.fail_after_paying(initech, "Pay Initech")
+        initech.messages += GO_ON
+        office.play(use("pay", amount=6))
+    else:
+        initech.messages = [*earlier("Pay Initech"), *GO_ON]
+    await initech.send()
+    office.api.model = payer()
+    await acme.send()
+    assert [call["amount"] for call in office.calls("pay")] == [5, 6]
+
+
 @ONE_SETUP
 @pytest.mark.parametrize(("wait", "paid"), [(HOUR - 2 * MINUTE, 1), (HOUR + MINUTE, 2)])
 async def test_a_failed_turn_is_gone_on_from_for_an_hour(office, wait, paid):
