@@ -138,7 +138,8 @@ class Journal:
         if status != "running":
             events = _without_last_response(events)
         # Without a write, only a client's credit for a refusal gains by going on from the same point.
-        if has_part := events and (attempt.wrote or status == "refused"):
+        # A write that was journalled and then held back counts, or a retry would think that it may have run.
+        if has_part := events and (attempt.wrote or self._parts or status == "refused"):
             items[f"attempt:{self._turn}:{self._parts:08}"] = seal(worth_storing(events))
         items |= {f"taken:{earlier.attempt.id}": GONE for earlier in self._earlier if earlier.is_taken}
         if self._heartbeat is None and status == "running":

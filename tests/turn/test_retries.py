@@ -166,7 +166,9 @@ GO_ON = [{"role": "assistant", "content": "On it."}, {"role": "user", "content":
 
 @ONE_SETUP
 @pytest.mark.parametrize("failed_before_go_on", [True, False])
-async def test_conversations_that_end_in_the_same_words_each_keep_their_own_writes(office, failed_before_go_on):
+async def test_conversations_that_end_in_the_same_words_each_keep_their_own_writes(
+    office, failed_before_go_on
+):
     door = await office.start()
     acme, initech = door.chat(), door.chat()
     acme.messages = earlier("Pay Acme", "On it.")
