@@ -8,8 +8,7 @@ from ..result import Result
 from ..results import CUT_MARK
 from . import events as e
 from .blocks import assistant, blocks_of, in_legal_order, note, text_block, tool_result, user
-from .calls import DONE, OUTCOME_UNKNOWN, PAUSED, RUNNING, SENT_TO_MODEL, WITH_CLIENT, Call
-from .guards import WriteGuards
+from .calls import DONE, OUTCOME_UNKNOWN, PAUSED, REQUESTED, RUNNING, SENT_TO_MODEL, WITH_CLIENT, Call
 from .short_results import results_shortened
 from .state import TurnState
 
@@ -52,7 +51,8 @@ def _turn_ended(state: TurnState, event: e.TurnEnded) -> None:
     state.shown, state.known, state.workspace = event.shown, dict.fromkeys(event.known), event.workspace
     # While the client has calls to answer, the same job goes on in the next turn.
     if not (state.calls or state.transcript.running):
-        state.scripts, state.guards = {}, WriteGuards()
+        state.scripts.clear()
+        state.guards.clear()
 
 
 def _model_responded(state: TurnState, event: e.ModelResponded) -> None:
@@ -135,10 +135,11 @@ def _write_finished(state: TurnState, event: e.WriteFinished) -> None:
     assert write
     write.result = event.result
     is_unknown = event.result is None and event.was_sent
-    call.move(OUTCOME_UNKNOWN if is_unknown else DONE)
+    call.move(OUTCOME_UNKNOWN if is_unknown else DONE if event.was_sent else REQUESTED)
     if is_unknown:
         state.guards.doubt([write])
     elif not event.was_sent:
+        call.write = None
         for writes in (state.writes, state.account(call.script).writes if call.script else []):
             _remove(writes, write)
     if call.block is None:

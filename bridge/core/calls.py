@@ -19,10 +19,10 @@ class CallState(Enum):
 
 REQUESTED, RUNNING, PAUSED, WITH_CLIENT, DONE, OUTCOME_UNKNOWN, SENT_TO_MODEL = CallState
 
-# Every legal move. No state leads back to REQUESTED, so no call is started twice.
+# Every legal move. Only a write that never left the bridge goes back to REQUESTED, so none is sent twice.
 MOVES: dict[CallState, tuple[CallState, ...]] = {
     REQUESTED: (RUNNING, WITH_CLIENT, DONE),
-    RUNNING: (PAUSED, DONE, OUTCOME_UNKNOWN),
+    RUNNING: (REQUESTED, PAUSED, DONE, OUTCOME_UNKNOWN),
     PAUSED: (RUNNING, DONE),
     WITH_CLIENT: (DONE, OUTCOME_UNKNOWN),
     DONE: (SENT_TO_MODEL,),

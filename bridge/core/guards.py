@@ -47,5 +47,6 @@ class WriteGuards:
             self.in_doubt.pop(key, None)
             self.recorded.pop(key, None)
 
-    def all_recorded(self) -> list[Write]:
-        return [write for writes in self.recorded.values() for write in writes]
+    def clear(self) -> None:
+        if self.in_doubt or self.recorded:
+            self.recorded, self.in_doubt, self.withheld = {}, {}, {}

@@ -138,6 +138,14 @@ def test_no_call_is_started_twice():
         apply(state, pay("a")[0])
 
 
+def test_a_write_that_was_never_sent_is_run_by_the_attempt_that_takes_over():
+    state = play(
+        calls(call("a", "pay")), pay("a")[0], e.WriteFinished("a", None, was_sent=False), "RunCalls a"
+    )
+    assert (state.calls["a"].write, state.writes) == (None, [])
+    play(*pay("a"), answer("a"), SEND, state=state)
+
+
 def test_the_manual_has_the_table_of_call_states():
     rows = re.findall(r"^\| `([A-Z_]+)` \|.*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.M)
     documented = {

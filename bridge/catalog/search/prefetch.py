@@ -55,32 +55,41 @@ def choose(
         by_server[hit.tool.family] += hit.score
     bias = BIAS + ASKS_FOR_LESSON * bool(LESSON.search(message))
 
-    def is_likely(hit: Hit) -> bool:
+    subjects = [_subject(hit.tool) for hit in hits]
+    total = sum(by_server.values())
+
+    def is_likely(hit: Hit, subject: frozenset[str]) -> bool:
         tool, shared = hit.tool, index.evidence(topics, hit.tool)
         # A word of a description may well be there by chance, so several are needed.
         if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
             return False
         # Tools with one subject, such as `get_order` and `list_orders`, share their lead over the others.
-        alike = [other for other in hits if _subject(other.tool) == _subject(tool)]
+        alike = [other for other, its in zip(hits, subjects, strict=True) if its == subject]
         # A look-alike of a tool whose server is in use already is hardly meant.
         if tool.family not in in_use and any(other.tool.family in in_use for other in alike):
             return False
-        runner_up = max((other.score for other in hits if other not in alike), default=floor)
-        best_of_rest = max((other.score for other in hits if other is not hit), default=floor)
+        # The hits are in order of score.
+        runner_up = next(
+            (other.score for other, its in zip(hits, subjects, strict=True) if its != subject), floor
+        )
+        best_of_rest = next((other.score for other in hits if other is not hit), floor)
         lead = max(1 - best_of_rest / hit.score, (1 - runner_up / hit.score) / len(alike), 0)
         odds = (
             bias
             + SHARE_OF_BEST * hit.score / hits[0].score
             + LEAD_OVER_NEXT * lead
-            + WHOLE_NAME_SAID * (_subject(tool) <= meant)
+            + WHOLE_NAME_SAID * (subject <= meant)
             + LOG_EVIDENCE * math.log(0.1 + sum(shared))
-            + SERVERS_SHARE * by_server[tool.family] / sum(by_server.values())
+            + SERVERS_SHARE * by_server[tool.family] / total
         )
         if hit.similarity is not None:
             odds += SIMILARITY * (hit.similarity - USUAL_SIMILARITY)
         return odds >= LIKELY
 
-    return [*named, *(hit.tool for hit in hits if is_likely(hit))]
+    return [
+        *named,
+        *(hit.tool for hit, subject in zip(hits, subjects, strict=True) if is_likely(hit, subject)),
+    ]
 
 
 def _subject(tool: Tool) -> frozenset[str]:
