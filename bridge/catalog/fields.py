@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from .vocabulary import FIELD_WORDS
-from .words import words
+from .search.tokenize import words
+from .search.word_lists import FIELD_WORDS
 
 KEY_SYNTAX = re.compile(r"[@$_]{0,2}[^\W\d_][\w -]{0,47}")
 NUMBERED_WORD = re.compile(

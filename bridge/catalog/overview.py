@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from .search.tokenize import terms, words
+from .search.word_lists import ACTIONS
 from .tool import Tool
-from .vocabulary import ACTIONS
-from .words import terms, words
 
 # The room for the servers, and again for the adopted tools.
 MAX_CHARS = 2400

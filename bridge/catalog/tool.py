@@ -6,7 +6,7 @@ from functools import cached_property
 from ..jsonio import Json, estimate_tokens
 from .keys import aliases, restore_keys
 from .schema import rewrite
-from .words import terms
+from .search.tokenize import terms
 
 
 def server_label(server: str) -> str:

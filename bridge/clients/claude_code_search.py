@@ -12,8 +12,8 @@ from contextlib import suppress
 import msgspec
 
 from ..catalog import Catalog
-from ..catalog.vocabulary import ACTIONS
-from ..catalog.words import terms
+from ..catalog.search.tokenize import terms
+from ..catalog.search.word_lists import ACTIONS
 from ..core.blocks import blocks_of, references, tool_reference
 from ..core.events import ToolPlan
 from ..jsonio import Json, estimate_tokens

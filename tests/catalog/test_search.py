@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 from benchmarks import prefetch
 from benchmarks.search import build
 from bridge.catalog import Catalog, Embedder, load_embedder
-from bridge.catalog.words import terms
+from bridge.catalog.search.tokenize import terms
 from bridge.config.paths import cache_dir
 from tests.support.catalogs import listings, live_listings
 from tests.support.outside import shared_data

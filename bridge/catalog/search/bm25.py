@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..tool import Tool
 from ..walk import mapping, objects_in, sequence
-from ..words import terms
+from .tokenize import terms
 
 # Each field's weight, and how far its length counts against it.
 FIELDS = {

@@ -11,11 +11,11 @@ from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..tool import Tool
-from ..vocabulary import SYNONYMS
-from ..words import stems, terms, words
 from .bm25 import Postings, fields_of
 from .embeddings import Embedder
 from .query import Query
+from .tokenize import stems, terms, words
+from .word_lists import SYNONYMS
 
 if TYPE_CHECKING:
     from .embeddings import Vectors

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..tool import Tool
-from ..vocabulary import CHANGES, CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
-from ..words import terms
 from .index import Hit, Index
 from .query import read_query
+from .tokenize import terms
+from .word_lists import CHANGES, CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
 
 MAX_TOOLS = 6
 MAX_TOKENS = 2000

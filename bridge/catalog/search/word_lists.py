@@ -2,7 +2,7 @@
 
 import re
 
-from .words import terms, word_set
+from .tokenize import terms, word_set
 
 # Words that people and tool authors use for the same thing.
 SYNONYM_GROUPS = """
