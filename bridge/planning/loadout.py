@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from .costs import Costs
 from .habits import Habits, Loadout
 
-# A tool joins the prefix only once this many conversations have used it.
-_MIN_CONVERSATIONS = 2
+# A tool is loaded unasked only if it is at least this likely to be used, which takes two uses. Rarer tools
+# cost less than their number suggests, since one search or prefetch often finds several of them.
+_MIN_CHANCE = 0.34
 # A change must pay for itself within a few conversations more than have been seen, up to a limit.
 _MIN_HORIZON, _MAX_HORIZON = 3, 20
 # It must pay this many times over: the gain is a guess, and an agent may have several prompts in the cache.
@@ -70,11 +71,10 @@ class _Options:
         sizes, costs = self._sizes, self._costs
         if whole:
             return [self._loadout(sorted(sizes.tools), whole=True)]
-        enough = (_MIN_CONVERSATIONS - 0.5) / (len(self._habits.conversations) + 0.5)
         often = sorted(
             tool
             for tool, chance in self._chances.items()
-            if chance >= enough and costs.in_prefix(sizes.tools[tool]) < self._unloaded(tool)
+            if chance >= _MIN_CHANCE and costs.in_prefix(sizes.tools[tool]) < self._unloaded(tool)
         )
         searching = self._loadout(often, whole=False)
         # A large catalog is ruled out without a look at each of its tools.
@@ -119,7 +119,9 @@ class _Options:
     def _unloaded(self, tool: str) -> float:
         """It is searched for when it is needed, or loaded with the first message."""
         tokens, costs = self._sizes.tools[tool], self._costs
-        loading = min(self._chances[tool] * _search(tokens, self._sizes, costs), costs.in_messages(tokens, 1))
+        loading = self._chances[tool] * _search(tokens, self._sizes, costs)
+        if self._chances[tool] >= _MIN_CHANCE:
+            loading = min(loading, costs.in_messages(tokens, 1))
         return loading + self._scripts(tool) * self._sizes.has_stubs
 
     def _scripts(self, tool: str) -> float:
@@ -136,6 +138,7 @@ def worth_loading(sizes: Sizes, habits: Habits, costs: Costs, beside: Collection
         for tool, chance in sorted(habits.chances(beside).items())
         if (tokens := sizes.tools.get(tool))
         and tool not in beside
+        and chance >= _MIN_CHANCE
         and costs.in_messages(tokens, 1) < chance * _search(tokens, sizes, costs)
     ]
 
