@@ -11,6 +11,8 @@ from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, label, parse, with_table
 
 # In characters. The room for fields grows with the rows, but more slowly.
 _BASE_ROOM, _ROOM_PER_ROW, _GROWTH = 1800, 200, 0.75
+# The fields take no more than this share of the whole, or a preview would not be worth a look.
+_SHARE = 0.5
 # Each long text gets `_CLIP`, and together they get `_PROSE_ROOM` more.
 _CLIP, _PROSE_ROOM = 100, 1000
 # Fields that are the same in every row, or of little use, are shown only while the preview is this small.
@@ -69,13 +71,18 @@ class _Position(NamedTuple):
     in_cell: bool = False
 
 
-def preview(value: Any, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
-    """None if it cannot fit in `limit` characters. A value that is mostly one text gets `text_room`."""
+def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
+    """`size` is that of the value in full. None if it cannot fit in `limit` characters.
+
+    A value that is mostly one text gets `text_room`.
+    """
     for max_rows in (MAX_ROWS, _FEW_ROWS, 4):
         survey = _Survey(max_rows, asked)
         root = survey.place(_Position(), [value])
         places = [place for place in root.walk() if place.leaves]
-        room = min(limit * 0.7, _BASE_ROOM + _ROOM_PER_ROW * survey.rows**_GROWTH)
+        room = min(
+            limit * 0.7, max(_BASE_ROOM, size * _SHARE), _BASE_ROOM + _ROOM_PER_ROW * survey.rows**_GROWTH
+        )
         _choose(places, room)
         _show_parents(root)
         text = with_tables(_pruned(value, root, _clip_for(places, min(text_room, limit // 2))))

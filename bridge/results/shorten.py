@@ -67,7 +67,7 @@ def shorten(
             whole = text
     if advice is None or len(whole) <= (min(limit, JSON_CHARS) if value is not None and has_code else limit):
         return Shortened(whole)
-    if value is not None and (shown := _preview(value, len(text), limit, advice, asked())):
+    if value is not None and (shown := _preview(value, text, whole, limit, advice, asked())):
         if len(whole) > limit or len(shown) <= len(whole) * _PREVIEW_SHARE:
             return Shortened(f"{before}{shown}{after}", is_cut=True)
         return Shortened(whole)
@@ -79,7 +79,7 @@ def shorten(
 def cut_output(text: str, limit: int, advice: str) -> str:
     """A script's output that is too long."""
     value = parse(text)
-    shown = value is not None and _preview(value, len(text), limit, advice, ())
+    shown = value is not None and _preview(value, text, text, limit, advice, ())
     return shown or cut_text(text, _text_room(limit), advice)
 
 
@@ -87,10 +87,12 @@ def _text_room(limit: int) -> int:
     return min(TEXT_ROOM, limit * 3 // 4)
 
 
-def _preview(value: Any, size: int, limit: int, advice: str, asked: Collection[str]) -> str | None:
-    if (shown := preview(value, limit, _text_room(limit), asked)) is None:
+def _preview(
+    value: Any, text: str, whole: str, limit: int, advice: str, asked: Collection[str]
+) -> str | None:
+    if (shown := preview(value, len(whole), limit, _text_room(limit), asked)) is None:
         return None
-    note = " ".join(filter(None, [f"A preview of {size:,} characters of JSON.", shown.notes, advice]))
+    note = " ".join(filter(None, [f"A preview of {len(text):,} characters of JSON.", shown.notes, advice]))
     return f"{mark(note)}\n{shown.text}"
 
 
