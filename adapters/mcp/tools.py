@@ -129,7 +129,7 @@ async def _search(tools: ToolSession, query: object) -> Result:
     parts = await tools.stubs([tool for tool in found if not tool.direct])
     if direct := [tool.name for tool in found if tool.direct]:
         parts.append(f"Call these as ordinary tools, not from code: {', '.join(direct)}")
-    if note := search_note(matches):
+    if note := search_note(matches, tools.bridge.gate.unlisted_servers(tools.context.scope)):
         parts.append(note)
     return Result("\n\n".join(parts) or prompts.NO_MATCH)
 

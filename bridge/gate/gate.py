@@ -149,6 +149,11 @@ class Gate:
     def server_status(self) -> list[ServerStatus]:
         return [replace(status, error=self.scrub.json(status.error)) for status in self._servers.status()]
 
+    def unlisted_servers(self, scope: Scope) -> list[str]:
+        """Those that this caller may know of, and that have no tools because they did not start."""
+        names = self._servers.unlisted()
+        return [name for name in names if self._plan(scope, subject_of_request(name, "tools/list")).visible]
+
     async def call(
         self, context: CallContext, name: str, arguments: object, *, id: str = "", script: str | None = None
     ) -> Outcome:

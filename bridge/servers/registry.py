@@ -170,6 +170,10 @@ class Servers:
             for name in self._configs
         ] + [ServerStatus(name, "ready", len(f.offer.wrappers)) for name, f in self._functions.items()]
 
+    def unlisted(self) -> list[str]:
+        """The shared servers that have never given their tools."""
+        return [name for name, supervisor in self._shared.items() if supervisor.offer is None]
+
     def add_function(self, fn: Callable[..., Any], *, server: str = "app", read_only: bool = False) -> None:
         """Offer a sync or async function as a tool, with a schema made from its signature."""
         from .functions import Functions

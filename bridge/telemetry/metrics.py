@@ -146,7 +146,8 @@ class Metrics:
     def _tool(self, call: CallLog) -> Labels:
         if call.outcome == "unknown_tool":
             return "bridge", "unknown"
-        if call.server in self._own_servers:
+        # A reload may have added the server.
+        if call.server in self._own_servers or call.server in map(server_label, self._bridge.config.servers):
             tool = call.server, call.tool
             return tool if self._tools.admits(tool) else (call.server, _OTHER)
         tool = call.server[:_NAME_CHARS], call.tool

@@ -9,7 +9,7 @@ from ..gate.held_back import held_back_note
 _MATCHES_TOLD, _GROUP_TOLD = 8, 200
 
 
-def search_note(matches: Matches, in_view: Sequence[Tool] = ()) -> str:
+def search_note(matches: Matches, unlisted_servers: Sequence[str], in_view: Sequence[Tool] = ()) -> str:
     """`in_view` are the best matches whose definitions the model has already. Empty if there is no more."""
     lines = [f"Already loaded: {_names(in_view, len(in_view))}"] if in_view else []
     if matches.others:
@@ -18,6 +18,9 @@ def search_note(matches: Matches, in_view: Sequence[Tool] = ()) -> str:
         lines.append(f"{label}, which a search by name loads: {_names(matches.others, told)}")
     if matches.held_back:
         lines.append(held_back_note(matches.held_back))
+    if unlisted_servers:
+        servers = ", ".join(unlisted_servers[:_MATCHES_TOLD])
+        lines.append(f"These servers are not connected: {servers}. `ptc-bridge doctor` tells the user why.")
     return "\n".join(lines)
 
 

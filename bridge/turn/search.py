@@ -13,7 +13,7 @@ from .turn import Turn
 
 async def search_result(turn: Turn, call_id: str, matches: Matches) -> Json:
     offer, loaded = turn.offer, in_view(turn, matches.best)
-    note = search_note(matches, loaded)
+    note = search_note(matches, turn.bridge.gate.unlisted_servers(turn.scope), loaded)
     if new := [tool for tool in matches.best if tool not in loaded and tool.name not in offer.not_searchable]:
         content = await turn.engine.load(offer.plan, new, note)
         return {"type": "tool_result", "tool_use_id": call_id, "content": content}

@@ -40,6 +40,20 @@ async def test_the_mark_does_not_reach_a_tool_of_the_clients_own(rig, stream):
     assert text_of(await chat.say(results_for(reply))) == "Sunny."
 
 
+@ENGINES
+async def test_a_search_names_held_back_tools_and_failed_servers_but_nothing_denied(rig, engine):
+    rig.play(find("save a ledger entry"), find("echo arguments"), Say("It is held back."))
+    gone = {"command": "no-such-program"}
+    servers = {"k": kitchen(), "crm": gone, "payroll": gone}
+    proxy = await rig.start(
+        engine=engine, servers=servers, rules=[{"effect": "deny", "tools": ["*crash", "payroll*"]}]
+    )
+    await proxy.chat().say("Go")
+    assert "--allow 'SERVER__*': k (1)" in rig.context and "--allow 'k__write'" in rig.context
+    assert "not connected: crm." in rig.context
+    assert "crash" not in rig.context and "payroll" not in rig.context
+
+
 async def test_a_script_that_calls_one_is_told_how_to_allow_it(rig):
     rig.play(code("await k__write({})"), Say("No."))
     await (await rig.start(engine="local", rules=[])).chat().say("Go")
