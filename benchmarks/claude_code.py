@@ -1,4 +1,4 @@
-"""The context that Claude Code sends with its own tool search, and under `ptc-bridge run`.
+"""What Claude Code sends and pays with its own tool search, and under `ptc-bridge run`.
 
     PYTHONPATH=. python benchmarks/claude_code.py [CATALOG.json ...]
 
@@ -11,9 +11,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from bridge.report.prices import dollars_for
+from bridge.report.usage import passes_of
 from bridge.testing import BUDGET_TASK, Call, StandIn, Task, TaskModel, budget_answer
 from tests.support.claude_code import ClaudeCode, write_servers
-from tests.support.proxy import catalog_server, hr, turns
+from tests.support.proxy import MODEL, catalog_server, hr, turns
 
 
 def _look_up():
@@ -39,7 +41,7 @@ JOBS = {
 WAYS = {
     "alone": None,
     "run, no config": [],
-    "run": ["--config", ".mcp.json"],
+    "run, servers moved": ["--config", ".mcp.json"],
 }
 
 
@@ -48,6 +50,8 @@ class Measure:
     input_tokens: int
     largest_context: int
     passes: int
+    # With the prompt cache, which starts cold.
+    dollars: float
 
 
 def measure(servers, job, way):
@@ -63,21 +67,20 @@ def measure(servers, job, way):
         raise SystemExit(f"{job}, {way}: {reply} {api.refusals}")
     counts = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
     largest = max(sum(request.usage.get(count, 0) for count in counts) for request in turns(api))
-    return Measure(api.input_tokens, largest, len(api.contexts))
+    passes = [each for request in turns(api) for each in passes_of(request.usage, MODEL)]
+    return Measure(api.input_tokens, largest, len(api.contexts), dollars_for(passes, {}, MODEL))
 
 
 def main(catalogs):
     servers = {"hr": hr(), **{Path(path).stem: catalog_server(Path(path).resolve()) for path in catalogs}}
     print(f"{len(servers)} servers. Token counts are the stand-in's.\n")
-    print("| Job | Way | Passes | Largest context | Input tokens | Against alone |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Job | Way | Passes | Largest context | Input tokens | Dollars | Against alone |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for job in JOBS:
         found = {way: measure(servers, job, way) for way in WAYS}
         for way, m in found.items():
-            ratio = m.input_tokens / found["alone"].input_tokens
-            print(
-                f"| {job} | {way} | {m.passes} | {m.largest_context:,} | {m.input_tokens:,} | {ratio:.2f} |"
-            )
+            figures = f"{m.passes} | {m.largest_context:,} | {m.input_tokens:,} | {m.dollars:.4f}"
+            print(f"| {job} | {way} | {figures} | {m.dollars / found['alone'].dollars:.2f} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -52,6 +53,8 @@ class Bridge:
         self.capabilities = Capabilities(store)
         self.observers: list[Observer] = []
         self._issuer: Issuer | None = None
+        # Where the client saves large results, if the bridge has started that client itself.
+        self.client_folder: Path | None = None
         self.open_turns = 0
         # Those that passed untouched too, of which observers hear nothing.
         self.requests_seen = 0

@@ -11,7 +11,9 @@ import { stepCountIs, streamText } from "ai";
 
 const [config, prompt] = process.argv.slice(2);
 const servers = Object.values(JSON.parse(readFileSync(config, "utf8")).mcpServers);
-const clients = await Promise.all(servers.map((entry) => createMCPClient({ transport: new StdioTransport(entry) })));
+// The SDK's version probe waits only a second, and a server that starts more slowly then refuses the fallback.
+const connect = (entry) => createMCPClient({ transport: new StdioTransport(entry), protocolVersionDiscovery: false });
+const clients = await Promise.all(servers.map(connect));
 
 try {
   const result = streamText({

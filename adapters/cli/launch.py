@@ -12,6 +12,7 @@ import structlog
 
 from ...config import Config
 from ...config.checks import check_config
+from ...config.clients.claude_code import user_folder
 from ...config.models import without_version
 from ...config.paths import state_dir
 from ...logs import configure_logging
@@ -91,6 +92,7 @@ async def _serve(
         if claude:
             # It gives up only the servers that work here, and its user should know first what is missing.
             await bridge.ready()
+            bridge.client_folder = user_folder() / "projects"
             permissions = await _give_back_servers(bridge, claude, token)
             served = [status.name for status in bridge.gate.server_status() if status.tools]
             command = claude.prepare(variables, served, permissions)

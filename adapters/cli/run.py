@@ -19,7 +19,7 @@ def run(command: tuple[str, ...], agent: str | None, **flags: Any) -> None:
 
     \b
       ptc-bridge run --config mcp.json -- python agent.py
-      ptc-bridge run --config .mcp.json -- claude
+      ptc-bridge run -- claude
     """
     from .launch import launch
 

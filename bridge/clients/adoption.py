@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import translate
 from itertools import accumulate
 
+from ..config.globs import selects
 from ..core.blocks import blocks_of, without
 from ..formats.request import MANY_TOOLS_BYTES, ClientRequest
 from ..jsonio import Json, digest, dumps
@@ -31,6 +32,14 @@ class ClientTools:
         self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
         # A call to any of these goes straight to the client.
         self.names = {tool["name"] for tool in (*self.kept, *changed) if "name" in tool}
+        # The MCP tools that its own search has loaded. They stay as they are, and scripts can call them.
+        self.searched: list[Json] = []
+        if profile.search_tool in self.names and any(tool.get("defer_loading") for tool in tools):
+            self.searched = [
+                tool
+                for tool in profile.adoptable(_plain([*tools, *changed]))
+                if not (tool["name"] in self.removed or selects(keep, tool["name"]))
+            ]
         # The definitions of those that it can run now.
         self.usable = [
             tool for tool in (*self.kept, *changed) if "name" in tool and not profile.is_stale(tool)
@@ -43,11 +52,6 @@ class ClientTools:
         self.forces_ours = None if forced in self.names else forced
         loaded = [without(tool, "cache_control") for tool in self.kept if not tool.get("defer_loading")]
         self.digest = digest(loaded, self.forces_ours)
-
-
-def our_spelling(name: str) -> str:
-    """What the bridge calls a tool that a client calls `mcp__<server>__<tool>`."""
-    return name.removeprefix("mcp__").replace("-", "_")
 
 
 def _tool_changes(messages: list[Json]) -> Iterator[tuple[object, Json]]:
@@ -71,9 +75,7 @@ def _adoptable(
     tools = request.body.get("tools") or []
     if not request.tools_key or any(map(_manages_itself, tools)):
         return []
-    plain = profile.adoptable(
-        [t for t in tools if t.get("type") in (None, "custom") and t.get("name") and "input_schema" in t]
-    )
+    plain = profile.adoptable(_plain(tools))
     if not any(size > MANY_TOOLS_BYTES for size in accumulate(len(dumps(tool)) + 1 for tool in plain)):
         return []
     named = {
@@ -87,6 +89,10 @@ def _adoptable(
     return [
         tool for tool in plain if not (tool.get("strict") or tool["name"] in named or is_kept(tool["name"]))
     ]
+
+
+def _plain(tools: list[Json]) -> list[Json]:
+    return [t for t in tools if t.get("type") in (None, "custom") and t.get("name") and "input_schema" in t]
 
 
 def _manages_itself(tool: Json) -> bool:

@@ -1,15 +1,26 @@
 """Claude Code's habits, and the phrases of its that the bridge matches."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 
-from ..core.blocks import blocks_of, text_block
+from ..core.blocks import blocks_of, result_of, text_block
 from ..formats.request import ClientRequest
-from ..jsonio import Json, dumps
+from ..jsonio import BAD_JSON, Json, dumps, estimate_tokens, loads
+from ..result import Result
 from .profile import ContextSizingClient
 
 TOOL_SEARCH = "ToolSearch"
 # It wraps its own notes to the model in this tag.
 _REMINDER = re.compile(r"\s*<system-reminder>.*</system-reminder>\s*", re.DOTALL)
+# It saves a result that is too large for the model to a file, and sends one of two notices.
+_SAVED = re.compile(
+    r"<persisted-output>\nOutput too large \(.*?\)\. Full output saved to: (?P<path>.+)\n"
+    r"|Error: result \(.*?\) exceeds maximum allowed tokens\. Output has been saved to (?P<other>.+)\.\n"
+    r"(?P<blocks>Format: JSON array with schema: \[\{type: string, text: string)?"
+)
+_NO_OUTPUT = re.compile(r"\(mcp__\S+ completed with no output\)")
 
 
 class ClaudeCode(ContextSizingClient):
@@ -42,8 +53,34 @@ class ClaudeCode(ContextSizingClient):
         quoted = f"Quoted from the end of a tool's result: {dumps(text).decode()}"
         return {**block, "content": parts}, [text_block(f"<system-reminder>{quoted}</system-reminder>")]
 
+    def original_result(self, result: Result, folder: Path | None, limit: int) -> Result:
+        if _NO_OUTPUT.fullmatch(result.text):
+            return Result("")
+        notice = _SAVED.match(result.text)
+        return _saved_result(notice, folder, limit) if notice else result
+
     def is_own_note(self, block: Json) -> bool:
         return block["type"] == "text" and _REMINDER.fullmatch(block.get("text") or "") is not None
+
+
+def _saved_result(notice: re.Match[str], folder: Path | None, limit: int) -> Result:
+    """A tool could forge the notice, so only a file among Claude Code's saved results is read."""
+    name = notice["path"] or notice["other"]
+    with suppress(OSError, ValueError, TypeError, KeyError, *BAD_JSON):
+        path = Path(name).resolve()
+        is_its_own = folder and path.is_relative_to(folder.resolve()) and path.parent.name == "tool-results"
+        if is_its_own and path.is_file() and path.stat().st_size <= limit:
+            text = path.read_bytes().decode()
+            is_blocks = notice["blocks"] or path.suffix == ".json"
+            return result_of({"content": loads(text)}) if is_blocks else Result(text)
+    return Result.error(
+        f"The call ran, but Claude Code saved its large result to {name}, which no script can read."
+    )
+
+
+def tokens_listed(names: Iterable[str]) -> int:
+    """What Claude Code would spend on naming these tools, if they were its own."""
+    return estimate_tokens("\nmcp__".join(names))
 
 
 def is_restricted_subagent(request: ClientRequest) -> bool:

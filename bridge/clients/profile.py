@@ -1,7 +1,10 @@
 """What differs from one kind of client to the next."""
 
+from pathlib import Path
+
 from ..formats.request import ClientRequest
 from ..jsonio import Json
+from ..result import Result
 
 
 class ClientProfile:
@@ -9,7 +12,7 @@ class ClientProfile:
 
     # Whether it takes the input counts in `usage` for the size of its context.
     sizes_context_from_usage = False
-    # The name of its own tool that loads deferred tools, if it has one that the bridge can share.
+    # The name of its own tool that loads deferred tools, if it has one.
     search_tool: str | None = None
 
     def should_pass_through(self, request: ClientRequest) -> bool:
@@ -27,6 +30,10 @@ class ClientProfile:
     def clean_result(self, block: Json) -> tuple[Json, list[Json]]:
         """A `tool_result` as a script should get it, and the blocks that the client added for the model."""
         return block, []
+
+    def original_result(self, result: Result, folder: Path | None, limit: int) -> Result:
+        """What the tool returned, if the client has put a notice in its place. It may read in `folder`."""
+        return result
 
     def is_own_note(self, block: Json) -> bool:
         """Whether the client wrote this block of a user message, and not a person."""

@@ -19,7 +19,8 @@ class ToolPlan(msgspec.Struct, omit_defaults=True):
     """What the bridge adds to a conversation's requests. It is frozen until the history is rebuilt."""
 
     engine: Engine
-    # "bridge", "bm25", "regex", "off", "shared" for the client's own server-side search, or "client".
+    # "bridge", "bm25", "regex", "off", "shared" for the client's own server-side search, or "deferred"
+    # for a client that loads its MCP tools with a tool of its own.
     search: str
     # The bridge's own tools, by their usual name, as this conversation calls them.
     names: dict[str, str]
@@ -32,9 +33,8 @@ class ToolPlan(msgspec.Struct, omit_defaults=True):
     # Found tools whose old definitions cannot be used with this plan.
     dropped: list[str] = []
     reason: str = ""
-    # For "client": the tools that Claude Code's search can load, and what is added to its list of names.
+    # For "deferred": the bridge's own tools, which are sent deferred as well.
     deferred: list[Json] = []
-    listing: str = ""
     # In the container: whether the model may also call tools itself, and those that it may not.
     direct_too: bool = False
     code_only: list[str] = []

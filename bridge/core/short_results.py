@@ -16,6 +16,7 @@ def results_shortened(state: TurnState, event: ResultsShortened) -> None:
         if short is None or result_of(block).id != short.sent_id:
             return block
         state.shortened.add(block["tool_use_id"])
+        state.saved_chars += len(result_of(block).text) - len(short.text)
         state.has_cuts |= CUT_MARK in short.text
         markers = [part["cache_control"] for part in blocks_of(block) if part.get("cache_control")]
         return {**({"cache_control": markers[-1]} if markers else {}), **block, "content": short.text}

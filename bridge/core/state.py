@@ -47,6 +47,7 @@ class TurnState:
     # The ids of the client's results that were shortened, and whether the model has seen a cut's mark.
     shortened: set[str] = field(default_factory=set)
     has_cuts: bool = False
+    saved_chars: int = 0
 
     # The rest starts anew with each turn.
     writes: list[Write] = field(default_factory=list)

@@ -30,8 +30,7 @@ class Engine:
     async def make_plan(self, search: str, reason: str, client: ClientTools, loadout: Loadout) -> ToolPlan:
         """Today's tools, as they can follow the history so far."""
         catalog = self.session.catalog
-        usual = (builtin.SEARCH, builtin.READ, builtin.PYTHON)
-        names = {name: _free_name(name, client.names, catalog.tools) for name in usual}
+        names = own_tool_names(client.names, catalog.tools)
         plan = ToolPlan(self.name, search, names, [], reason=reason)
         self._declare_code(plan, client)
         loaded = self._loaded_tools(plan, client, loadout.tools)
@@ -141,6 +140,11 @@ def callable_as(definition: Json, tool: Tool, plan: ToolPlan) -> Json:
         return definition
     is_either = plan.direct_too and tool.name not in plan.code_only
     return {**definition, "allowed_callers": ["direct", plan.caller] if is_either else [plan.caller]}
+
+
+def own_tool_names(*taken: Collection[str]) -> dict[str, str]:
+    """A name for each of the bridge's tools, by its usual one."""
+    return {name: _free_name(name, *taken) for name in (builtin.SEARCH, builtin.READ, builtin.PYTHON)}
 
 
 def _free_name(name: str, *taken: Collection[str]) -> str:

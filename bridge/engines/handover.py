@@ -55,6 +55,9 @@ class Handover:
         session = self.session
         for call in answered:
             assert call.write
+            if call.script and call.write.result:
+                folder, limit = session.bridge.client_folder, session.bridge.config.limits.result_bytes
+                call.write.result = self.profile.original_result(call.write.result, folder, limit)
             name, result = call.write.name, call.write.result or Result.error(prompts.UNANSWERED)
             if tool := session.catalog.tools.get(name):
                 await session.learn(tool, call.arguments, result)

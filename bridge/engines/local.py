@@ -76,7 +76,9 @@ class LocalEngine(Engine):
 
     def _search_tool(self) -> str | None:
         plan = self.state.plan
-        return plan.names[builtin.SEARCH] if plan and plan.search == "bridge" else self.session.results.loader
+        if plan and plan.search == "deferred":
+            return self.handover.profile.search_tool
+        return plan.names[builtin.SEARCH] if plan and plan.search == "bridge" else None
 
     def _begin(self, code: str) -> Script:
         moved = self._leave_container()  # The engine may have changed in this very turn.

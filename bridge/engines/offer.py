@@ -56,8 +56,11 @@ class Offer:
 
     def tokens(self, found: dict[str, Found], catalog: Catalog) -> int:
         """About what it adds to the prompt, with the tools found so far."""
+        if self.plan.search == "deferred":
+            ours = [each.definition for each in found.values()]
+            return sum(catalog.classic_tokens.values()) + estimate_tokens(ours)
         loaded = sum(tool.tokens for name in found if (tool := catalog.tools.get(name)))
-        standing = estimate_tokens(self.plan.listing or self.plan.tools)
+        standing = estimate_tokens(self.plan.tools)
         return standing + loaded + CODE_EXECUTION_TOKENS * self.plan.own_code
 
     def client_visible_block(self, block: Json) -> Json | None:
@@ -65,6 +68,9 @@ class Offer:
         kind = block["type"]
         if kind == "tool_use":
             is_clients = block["name"] in self._client.names and block["name"] not in self._client.removed
+            # Such a client also has tools that it has named, but not sent.
+            if self.plan.search == "deferred":
+                is_clients = all(block["name"] != tool["name"] for tool in self.plan.deferred)
             if not (is_clients or block.get("toolset_name")):
                 return None
             # After a cut or a redaction, a call is held until it is whole, and refused if it holds the mark.

@@ -58,6 +58,16 @@ def run_python_on_results(name: str, read_name: str) -> Json:
     return _tool(name, description, {"code": {"type": "string"}})
 
 
+def run_python_for_client(name: str) -> Json:
+    """For a client that loads its MCP tools itself. It is short, as it is loaded only once it is paid for."""
+    description = (
+        "Run Python that calls your loaded mcp__* tools (write - as _): `await name({...})` returns a str. "
+        "Use it for many calls, with asyncio.gather, or large results. You see only what you print. "
+        "Standard library only; none of the user's files."
+    )
+    return _tool(name, description, {"code": {"type": "string"}})
+
+
 def _tool(name: str, description: str, properties: Json) -> Json:
     schema = {"type": "object", "properties": properties, "required": [next(iter(properties))]}
     return {"name": name, "description": description, "input_schema": schema}

@@ -25,8 +25,6 @@ class Results:
     context_chars: int
     # `read_result`, unless the client has a tool of that name.
     read_name: str = READ
-    # The tool that must load it first, if any.
-    loader: str | None = None
 
     @property
     def whole_chars(self) -> int:

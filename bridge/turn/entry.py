@@ -83,8 +83,11 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     has_connectors = _take_over_connectors(exchange)
     scope, tools = exchange.caller.scope, ClientTools(request, exchange.profile, bridge.config.keep)
     served = await bridge.gate.catalog(scope)
-    both = await bridge.gate.catalog(scope, tools.adopted, tools.adopted_key) if tools.adopted else served
-    catalog = _without_duplicates(both, tools)
+    if tools.searched and not served.tools and bridge.config.engine != "direct":
+        catalog = await bridge.gate.catalog(scope, tools.searched)
+    else:
+        both = await bridge.gate.catalog(scope, tools.adopted, tools.adopted_key) if tools.adopted else served
+        catalog = _without_duplicates(both, tools)
     choice = request.tool_choice
     is_forced_elsewhere = choice.get("type") == "tool" and choice.get("name") not in catalog.tools
     # Tools that are all held back, or that a connector may yet list, still need ours beside them.

@@ -44,7 +44,7 @@ async def likely_tools(turn: Turn, found: Sequence[Tool], *, at_start: bool = Fa
 
 async def learn_from(turn: Turn) -> None:
     log, catalog, read = turn.log, turn.session.catalog, turn.session.shortener.read
-    if not (catalog.tools and log.passes):
+    if not (catalog.tools and log.passes and turn.offer.plan.tools):
         return
     used = {call.tool: read[call.tool] for call in log.calls if call.tool in catalog.tools}
     situation = await situation_of(turn)

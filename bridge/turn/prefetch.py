@@ -4,10 +4,11 @@ import textwrap
 from itertools import accumulate
 
 from ..catalog import Matches, Tool
-from ..clients import claude_code_search
+from ..clients.claude_code import tokens_listed
 from ..core.blocks import assistant, blocks_of, user
 from ..core.events import MessagesAdded, PrefetchWithdrawn
 from ..tools.builtin import SEARCH
+from . import deferring_client
 from .search import search_result
 from .turn import Turn
 
@@ -19,6 +20,8 @@ _ROUND_TOKENS = 80
 async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
     """If it made one, gives the event that takes it back, should the API refuse it."""
     state, offer = turn.state, turn.offer
+    if offer.plan.search == deferring_client.SEARCH_MODE and turn.abilities.prefetch:
+        return deferring_client.load_own_tools(turn)
     if not (turn.bridge.config.prefetch and turn.abilities.prefetch and offer.plan.search == "bridge"):
         return None
     question = _question(turn)
@@ -41,7 +44,7 @@ def _affordable(turn: Turn, tools: list[Tool]) -> list[Tool]:
     if turn.offer.plan.engine != "local" or turn.profile.search_tool not in turn.tools.names:
         return tools
     catalog = turn.session.catalog
-    room = claude_code_search.tokens_listed(catalog) - turn.offer.tokens(turn.state.found, catalog)
+    room = tokens_listed(catalog.tools) - turn.offer.tokens(turn.state.found, catalog)
     totals = accumulate(tool.tokens for tool in tools)
     return [tool for tool, total in zip(tools, totals, strict=True) if total <= room - _ROUND_TOKENS]
 

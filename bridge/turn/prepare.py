@@ -3,15 +3,14 @@
 from dataclasses import replace
 
 from .. import prompts
-from ..clients import claude_code_search
 from ..core.accounts import Report, closing_events
 from ..core.blocks import blocks_of
 from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import Offer
-from ..gate.catalogs import absent_user_servers
 from ..planning.habits import Loadout
 from ..tools.builtin import PYTHON, READ, SEARCH
+from . import deferring_client
 from .client_results import shorten_results
 from .habits import keep_loadout, situation_of
 from .plan import EngineChoice, cheapest_engine, choose_tools, free_engine
@@ -33,6 +32,9 @@ async def prepare(turn: Turn, *, is_resumed: bool) -> None:
 async def offer_tools(turn: Turn) -> None:
     """The conversation's frozen plan if it still holds, and else a new one."""
     state, request = turn.state, turn.request
+    if deferring_client.applies(turn):
+        await _offer_deferred(turn)
+        return
     if not (turn.session.catalog.tools or turn.needs_reader or (state.plan and state.plan.can_read_results)):
         await _offer_nothing(turn)
         return
@@ -54,7 +56,7 @@ async def offer_tools(turn: Turn) -> None:
 async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> None:
     """Go on with today's tools, and without the thinking so far. By default the engine stays."""
     state = turn.state
-    if not (choice or turn.offer.plan.can_read_results):
+    if not (choice or turn.offer.plan.tools):
         turn.events.add(ToolsOffered(turn.offer.plan))
         turn.set_history("rebuilt")
         return
@@ -71,8 +73,6 @@ async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> Non
         if choice == cheapest_engine(turn.session.catalog, turn.tools):
             reason = f"{reason}; {chosen.reason}"
     plan = await engine.make_plan(chosen.search, reason, turn.tools, chosen.loadout or Loadout())
-    if choice.engine == "local" and _may_share_search(turn):
-        plan = await claude_code_search.through_client_search(plan, turn.session)
     turn.events.add(ToolsOffered(plan))
     await _use(turn, plan)
     turn.set_history("rebuilt")
@@ -121,29 +121,29 @@ def _name_conversation(turn: Turn) -> None:
         turn.session.context = replace(turn.session.context, scope=scope)
 
 
+async def _offer_deferred(turn: Turn) -> None:
+    """A history that has no hidden rounds yet is the client's own, and deferred tools leave it valid."""
+    plan, is_first = turn.state.plan, not turn.restored.record_ids
+    is_frozen = plan and plan.search == deferring_client.SEARCH_MODE and turn.restored.thinking_is_valid
+    if not (plan and is_frozen):
+        if plan and plan.engine != "local" and turn.state.is_open:
+            await close_scripts(turn, prompts.ENGINE_CHANGED)
+        plan = deferring_client.make_plan(turn)
+        turn.events.add(ToolsOffered(plan, keeps_history=is_first))
+    await _use(turn, plan)
+    turn.set_history("restored" if is_frozen else "new" if is_first else "rebuilt")
+
+
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:
     # The client may have added a tool of one of our names in mid-conversation.
     clashes = not turn.tools.names.isdisjoint(tool["name"] for tool in plan.tools)
-    return clashes or claude_code_search.is_outdated(plan, turn.session.catalog)
-
-
-def _may_share_search(turn: Turn) -> bool:
-    config, tools = turn.bridge.config, turn.tools
-    return (
-        turn.profile.search_tool in tools.names
-        and config.search == "bridge"
-        # These all need tools that are loaded, or that only one search can reach.
-        and not (turn.state.known or tools.forces_ours or tools.has_search)
-        and not absent_user_servers(config, turn.session.catalog)
-        and claude_code_search.has_list(turn.state.transcript.messages)
-    )
+    return clashes or not plan.tools
 
 
 async def _use(turn: Turn, plan: ToolPlan) -> None:
     turn.engine = ENGINES[plan.engine](turn.session, turn.workspace, turn.handover)
     turn.offer = await Offer.of(plan, turn.tools, turn.session)
     turn.session.results.read_name = plan.names[READ]
-    turn.session.results.loader = turn.profile.search_tool if plan.search == "client" else None
     turn.session.shortener.runner = turn.engine.script_tool_name(plan)
     turn.session.shortener.learns = turn.learns
     turn.log.engine = plan.engine

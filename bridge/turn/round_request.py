@@ -1,6 +1,5 @@
 """What the next round sends in place of the client's messages, tools, tool choice and container."""
 
-from ..clients.claude_code_search import with_our_tools
 from ..core.events import MessagesAdded
 from ..formats.base import RoundRequest
 from ..jsonio import Json
@@ -8,9 +7,7 @@ from .turn import Turn
 
 
 def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -> RoundRequest:
-    messages, plan = turn.state.messages(), turn.offer.plan
-    if plan.search == "client":
-        messages = with_our_tools(messages, plan)
+    messages = turn.state.messages()
     choice = {"type": "none"} if is_last else _tool_choice(turn)
     return RoundRequest(messages, turn.offer.tools(turn.state.found), choice, _container(turn), is_first)
 

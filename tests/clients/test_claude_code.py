@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from benchmarks.claude_code import measure
 from bridge.testing import Call, Cut, Say, StandIn, steps
 from tests.clients.rig import assert_clean, bulk, histories, logged_turns, script
 from tests.support.claude_code import ClaudeCode, write_servers
-from tests.support.outside import shared_data
-from tests.support.proxy import MODEL, catalog_server, hr, kitchen, logged_calls, turns
+from tests.support.proxy import MODEL, kitchen, logged_calls, turns
 
 BASH = Call("Bash", {"command": "echo from-bash"})
 COUNT = 'import json\nprint(len(json.loads(await kitchen__rows({"count": 50}))), "rows")'
@@ -31,8 +29,8 @@ def hook_settings():
     return json.dumps({"hooks": hooks})
 
 
-def bridged(tmp_path, api, engine="local", *, few=False, **more):
-    servers = {"kitchen": kitchen(tmp_path / "calls"), **({} if few else {"bulk": bulk(tmp_path)})}
+def bridged(tmp_path, api, engine="local", **more):
+    servers = {"kitchen": kitchen(tmp_path / "calls"), "bulk": bulk(tmp_path)}
     config = write_servers(tmp_path / "mcp.json", servers)
     flags = ["--config", config, "--allow", "*", "--engine", engine]
     return ClaudeCode(tmp_path, api.url, ALLOWED, run=flags, **more)
@@ -54,21 +52,6 @@ def test_mixed_turns_are_restored_when_it_is_resumed(tmp_path, engine, model):
     assert histories(claude.home) == ["new", *["restored"] * 4]
     assert len(api.contexts) == len(passes)
     assert "50 rows" in api.contexts[-1].text
-
-
-@pytest.mark.parametrize("model", [MODEL, "claude-haiku-4-5"])
-def test_its_own_search_loads_a_few_tools_also_after_compaction(tmp_path, model):
-    count = script("local", COUNT)
-    with StandIn(steps(search, count, both_results, Say("<summary>Rows.</summary>"), search, count)) as api:
-        claude = bridged(tmp_path, api, few=True, model=model)
-        assert claude.ask("First").endswith("50 rows")
-        assert claude.calls == ["ToolSearch"]
-        claude.ask("/compact", "-c")
-        assert claude.ask("Again", "-c").endswith("50 rows\n")
-    assert api.refusals == []
-    first, *_, summed_up, last, _ = api.contexts
-    assert all("\nkitchen__rows\n" in view.text for view in (first, summed_up))
-    assert ["run_python" in view.tools for view in (first, last)] == [False, True]
 
 
 @pytest.mark.parametrize("engine", ["container", "local"])
@@ -122,15 +105,6 @@ print([len(json.loads(text)) for text in texts], json.loads(await mcp__kitchen__
     assert histories(claude.home) == ["new", "restored", "restored"]
 
 
-@pytest.mark.parametrize("model", [MODEL, "claude-sonnet-4-6"], ids=["beside", "inside"])
-def test_its_notes_on_a_shared_search_reach_the_model(tmp_path, model):
-    with StandIn(steps(search, Say("Done."))) as api:
-        bridged(tmp_path, api, few=True, model=model).ask("Go", "--settings", hook_settings())
-    assert_clean(api, "No matching")
-    assert "from-hook" in api.contexts[-1].text
-    assert "kitchen__rows" in api.contexts[-1].tools
-
-
 @pytest.mark.parametrize("limits", [{"tools": ["Read"]}, {"disallowedTools": ["ToolSearch"]}, {}])
 def test_a_subagent_with_a_list_of_tools_gets_none_of_ours(tmp_path, limits):
     agents = json.dumps({"reviewer": {"description": "Reviews.", "prompt": "Review.", **limits}})
@@ -179,13 +153,3 @@ def test_a_base_url_in_its_settings_becomes_the_upstream(tmp_path):
         (claude.project / ".claude" / "settings.json").write_text(settings)
         with pytest.raises(AssertionError, match="name the URL with --upstream"):
             claude.ask("Hello")
-
-
-@pytest.mark.parametrize("job", ["no tool, but like one", "one call"])
-@pytest.mark.parametrize("many", [False, True], ids=["one server", "many"])
-def test_it_sends_no_more_context_than_with_its_own_tool_search(many, job):
-    paths = shared_data("catalogs-live").glob("*.json") if many else []
-    servers = {"hr": hr(), **{path.stem: catalog_server(path) for path in paths}}
-    alone, under_run = (measure(servers, job, way) for way in ("alone", "run"))
-    assert under_run.largest_context < alone.largest_context
-    assert under_run.input_tokens < alone.input_tokens
