@@ -31,6 +31,7 @@ RESULTS_TOO_LARGE = "Its tool results were too large to send. Ask the tools for 
 GO_ON = "Your reply was cut off here. Go on with it."
 AT_LIMIT = "This reply has reached its limit of steps. Answer with what you have."
 
+INVALID_ARGUMENTS = "The call was not run, because its arguments are cut off or are not valid JSON."
 TOO_LATE = "The call did not finish in time, and was cancelled. It may have run."
 MAY_HAVE_RUN = "This call was cut off, and may have run. Check before you repeat it."
 UNANSWERED = "The client gave no result for this call. It may have run."

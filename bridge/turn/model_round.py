@@ -28,7 +28,6 @@ from .turn import Turn
 MAX_BODY_BYTES = 30 * MB
 _RETRIES = 2
 _REDACTION_TOLD = REDACTION_NOTE.encode()
-_INVALID_ARGUMENTS = "The call was not run, because its arguments are cut off or are not valid JSON."
 _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")
 
 
@@ -162,7 +161,7 @@ class ModelRounds:
                 ran_code = True
                 await self._end_script(block, interrupted=must_move and block is content[-1])
             elif block["type"] == "tool_use" and INVALID_JSON in block["input"] and not show(block):
-                refusal = tool_result(block["id"], Result.error(_INVALID_ARGUMENTS))
+                refusal = tool_result(block["id"], Result.error(prompts.INVALID_ARGUMENTS))
                 turn.events.add(e.CallAnswered(block["id"], refusal))
             elif block["type"] == "tool_search_tool_result":
                 searchable, mode = turn.offer.searchable, turn.offer.plan.calling_mode
