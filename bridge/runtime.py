@@ -9,6 +9,7 @@ import anyio
 import structlog
 from cachetools import LRUCache
 
+from .activity.feed import Feed
 from .catalog import Shapes, load_embedder
 from .config import Config, Limits
 from .config.paths import cache_dir
@@ -48,6 +49,7 @@ class Bridge:
         self._reloading = anyio.Lock()
         self.budgets = Budgets(store)
         self.shapes = Shapes(store)
+        self.feed = Feed(store)
         self.habits = HabitStore(store, "habits", Habits)
         self.result_habits = HabitStore(store, "cuts", ResultHabits)
         self.capabilities = Capabilities(store)
@@ -178,6 +180,7 @@ async def open_bridge(
         sandboxes = Sandboxes(config.limits, store)
         # The rules are compiled here, so a bad one is reported before any server is started.
         bridge = Bridge(config, store, servers, sandboxes, scrub)
+        stack.push_async_callback(bridge.feed.close)
         await stack.enter_async_context(servers)
         await stack.enter_async_context(sandboxes)
         yield bridge

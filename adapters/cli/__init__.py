@@ -23,6 +23,7 @@ from .scripts import scripts
 from .search import search
 from .serve import serve
 from .tools import tools
+from .watch import watch
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -45,6 +46,7 @@ main.add_command(scripts)
 main.add_command(demo)
 main.add_command(probe)
 main.add_command(approve)
+main.add_command(watch)
 main.add_command(login)
 main.add_command(erase)
 main.add_command(rekey)

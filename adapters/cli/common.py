@@ -56,6 +56,11 @@ proxy_options = options(
         type=click.Choice(["bridge", "bm25", "regex", "off"]),
         help="Who searches. [default: bridge]",
     ),
+    click.option(
+        "--show",
+        type=click.Choice(["none", "text", "blocks"]),
+        help="How replies show searches, scripts and calls. [default: none]",
+    ),
 )
 agent_option = click.option("--agent", metavar="NAME", help="Apply this agent's rules.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -25,11 +25,13 @@ def demo(engine: str, as_json: bool) -> None:
     _forget_settings()
     from ...logs import configure_logging
     from .demo_run import compare
-    from .demo_view import show
+    from .demo_view import show, show_activity, show_question
     from .terminal import print_json
 
     configure_logging(level="error")
-    comparison = run(lambda: compare(engine))
+    if not as_json:
+        show_question()
+    comparison = run(lambda: compare(engine, None if as_json else show_activity))
     (print_json if as_json else show)(comparison)
 
 

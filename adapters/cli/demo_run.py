@@ -3,6 +3,7 @@
 import os
 import secrets
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import anyio
 from anthropic import AsyncAnthropic
 from anthropic.types import Message
 
+from ...activity.in_reply import without_lines
 from ...config import Config
 from ...errors import BridgeError
 from ...gate import CallContext
@@ -44,7 +46,7 @@ class Comparison:
     counted_by: str = "stand-in"
 
 
-async def compare(engine: str) -> Comparison:
+async def compare(engine: str, on_activity: Callable[[str], None] | None) -> Comparison:
     with StandIn(TaskModel([BUDGET_TASK])) as api:
         async with running_proxy(_config(api.url, engine)) as (bridge, url):
             with working("Starting the MCP server"):
@@ -54,8 +56,8 @@ async def compare(engine: str) -> Comparison:
             if engine == "local":
                 with working("Preparing the sandbox. Its first build can take a minute"):
                     await bridge.sandboxes.prepare()
-            with working("Asking, with the bridge and without it"):
-                bridged, turn = await _through_bridge(bridge, url)
+            bridged, turn = await _through_bridge(bridge, url, on_activity)
+            with working("Asking again, without the bridge"):
                 classic = await _classic_loop(bridge, api.url)
     for each in (bridged, classic):
         if each.answer != budget_answer():
@@ -75,6 +77,7 @@ def _config(upstream: str, engine: str) -> Config:
             "port": 0,
             "store": "memory://",
             "engine": engine,
+            "show": "text",
             "operator_token": secrets.token_urlsafe(32),
             "upstream": {"url": upstream},
             "servers": {"hr": server},
@@ -82,11 +85,17 @@ def _config(upstream: str, engine: str) -> Config:
     )
 
 
-async def _through_bridge(bridge: Bridge, url: str) -> tuple[Run, TurnLog]:
+async def _through_bridge(
+    bridge: Bridge, url: str, on_activity: Callable[[str], None] | None
+) -> tuple[Run, TurnLog]:
     send, receive = anyio.create_memory_object_stream[TurnLog](1)
     bridge.observers.append(lambda turn, _: send.send_nowait(turn))
     async with _client(url) as client, send, receive:
-        reply = await client.messages.create(**_REQUEST, messages=[_QUESTION])
+        async with client.messages.stream(**_REQUEST, messages=[_QUESTION]) as stream:
+            async for text in stream.text_stream:
+                if on_activity and without_lines(text) != text:
+                    on_activity(text.strip())
+            reply = await stream.get_final_message()
         turn = await receive.receive()
     calls = sum(call.server != "bridge" for call in turn.calls)
     return Run(_text(reply), _input_tokens(reply), len(turn.passes), calls), turn
@@ -121,7 +130,7 @@ def _client(url: str) -> AsyncAnthropic:
 
 
 def _text(reply: Message) -> str:
-    return "".join(block.text for block in reply.content if block.type == "text")
+    return without_lines("".join(block.text for block in reply.content if block.type == "text"))
 
 
 def _input_tokens(reply: Message) -> int:

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ...report.ledger import CallLog, ScriptLog
+from ...testing import BUDGET_TASK
 from .demo_run import Comparison
 from .terminal import console, count, plain, table
 
@@ -14,15 +15,27 @@ _WIDTH = 112
 _BAR = 30
 
 
-def show(comparison: Comparison) -> None:
+def show_question() -> None:
     out = console()
-    out.width = min(out.width, _WIDTH)
-    out.print(Text.assemble(("ptc-bridge demo", "bold"), (f"  engine: {comparison.engine}", "dim")))
+    out.print("ptc-bridge demo", style="bold")
     out.print(
         "The SDK, the proxy and the MCP server are real. The API is a stand-in with a scripted model.\n",
         style="dim",
     )
-    out.print(Text.assemble(("Question  ", "bold cyan"), comparison.question, "\n"))
+    out.print(Text.assemble(("Question  ", "bold cyan"), BUDGET_TASK.prompt, "\n"))
+
+
+def show_activity(line: str) -> None:
+    console().print(plain(line), style="cyan")
+
+
+def show(comparison: Comparison) -> None:
+    out = console()
+    out.width = min(out.width, _WIDTH)
+    out.print(
+        f'\nThose lines came in the reply, with show = "text". The engine was {comparison.engine}.\n',
+        style="dim",
+    )
     for number, script in enumerate(comparison.scripts, 1):
         purpose = "do the job" if number == len(comparison.scripts) else "see what the tools return"
         calls = [call for call in comparison.calls if call.script == script.id]

@@ -18,13 +18,17 @@ from .stores import store_so_far
 _SECONDS = 15
 
 
+def require_shared_store(config: Config) -> None:
+    if config.store_is_in_memory:
+        raise click.ClickException(
+            "A memory:// store is inside the running bridge. "
+            f"Reach it with --url, such as --url http://127.0.0.1:{config.port}"
+        )
+
+
 class StoreDesk:
     def __init__(self, config: Config) -> None:
-        if config.store_is_in_memory:
-            raise click.ClickException(
-                "A memory:// store is inside the running bridge. "
-                f"Reach it with --url, such as --url http://127.0.0.1:{config.port}"
-            )
+        require_shared_store(config)
         self._config = config
 
     async def pending(self) -> list[Request]:
@@ -60,25 +64,34 @@ class RemoteDesk:
 
     async def _send(self, method: str, rest: str, body: Json | None = None) -> bytes | None:
         """None for a 404."""
+        try:
+            with anyio.fail_after(_SECONDS):
+                async with self.open(method, f"/approvals{rest}", body) as response:
+                    return await response.read() if response.status == 200 else None
+        except TimeoutError:
+            raise click.ClickException(f"The bridge did not answer in {_SECONDS} s.") from None
+
+    @asynccontextmanager
+    async def open(self, method: str, path: str, body: Json | None = None) -> AsyncIterator[api.Response]:
+        """A response with the status 200 or 404."""
         from ...upstream.http import HttpUpstream
 
         headers = {"authorization": f"Bearer {self._token}", "content-type": "application/json"}
-        request = api.Request(method, f"/approvals{rest}", headers, dumps(body) if body else b"")
+        request = api.Request(method, path, headers, dumps(body) if body else b"")
         try:
-            with anyio.fail_after(_SECONDS):
-                async with HttpUpstream(self._url) as bridge, bridge.send(request) as response:
-                    status, reply = response.status, await response.read()
-        except TimeoutError:
-            raise click.ClickException(f"The bridge did not answer in {_SECONDS} s.") from None
+            async with HttpUpstream(self._url) as bridge, bridge.send(request) as response:
+                if response.status == 401:
+                    raise click.ClickException(
+                        "The bridge refused the token. Set BRIDGE_OPERATOR_TOKEN to its operator's token."
+                    )
+                if response.status not in (200, 404):
+                    reply = await response.read()
+                    raise click.ClickException(
+                        f"The bridge answered with status {response.status}: {reply[:300]!r}"
+                    )
+                yield response
         except ValueError as error:
             raise click.ClickException(f"--url or the operator's token cannot be used: {error}") from None
-        if status == 401:
-            raise click.ClickException(
-                "The bridge refused the token. Set BRIDGE_OPERATOR_TOKEN to its operator's token."
-            )
-        if status not in (200, 404):
-            raise click.ClickException(f"The bridge answered with status {status}: {reply[:300]!r}")
-        return reply if status == 200 else None
 
 
 Desk = StoreDesk | RemoteDesk

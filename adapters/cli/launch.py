@@ -25,10 +25,13 @@ from .child import BASE_URL, NotFound, agent_token, environment_for, run_child
 from .claude_code import ClaudeCode
 from .service import running_proxy
 from .takeover import as_permissions, servers_to_give_back, take_over, without
+from .terminal import is_interactive
 
 log = structlog.get_logger()
 
 _MAX_LOG_BYTES = 10 * 1024 * 1024
+# The chat clients, each with the arguments that make it answer once and exit.
+_ONE_SHOT_WORDS = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}, "opencode": {"run"}}
 
 
 @dataclass
@@ -46,7 +49,7 @@ def launch(command: Sequence[str], agent: str | None, flags: dict[str, Any]) -> 
     with _open_log(path) as log_file:
         config = common.load({**flags, "host": "127.0.0.1", "port": 0}, log_to=log_file)
         claude = ClaudeCode.within(command)
-        config = _with_defaults(config, claude)
+        config = _with_defaults(config, command, claude)
         token = agent_token(config, agent)
         outcome = common.run(lambda: _serve(config, command, claude, token, log_file))
     if outcome.turns:
@@ -58,8 +61,10 @@ def launch(command: Sequence[str], agent: str | None, flags: dict[str, Any]) -> 
     return outcome.status
 
 
-def _with_defaults(config: Config, claude: ClaudeCode | None) -> Config:
+def _with_defaults(config: Config, command: Sequence[str], claude: ClaudeCode | None) -> Config:
     defaults: dict[str, Any] = {"attach": "with-tools", **(claude.defaults if claude else {})}
+    if _is_chat(command, claude):
+        defaults["show"] = "text"
     changes = {name: value for name, value in defaults.items() if name not in config.model_fields_set}
     if "url" not in config.upstream.model_fields_set and (
         url := (claude and claude.base_url())
@@ -71,6 +76,12 @@ def _with_defaults(config: Config, claude: ClaudeCode | None) -> Config:
     for _, cause in check_config(config):
         raise click.ClickException(f"{BASE_URL} becomes the upstream, so it {cause}")
     return config
+
+
+def _is_chat(command: Sequence[str], claude: ClaudeCode | None) -> bool:
+    """Whether a person reads its replies. Any other program may parse them, even on a terminal."""
+    one_shot = _ONE_SHOT_WORDS.get("claude" if claude else Path(command[0]).stem)
+    return one_shot is not None and one_shot.isdisjoint(command[1:]) and is_interactive()
 
 
 async def _serve(

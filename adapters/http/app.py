@@ -14,6 +14,7 @@ from ...upstream.api import Upstream
 from ..mcp.endpoint import McpEndpoint
 from ..mcp.sign_in import METADATA_PATH
 from . import routes
+from .activity import Streams
 from .metrics import metrics_route
 from .origins import check_origin
 from .proxy import AsgiClient, headers_of, proxy
@@ -30,6 +31,7 @@ class App:
     def __init__(self, bridge: Bridge, upstream: Upstream) -> None:
         self._bridge, self._upstream = bridge, upstream
         self.mcp = McpEndpoint(bridge)
+        self.streams = Streams()
         self._router = Starlette(
             routes=[
                 Route("/healthz", routes.health),
@@ -39,6 +41,7 @@ class App:
                 Route(METADATA_PATH, routes.protected_resource),
                 Route(f"{METADATA_PATH}/mcp", routes.protected_resource),
                 Route("/turns/{id}", routes.turn),
+                *self.streams.routes,
                 Route("/approvals", routes.waiting_approvals),
                 Route("/approvals/{id}", routes.answer_approval, methods=["POST"]),
             ],

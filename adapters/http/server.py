@@ -98,3 +98,4 @@ async def serving(bridge: Bridge, listener: socket.socket) -> AsyncIterator[None
             server.config.timeout_graceful_shutdown = bridge.config.drain_seconds
             server.should_exit = True
             app.mcp.end_streams()
+            app.streams.end()

@@ -1,13 +1,10 @@
 """The protocol's methods, for either era and either transport."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib.metadata import version
-from itertools import count
 from typing import Any
 
-import anyio
 import mcp_types as types
 import structlog
 from anyio.abc import TaskGroup
@@ -24,6 +21,7 @@ from ...scope import Scope
 from . import library, tools
 from .caller import NAME, McpCaller, is_bridge
 from .list_changes import ListChanges
+from .progress import notifying
 from .questions import Questions
 
 log = structlog.get_logger()
@@ -32,8 +30,6 @@ INSTRUCTIONS = (
     "Many tools are reached through this server. Find them with search_tools, then call them from one "
     "run_python script, and print only what you need."
 )
-# Clients give up on a silent call, some after a minute.
-PROGRESS_SECONDS = 10.0
 _SESSIONS = 20_000
 # How long a paused call outlives its approval, so that a slow client still learns how it ended.
 _GRACE_SECONDS = 120
@@ -87,8 +83,10 @@ class Front(Server[Any]):
     async def _call_tool(self, request: ServerRequestContext, params: types.CallToolRequestParams) -> Json:
         caller, headers = self._served(request), request.request.headers if request.request else {}
         session = self._session(request, caller.scope)
-        work = partial(tools.call, self._bridge, session, params.name, params.arguments or {}, headers)
-        async with _showing_progress(request) if "progress_token" in (request.meta or {}) else nullcontext():
+        async with notifying(request) as notify:
+            work = partial(
+                tools.call, self._bridge, session, params.name, params.arguments or {}, headers, notify
+            )
             return _COMPLETE | await self._questions.around(request, caller, work)
 
     async def _list_library(self, request: ServerRequestContext, params: object) -> Json:
@@ -141,19 +139,3 @@ def _client_name(request: ServerRequestContext) -> str:
 
 def _from_bridge(request: ServerRequestContext) -> bool:
     return is_bridge(_client_name(request))
-
-
-@asynccontextmanager
-async def _showing_progress(request: ServerRequestContext) -> AsyncIterator[None]:
-    async def tick() -> None:
-        for ticks in count(1):
-            await anyio.sleep(PROGRESS_SECONDS)
-            await request.session.report_progress(ticks * PROGRESS_SECONDS, message="Still running")
-
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(tick)
-            yield
-            tasks.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None

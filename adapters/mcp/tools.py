@@ -4,10 +4,12 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import anyio
 
 from ... import prompts
+from ...activity.narrator import Narrator
 from ...catalog import Tool
 from ...core.accounts import script_report
 from ...core.log import EventLog
@@ -26,6 +28,7 @@ from ...tools.search_note import search_note
 from ...tools.session import ToolSession
 from ...tools.turn_log import LogWriter
 from .library import remember_links
+from .progress import Notify, relaying
 
 # Of the images that a script's calls got, the latest few come with its output. Some clients refuse a
 # result of more than 1 MB.
@@ -87,6 +90,7 @@ async def call(
     name: str,
     arguments: Json,
     headers: Mapping[str, str],
+    notify: Notify | None,
     context: CallContext,
 ) -> Json:
     """One call is one turn in the reports."""
@@ -96,8 +100,12 @@ async def call(
         return _content(Result.error(str(error)))
     scope = replace(context.scope, conversation=session.id)
     log = TurnLog(new_turn_id(), session.id, scope.agent, scope.user, "", time.time(), "mcp")
-    log.outcome = "cancelled"
-    events = EventLog(TurnState(), [LogWriter(log, lambda: bridge.gate.scrub.for_scope(scope))])
+    outcome = "cancelled"
+    scrubber = partial(bridge.gate.scrub.for_scope, scope)
+    narrator = Narrator(log.activity, scrubber)
+    events = EventLog(TurnState(), [LogWriter(log, scrubber), narrator])
+    context = narrator.hearing(relaying(context, narrator, notify) if notify else context)
+    bridge.feed.begin(scope.id, log)
     try:
         with admission:
             tools = _Tools(
@@ -109,11 +117,14 @@ async def call(
                 result = await _run_python(tools, session, arguments.get("code"))
             else:
                 result = await tools.call(name, arguments)
-        log.outcome = "error" if result.is_error else "end_turn"
+        outcome = "error" if result.is_error else "end_turn"
     finally:
+        narrator.flush()
+        log.outcome = outcome
         log.seconds = time.time() - log.started
         with anyio.move_on_after(_LOG_SECONDS, shield=True):
             await bridge.save_log(scope, log)
+        bridge.feed.end(log)
         bridge.announce(log, headers)
     return _content(result) | {"_meta": {"ptc-bridge/turn": log.id}}
 

@@ -83,11 +83,13 @@ def tokens_listed(names: Iterable[str]) -> int:
     return estimate_tokens("\nmcp__".join(names))
 
 
-def is_restricted_subagent(request: ClientRequest) -> bool:
-    """A subagent that may not even search was given a short list of tools, and ours are not on it.
+def is_subagent(request: ClientRequest) -> bool:
+    """Its header tells, since a gateway in between may replace the user agent."""
+    return "x-claude-code-agent-id" in request.http.headers
 
-    Its header tells, since a gateway in between may replace the user agent.
-    """
-    if "x-claude-code-agent-id" not in request.http.headers:
+
+def is_restricted_subagent(request: ClientRequest) -> bool:
+    """A subagent that may not even search was given a short list of tools, and ours are not on it."""
+    if not is_subagent(request):
         return False
     return all(tool.get("name") != TOOL_SEARCH for tool in request.body.get("tools") or ())

@@ -28,6 +28,7 @@ ALWAYS_ASKS = "anthropic/requiresUserInteraction"
 
 Engine = Literal["container", "local", "direct"]
 SearchMode = Literal["bridge", "bm25", "regex", "off"]
+Show = Literal["none", "text", "blocks"]
 Role = Literal["metrics", "view", "approve"]
 
 
@@ -217,6 +218,7 @@ class Config(Section):
     log_level: Literal["debug", "info", "warning", "error"] | None = None
     engine: Literal["auto", Engine] = "auto"
     search: SearchMode = "bridge"
+    show: Show = "none"
     # None is SQLite in the user's state folder.
     store: str | None = None
     # The first encrypts, and all decrypt.

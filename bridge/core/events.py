@@ -274,6 +274,8 @@ class CallFinished(_Event):
     decision: str = ""
     rule: str = ""
     approver: str = ""
+    # The start of the result, for the activity.
+    head: str = ""
 
 
 class CallAnswered(_Event):

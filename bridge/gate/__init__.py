@@ -4,6 +4,7 @@
 the journal to a server, and `redaction` and `audit` see it out.
 """
 
+from ..servers import Progress
 from .approvals import Approvals, Request
 from .calls import CallContext, Journal, Outcome
 from .catalogs import Explanation
@@ -19,6 +20,7 @@ __all__ = [
     "Gate",
     "Journal",
     "Outcome",
+    "Progress",
     "Request",
     "Scrubber",
     "identify",

@@ -12,7 +12,7 @@ from hmac import compare_digest
 from pathlib import Path
 from typing import get_args
 
-from ..config.models import Config, Role, Upstream
+from ..config.models import Config, Role, Show, Upstream
 from ..config.paths import state_dir
 from ..errors import ConfigError, RequestError
 from ..scope import Scope
@@ -23,6 +23,7 @@ USER_TOKEN = "x-bridge-user-token"
 OPERATOR = "operator"
 _CREDENTIAL = "x-bridge-credential-"
 _MAX_USER_CHARS = 256
+_SHOWS: dict[str, Show] = {name: name for name in get_args(Show)}
 # A shorter token can occur inside an honest header by chance.
 _DISTINCT_CHARS = 8
 
@@ -37,6 +38,8 @@ class Caller:
     # A digest of the credential that goes upstream.
     credential_id: str
     oauth: bool
+    # How its replies show a turn's activity.
+    show: Show = "none"
 
 
 def identify(
@@ -77,6 +80,7 @@ def identify(
         own_key=bool(key),
         credential_id=_fingerprint(sent),
         oauth=any(credential.startswith("sk-ant-oat") for credential in sent),
+        show=_show(headers.get("x-bridge-show") or config.show),
     )
 
 
@@ -149,6 +153,12 @@ def same_secret(one: str, other: str) -> bool:
 
 def operator_token_file() -> Path:
     return state_dir() / "operator-token"
+
+
+def _show(value: str) -> Show:
+    if (show := _SHOWS.get(value.lower())) is None:
+        raise RequestError(400, f"x-bridge-show should be none, text or blocks, not {value[:50]!r}.")
+    return show
 
 
 def _bytes(text: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from ..activity.step import Step
 from ..jsonio import Json, dumps
 from ..scope import Scope
 from ..store.base import Store
@@ -106,6 +107,7 @@ class TurnLog(msgspec.Struct):
     passes: list[Pass] = []
     scripts: list[ScriptLog] = []
     calls: list[CallLog] = []
+    activity: list[Step] = []
     new_containers: int = 0
     # Estimates: the tools that the bridge put into the first pass, and by server the definitions that
     # a classic loop would have had there instead.

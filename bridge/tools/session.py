@@ -28,6 +28,8 @@ from .writes import DurableJournal, WriteChecks
 
 _Found = TypeVar("_Found")
 
+_HEAD_CHARS = 1000
+
 
 class ToolSession:
     def __init__(
@@ -166,6 +168,7 @@ class ToolSession:
                 decision=outcome.decision,
                 rule=outcome.rule,
                 approver=outcome.approver,
+                head=whole.text[:_HEAD_CHARS],
             )
         )
 

@@ -34,6 +34,7 @@ async def run(turn: Turn, past: Past) -> None:
         await ending.answer_again(turn, past.answer)
         return
     failure, stop_reason = None, None
+    turn.bridge.feed.begin(turn.scope.id, turn.log)
     try:
         with turn.journal.scope:
             stop_reason = await _drive(turn, past)
@@ -55,6 +56,7 @@ async def run(turn: Turn, past: Past) -> None:
         if stop_reason is None or turn.journal.is_open:
             with anyio.move_on_after(_CLEANUP_SECONDS, shield=True):
                 await ending.clean_up(turn, stop_reason, failure)
+        turn.bridge.feed.end(turn.log)
         ending.announce(turn, failure)
     if failure:
         await turn.output.fail(failure)

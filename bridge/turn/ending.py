@@ -5,6 +5,7 @@ import time
 import msgspec
 import structlog
 
+from ..activity.in_reply import without_activity
 from ..core.blocks import after_fallback
 from ..core.events import TurnEnded
 from ..errors import StoreError
@@ -30,15 +31,18 @@ class _Answer(msgspec.Struct):
 async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | None) -> None:
     """Store the hidden rounds, and only then end the reply: the next request may follow at once."""
     state, request, reply = turn.state, turn.request, turn.reply
+    turn.narrator.flush()
+    # The client's next request is read without its activity too.
+    content = without_activity(reply.content)
     still_shown = [call for call in state.shown if call in state.transcript.running]
-    shown = [*still_shown, *(block["id"] for block in after_fallback(reply.content) if "id" in block)]
-    ended = TurnEnded(reply_digest(reply.content), shown, list(state.known), state.workspace)
+    shown = [*still_shown, *(block["id"] for block in after_fallback(content) if "id" in block)]
+    ended = TurnEnded(reply_digest(content), shown, list(state.known), state.workspace)
     is_open = bool(state.calls or state.transcript.running)
     record_id, data = records.encode([*turn.events.events, ended], is_open=is_open)
     _close_log(turn, stop_reason, record_id)
     await turn.workspace.release()
     try:
-        keys = request.reply_keys(len(request.messages), reply.content)
+        keys = request.reply_keys(len(request.messages), content)
         await records.save(turn.bridge.store, turn.scope.id, record_id, data, keys, ledger.entry(turn.log))
     except StoreError as error:
         log.warning("the hidden rounds were not stored", turn=turn.log.id, error=str(error))
@@ -69,6 +73,8 @@ async def answer_again(turn: Turn, stored: bytes) -> None:
 
 async def clean_up(turn: Turn, stop_reason: str | None, failure: UpstreamError | None) -> None:
     if is_unlogged := not turn.log.outcome:
+        turn.narrator.listeners.clear()  # The reply may have stopped in the middle of a block.
+        turn.narrator.flush()
         _close_log(turn, "error" if failure else "cancelled", turn.log.id)
         if failure:
             turn.log.error = both_ends(turn.bridge.gate.scrub.for_scope(turn.scope)(failure.text))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import anyio
 
 from .. import prompts
+from ..activity.in_reply import is_activity
 from ..config.models import MB
 from ..core import events as e
 from ..core.accounts import script_report
@@ -52,9 +53,10 @@ class ModelRounds:
                 response = await self._exchange(is_last=is_last)
                 break
             except UpstreamError as error:
-                if reply.streams and len(reply.content) > shown:
+                if not reply.streams:
+                    del reply.content[shown:]
+                elif not all(map(is_activity, reply.content[shown:])):
                     raise
-                del reply.content[shown:]
                 if Cause.CREDIT_TOKEN in error.cause and self._is_first:
                     self._is_first = False  # The refused round was not this one, so the credit is lost.
                 elif not await self._recovery.try_recover(error):
@@ -82,7 +84,7 @@ class ModelRounds:
             pass
         turn.offer.has_redactions = _REDACTION_TOLD in body
         show = turn.offer.client_visible_block
-        response = turn.wire.response_reader(turn.request, turn.reply, show, self._must_interrupt)
+        response = turn.wire.response_reader(turn.request, turn.reply, show, self._after_block)
         started, outcome = time.time(), "cancelled"
         try:
             await self._receive(body, response)
@@ -114,6 +116,10 @@ class ModelRounds:
                 if not reader.done:
                     await turn.output.flush()
         reader.end()
+
+    def _after_block(self, content: list[Json]) -> bool:
+        self._turn.narrator.see(content[-1])
+        return self._must_interrupt(content)
 
     def _must_interrupt(self, content: list[Json]) -> bool:
         """The end of a script in the container is the first point at which the model can be told anything."""

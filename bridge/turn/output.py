@@ -1,5 +1,6 @@
 """Getting the reply, or an error, to the client."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,6 +23,7 @@ class Output:
         self._sent: list[bytes] | None = None
         self._started = self._ended = False
         self._lock = anyio.Lock(fast_acquire=True)
+        self._flushes: set[asyncio.Task[None]] = set()
 
     def keep_sent(self) -> None:
         self._sent = []
@@ -36,6 +38,13 @@ class Output:
                 if data := self.reply.take():
                     await self._send(data, last=False)
 
+    def flush_soon(self) -> None:
+        """For callers that cannot wait."""
+        if self.reply.streams:
+            flush = asyncio.create_task(self.flush())
+            self._flushes.add(flush)
+            flush.add_done_callback(self._flushes.discard)
+
     @contextmanager
     def pinging(self) -> Iterator[None]:
         heartbeat = Heartbeat(PING_SECONDS, self._ping)
@@ -43,6 +52,8 @@ class Output:
             yield
         finally:
             heartbeat.stop()
+            for flush in self._flushes:
+                flush.cancel()
 
     async def finish(self, data: bytes) -> None:
         self._ended = True

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 
+from ..activity.narrator import Narrator
 from ..catalog import Catalog
 from ..clients.adoption import ClientTools
 from ..clients.profile import ClientProfile
@@ -29,6 +30,7 @@ from ..tools.turn_log import LogWriter
 from ..upstream.api import Upstream
 from .output import Output
 from .plan import required_engine
+from .showing import form_for, show
 
 
 @dataclass(slots=True)
@@ -75,12 +77,15 @@ class Turn:
             catalog_tokens=catalog.classic_tokens,
         )
         write_log = LogWriter(self.log, lambda: bridge.gate.scrub.for_scope(scope))
-        self.events = EventLog(self.state, [write_log, partial(show_handover, self.reply)])
+        self.narrator = Narrator(self.log.activity, partial(bridge.gate.scrub.for_scope, scope))
+        if form := form_for(request, exchange.caller.show):
+            self.narrator.listeners.append(partial(show, self.output, form))
+        self.events = EventLog(self.state, [write_log, self.narrator, partial(show_handover, self.reply)])
         self.journal = Journal(
             Attempts(bridge.store, scope.id), self.job, self.log.id, self.log.started, self.events
         )
         self.session = ToolSession(
-            bridge, CallContext(scope, self.log.id), catalog, self.events, self.journal
+            bridge, self.narrator.hearing(CallContext(scope, self.log.id)), catalog, self.events, self.journal
         )
         self.workspace = WorkspaceClaim(bridge.store, scope.id, self.log.id, self.events)
         one_at_a_time = bool(request.tool_choice.get("disable_parallel_tool_use"))

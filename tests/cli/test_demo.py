@@ -33,6 +33,7 @@ def test_it_ignores_the_users_settings_and_leaves_nothing(tmp_path):
         done = cli("demo", env=env, cwd=tmp_path)
     bridged, classic = shown_tokens(done.stdout)
     assert 0 < bridged < classic / 3
+    assert done.stdout.index("Called `hr__get_expenses` 20 times") < done.stdout.index(budget_answer())
     assert (done.stderr, elsewhere.requests, list(tmp_path.iterdir())) == ("", [], [])
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()
 

@@ -3,7 +3,7 @@ from string import Template
 import anyio
 import pytest
 
-from bridge.adapters.mcp import front as front_module
+from bridge.adapters.mcp import progress as progress_module
 from bridge.prompts import NO_MATCH
 from bridge.report.ledger import read_turns
 from bridge.testing import BUDGET_TASK, budget_answer
@@ -137,14 +137,14 @@ async def test_each_call_is_a_turn_in_the_reports(served):
 
 
 async def test_a_long_call_shows_progress(served, monkeypatch):
-    monkeypatch.setattr(front_module, "PROGRESS_SECONDS", 0.02)
+    monkeypatch.setattr(progress_module, "PROGRESS_SECONDS", 0.02)
     seen = []
 
     async def note(progress, total, message):
-        seen.append(progress)
+        seen.append((progress, message))
 
     await served[1].call_tool("kitchen__sleep", {"seconds": 0.3}, progress_callback=note)
-    assert seen[:2] == [0.02, 0.04]
+    assert seen[:2] == [(0.001, "Still running"), (0.002, "Still running")]
 
 
 async def test_variables_outlast_their_process_and_a_loss_is_named():

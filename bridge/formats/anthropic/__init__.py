@@ -1,7 +1,9 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from ...activity import in_reply
 from ...errors import RequestError
 from ...jsonio import Json, dumps
 from ...upstream.api import Request
@@ -16,7 +18,10 @@ from .upstream_body import upstream_body, wants_whole_response
 
 class Messages:
     def parse_request(self, http: Request) -> ClientRequest:
-        return ClientRequest(http, *parse(http.body))
+        body, tools_key = parse(http.body)
+        if in_reply.remove_from(body["messages"]):
+            http = replace(http, body=dumps(body))
+        return ClientRequest(http, body, tools_key)
 
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
         return dumps(upstream_body(request, round))

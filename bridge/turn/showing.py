@@ -1,0 +1,31 @@
+"""Whether a turn's activity goes into its reply, and putting it there."""
+
+from typing import Literal
+
+from ..activity.in_reply import as_blocks, as_text
+from ..activity.step import Step
+from ..clients.claude_code import is_subagent
+from ..config.models import Show
+from ..formats.request import ClientRequest
+from .output import Output
+
+
+def form_for(request: ClientRequest, wanted: Show) -> Literal["text", "blocks"] | None:
+    # A subagent's reply is read by another model.
+    if wanted == "none" or is_subagent(request):
+        return None
+    is_for_a_program = (
+        request.has_output_format
+        or request.tool_choice.get("type") in ("tool", "any")
+        or request.messages[-1]["role"] == "assistant"
+    )
+    return None if wanted == "text" and is_for_a_program else wanted
+
+
+def show(output: Output, form: Literal["text", "blocks"], step: Step) -> None:
+    reply = output.reply
+    # Until the reply has begun, an upstream error must still be able to set the status.
+    if reply.head:
+        for block in as_text(step, reply.content) if form == "text" else as_blocks(step):
+            reply.add(block)
+        output.flush_soon()
