@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from .jsonio import dumps
+
 NO_MATCH = (
     "No tool matches. Try other words, in the language of the tools (usually English): "
     "what the tool does, or the service that it belongs to."
@@ -14,6 +16,7 @@ SAVE_SCRIPT = (
     "`async def main(...)` with typed arguments and a docstring that says when to use it. It calls tools as "
     "`await name({...})`, and returns its result. Empty `code` deletes the script."
 )
+ATTACHED = "Scripts can open the attachments: "
 NO_OUTPUT = "(The script printed nothing.)"
 VARIABLES_LOST = "The variables of earlier scripts are gone."
 CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."
@@ -114,6 +117,16 @@ def shed(what: str, read_tool: str, result_id: str) -> str:
 
 def variables_lost(names: Sequence[str]) -> str:
     return f"These variables and files of earlier scripts are gone: {_some_of(names)}."
+
+
+def in_inputs(names: Sequence[str]) -> str:
+    return f"{ATTACHED}{dumps([f'/inputs/{name}' for name in names]).decode()}"
+
+
+def files_offered(urls: Sequence[str], left_out: Sequence[str], limit: int) -> str:
+    offered = f"[The user can download: {_some_of(urls, 10)} ]" * bool(urls)
+    why = f"a turn's files may have {limit:,} bytes in all, or the store failed"
+    return offered + f"[The user did NOT get {_some_of(left_out)}: {why}.]" * bool(left_out)
 
 
 def inputs_left_out(names: Sequence[str]) -> str:

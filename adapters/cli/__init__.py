@@ -12,6 +12,7 @@ from .doctor import doctor
 from .erase import erase
 from .estimate import estimate
 from .exec import exec_script
+from .files import files
 from .init import init
 from .login import login
 from .mcp import mcp
@@ -47,6 +48,7 @@ main.add_command(demo)
 main.add_command(probe)
 main.add_command(approve)
 main.add_command(watch)
+main.add_command(files)
 main.add_command(login)
 main.add_command(erase)
 main.add_command(rekey)

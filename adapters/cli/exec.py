@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from .common import agent_option, config_options, load, run
+from .files import folder_type, save
 
 if TYPE_CHECKING:
     from ...config import Config
@@ -22,9 +24,10 @@ _BUILDING_AFTER_SECONDS = 3
 
 @click.command("exec")
 @click.argument("file", type=click.File("rb"))
+@click.option("--outputs", type=folder_type, help="The folder in which to save what it writes to /outputs.")
 @config_options
 @agent_option
-def exec_script(file: BinaryIO, agent: str | None, **flags: Any) -> None:
+def exec_script(file: BinaryIO, outputs: Path | None, agent: str | None, **flags: Any) -> None:
     """Run a Python script against your tools, in the sandbox.
 
     FILE is the script, or - for standard input. It calls tools as a model's script does, under the same
@@ -46,6 +49,12 @@ def exec_script(file: BinaryIO, agent: str | None, **flags: Any) -> None:
     finished, report = run(lambda: _execute(config, agent, code))
     output = plain(finished.output, "\n\t") if sys.stdout.isatty() else finished.output
     click.echo(output.encode(), nl=False)
+    for name, data in finished.files.items():
+        note(
+            f"Saved {save(outputs, name, data)}"
+            if outputs
+            else f"/outputs/{name} is not kept without --outputs."
+        )
     if report:
         note(report)
     if finished.failed:

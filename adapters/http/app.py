@@ -15,6 +15,7 @@ from ..mcp.endpoint import McpEndpoint
 from ..mcp.sign_in import METADATA_PATH
 from . import routes
 from .activity import Streams
+from .files import turn_file
 from .metrics import metrics_route
 from .origins import check_origin
 from .proxy import AsgiClient, headers_of, proxy
@@ -41,6 +42,7 @@ class App:
                 Route(METADATA_PATH, routes.protected_resource),
                 Route(f"{METADATA_PATH}/mcp", routes.protected_resource),
                 Route("/turns/{id}", routes.turn),
+                Route("/turns/{id}/files/{name}", turn_file),
                 *self.streams.routes,
                 Route("/approvals", routes.waiting_approvals),
                 Route("/approvals/{id}", routes.answer_approval, methods=["POST"]),

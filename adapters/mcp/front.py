@@ -33,6 +33,7 @@ INSTRUCTIONS = (
 _SESSIONS = 20_000
 # How long a paused call outlives its approval, so that a slow client still learns how it ended.
 _GRACE_SECONDS = 120
+_FIRST_WITH_LINKS = "2025-06-18"
 _COMPLETE = {"resultType": "complete"}
 # Lists differ by caller and change with the servers.
 _UNCACHED = {**_COMPLETE, "ttlMs": 0, "cacheScope": "private"}
@@ -87,7 +88,10 @@ class Front(Server[Any]):
             work = partial(
                 tools.call, self._bridge, session, params.name, params.arguments or {}, headers, notify
             )
-            return _COMPLETE | await self._questions.around(request, caller, work)
+            result = await self._questions.around(request, caller, work)
+        if request.protocol_version < _FIRST_WITH_LINKS:
+            result["content"] = [block for block in result["content"] if block["type"] != "resource_link"]
+        return _COMPLETE | result
 
     async def _list_library(self, request: ServerRequestContext, params: object) -> Json:
         scope, method = self._caller_of(request).scope, request.method

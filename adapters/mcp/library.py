@@ -1,6 +1,7 @@
 """The servers' resources and prompts, under names that say whose they are."""
 
 import re
+from base64 import b64encode
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -17,12 +18,15 @@ from ...gate import CallContext, Gate
 from ...jsonio import Json, digest
 from ...runtime import Bridge
 from ...scope import Scope
+from ...tools.files import file_key, type_of
+from ...tools.resources import LIST_SECONDS, usable_servers
 
 log = structlog.get_logger()
 
 URI_ROOT = "ptc-bridge://resources/"
-# A server that takes longer is left out of the list.
-LIST_SECONDS = 15
+# What stands before `/turns/{id}/files/{name}`.
+FILES_ROOT = "ptc-bridge:/"
+_FILE = re.compile(rf"{FILES_ROOT}/turns/(\w+)/files/(.+)")
 # How many of one result's links can be read by their own URIs.
 LINKS = 1000
 _URI = re.compile(r'"uri":"([^"\\]+)"')
@@ -63,11 +67,7 @@ def split_name(name: str) -> tuple[str, str]:
 async def list_all(gate: Gate, scope: Scope, method: str) -> list[Json]:
     key, model, field = LISTS[method]
     rename = prompt_name if field == "name" else resource_uri
-    found: dict[str, list[Json]] = {
-        status.name: []
-        for status in gate.server_status()
-        if status.state != "failed" and (status.state != "per-user" or status.name in scope.credentials)
-    }
+    found: dict[str, list[Json]] = {server: [] for server in usable_servers(gate, scope)}
 
     async def fetch(server: str) -> None:
         try:
@@ -108,7 +108,24 @@ def _link_key(uri: str) -> str:
     return f"link:{digest(uri)}"
 
 
+def file_link(name: str, size: int, uri: str) -> Json:
+    """Only a link, as some clients would put an embedded file into the model's context."""
+    return {"type": "resource_link", "uri": uri, "name": name, "mimeType": type_of(name), "size": size}
+
+
+async def _read_file(bridge: Bridge, scope: Scope, uri: str, turn: str, name: str) -> Json:
+    try:
+        [data] = await bridge.store.get(scope.id, [file_key(turn, name)])
+    except StoreError as error:
+        raise MCPError(types.INTERNAL_ERROR, str(error)) from None
+    if data is None:
+        raise MCPError(types.INVALID_PARAMS, "You have no such file. It may have expired.", {"uri": uri})
+    return {"contents": [{"uri": uri, "mimeType": type_of(name), "blob": b64encode(data).decode()}]}
+
+
 async def read_resource(bridge: Bridge, uri: str, context: CallContext) -> Json:
+    if file := _FILE.fullmatch(uri):
+        return await _read_file(bridge, context.scope, uri, file[1], unquote(file[2]))
     server, own = await _locate(bridge, context.scope, uri)
     answer = await _request(bridge.gate, context, server, "resources/read", {"uri": own}, {"uri": uri})
     return {"contents": _with_our_uris(server, answer.get("contents"))}

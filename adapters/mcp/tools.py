@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,7 +28,7 @@ from ...tools.scripts import end_script, job_for, new_script_id, run_to_end
 from ...tools.search_note import search_note
 from ...tools.session import ToolSession
 from ...tools.turn_log import LogWriter
-from .library import remember_links
+from .library import FILES_ROOT, file_link, remember_links
 from .progress import Notify, relaying
 
 # Of the images that a script's calls got, the latest few come with its output. Some clients refuse a
@@ -105,12 +106,19 @@ async def call(
     narrator = Narrator(log.activity, scrubber)
     events = EventLog(TurnState(), [LogWriter(log, scrubber), narrator])
     context = narrator.hearing(relaying(context, narrator, notify) if notify else context)
+    files: dict[str, tuple[bytes, str]] = {}
+
+    def on_file(name: str, data: bytes, url: str) -> None:
+        narrator.file(name, data, url)
+        files[name] = data, url
+
     bridge.feed.begin(scope.id, log)
     try:
         with admission:
             tools = _Tools(
                 bridge, replace(context, scope=scope, turn=log.id), await bridge.gate.catalog(scope), events
             )
+            tools.files.base_url, tools.files.on_file = FILES_ROOT, on_file
             if name == builtin.SEARCH:
                 result = await _search(tools, arguments.get("query"))
             elif name == builtin.PYTHON:
@@ -126,7 +134,13 @@ async def call(
             await bridge.save_log(scope, log)
         bridge.feed.end(log)
         bridge.announce(log, headers)
-    return _content(result) | {"_meta": {"ptc-bridge/turn": log.id}}
+    answer, inline = _content(result), {block.get("data") for block in result.media}
+    answer["content"] += [
+        file_link(name, len(data), url)
+        for name, (data, url) in files.items()
+        if not (inline and b64encode(data).decode() in inline)
+    ]
+    return answer | {"_meta": {"ptc-bridge/turn": log.id}}
 
 
 async def _search(tools: ToolSession, query: object) -> Result:

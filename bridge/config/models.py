@@ -187,6 +187,8 @@ class Price(Section):
 class Limits(Section):
     request_bytes: PositiveInt = 32 * MB
     result_bytes: PositiveInt = 32 * MB
+    # All the files that one turn offers its caller.
+    file_bytes: PositiveInt = 64 * MB
     # A longer result enters the context as its head, its shape and an id.
     context_chars: PositiveInt = 20_000
     catalog_tools: PositiveInt = 20_000

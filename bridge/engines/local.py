@@ -7,7 +7,7 @@ from functools import partial
 
 from .. import prompts
 from ..catalog import Tool
-from ..core.blocks import tool_result
+from ..core.blocks import blocks_of, is_note, tool_result
 from ..core.calls import PAUSED, RUNNING, Call
 from ..core.events import (
     CallAnswered,
@@ -20,7 +20,7 @@ from ..core.events import (
     VariablesChanged,
 )
 from ..errors import SandboxError
-from ..jsonio import Json
+from ..jsonio import Json, dumps
 from ..result import Result
 from ..sandbox import Finished, Sandboxes, Script
 from ..tools import builtin
@@ -46,6 +46,8 @@ class LocalEngine(Engine):
             self.events.add(VariablesChanged(self.state.variables))
         if not self.state.paused_script:
             await self._tell_of_losses()
+        if self.session.catalog.tools and self.session.files.attached:
+            self._tell_of_attachments()
 
     async def run_script(self, call: Call, answered: Sequence[Call]) -> None:
         try:
@@ -59,7 +61,10 @@ class LocalEngine(Engine):
                 script = self._begin(code)
             else:
                 raise SandboxError(f"{call.name} takes the script as a string, in `code`.")
-            finished = await self._run(script, call.id) if script else _LOST
+            finished: Finished | None = _LOST
+            if script:
+                with self.session.files.giving_to(call.id, script):
+                    finished = await self._run(script, call.id)
         except SandboxError as error:
             finished = Finished(Result.error(str(error)).text, failed=True)
         if finished:
@@ -94,6 +99,16 @@ class LocalEngine(Engine):
             self.events.add(VariablesChanged(None))
         return had_one
 
+    def _tell_of_attachments(self) -> None:
+        """Name each once, unless the history has lost that note."""
+        blocks = (block for message in self.state.transcript.messages for block in blocks_of(message))
+        notes = [*self.state.notes, *(block["text"] for block in blocks if is_note(block))]
+        told = "\n".join(note for note in notes if prompts.ATTACHED in note)
+        if new := [
+            name for name in self.session.files.attached if dumps(f"/inputs/{name}").decode() not in told
+        ]:
+            self.events.add(NoteQueued(prompts.in_inputs(new)))
+
     async def _tell_of_losses(self) -> None:
         """Name what the next script will lack, before the model writes it."""
         variables = self.state.variables
@@ -106,16 +121,18 @@ class LocalEngine(Engine):
     async def _resume(self, script_id: str, answered: Sequence[Call]) -> Script | None:
         """The script that waits for these answers, unless it was neither kept here nor stored."""
         pause = self.state.account(script_id).pause
-        script = pause and await self._sandboxes.resume(self.session.context.scope.id, pause.pause_id)
+        files, owner = self.session.files, self.session.context.scope.id
+        script = pause and await self._sandboxes.resume(owner, pause.pause_id, files.inputs)
         if not (pause and script):
             return None
-        for call in answered:
-            if call.id in pause.calls:
-                result = call.write and call.write.result
-                script.answer(
-                    pause.calls[call.id],
-                    (result or Result.error(prompts.UNANSWERED)).as_text(self.session.results.read_name),
-                )
+        with files.giving_to(script_id, script):
+            for call in answered:
+                if call.id in pause.calls:
+                    result = (call.write and call.write.result) or Result.error(prompts.UNANSWERED)
+                    given = result.as_text(self.session.results.read_name)
+                    script.answer(
+                        pause.calls[call.id], await files.take_from(call.name, result, given, script_id)
+                    )
         return script
 
     async def _run(self, script: Script, script_id: str) -> Finished | None:

@@ -8,11 +8,11 @@ from .script import Call, Finished, Script, Suspended
 from .stored import Variables
 
 
-def sandbox_note(limits: Limits, *, files: bool = False) -> str:
+def sandbox_note(limits: Limits) -> str:
     """What the description of `run_python` says about the sandbox."""
-    folders = "Read files in /inputs; write files for the user to /outputs." if files else "No files."
     return (
-        f"Standard library only (no pandas or numpy), and no network. {folders} "
+        "Standard library only (no pandas or numpy), and no network. "
+        "Attachments and binary results are in /inputs; write files for the user to /outputs. "
         f"Limits: {limits.script_cpu_seconds:g} s of CPU, {limits.script_memory_bytes // MB} MB, "
         f"{limits.script_calls} calls. Tasks left unfinished are cancelled."
     )

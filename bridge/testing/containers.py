@@ -35,6 +35,9 @@ class Containers:
     def __init__(self) -> None:
         self._live: OrderedDict[str, Container] = OrderedDict()
         self.created = 0
+        # The name and content of each file that a script made, by id, and those that the next will make.
+        self.files: dict[str, tuple[str, bytes]] = {}
+        self.next_files: dict[str, bytes] = {}
 
     def create(self) -> Container:
         container = Container()
@@ -48,6 +51,11 @@ class Containers:
         if container := self._live.pop(container_id, None):
             self._live[container_id] = container
         return container
+
+    def take_outputs(self) -> list[Json]:
+        made = {new_id("file"): file for file in self.next_files.items()}
+        self.files, self.next_files = self.files | made, {}
+        return [{"type": "code_execution_output", "file_id": file_id} for file_id in made]
 
     def expire_all(self) -> None:
         expired, self._live = self._live, OrderedDict()

@@ -249,7 +249,7 @@ class Exchange:
             result = {
                 "type": "code_execution_result",
                 **progress._asdict(),
-                "content": [],
+                "content": self._containers.take_outputs(),
                 "abort_reason": None,
             }
             self._finish(script, "code_execution", result)

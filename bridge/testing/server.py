@@ -142,6 +142,10 @@ class StandIn(Service):
                 return json_response(
                     {"input_tokens": self.count_tokens(record.body, record.headers)}, headers
                 )
+            case "GET", ["v1", "files", file_id, *rest] if file_id in self._containers.files:
+                name, content = self._containers.files[file_id]
+                about = {"id": file_id, "type": "file", "filename": name, "size_bytes": len(content)}
+                return web.Response(body=content) if rest == ["content"] else json_response(about, headers)
             case "GET", ["v1", "models"] if self.models_api:
                 data = [self._describe(model) for model in KNOWN]
                 page = {"data": data, "has_more": False, "first_id": KNOWN[0], "last_id": KNOWN[-1]}

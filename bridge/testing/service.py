@@ -44,6 +44,10 @@ class Service(Switches):
     def containers_created(self) -> int:
         return self._containers.created
 
+    def make_files(self, files: dict[str, bytes]) -> None:
+        """The next script that ends has made these."""
+        self._containers.next_files = files
+
     def expire_containers(self) -> None:
         self._containers.expire_all()
 

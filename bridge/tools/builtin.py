@@ -36,6 +36,7 @@ def run_python(stubs: Sequence[str] = (), name: str = PYTHON, limits: Limits | N
     description = (
         "Run Python that calls tools: `await name({...})` returns a str or raises ToolError. "
         f"{_SCRIPT_ADVICE} You see only what you print, so print only what you need. "
+        "`list_resources({})` and `read_resource({server, uri})` reach MCP resources. "
         f"Variables last between runs. {sandbox_note(limits or Limits())}"
     )
     return _tool(name, "\n\n".join([description, *stubs]), {"code": {"type": "string"}})

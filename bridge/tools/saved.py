@@ -11,6 +11,7 @@ from ..errors import SandboxError
 from ..jsonio import Json, dumps
 from ..result import Result
 from ..sandbox import Finished, Job
+from . import resources
 
 if TYPE_CHECKING:
     from .session import ToolSession
@@ -48,14 +49,17 @@ def runner(
         # Called from a script, its writes count as that script's, whose report lists them.
         if script:
             finished = await _run(session, code, script, nesting)
-            return Result(finished.output, finished.failed)
+            return Result(
+                finished.output, finished.failed, note=await session.files.offer_outputs(finished.files)
+            )
         own_id = f"saved_{call_id}"
         session.events.add(ScriptStarted(own_id, source, time.time()))
         finished = await _run(session, code, own_id, nesting)
         report = script_report(session.state.scripts.get(own_id), finished.output, stopped=finished.failed)
         await session.results.keep(report.cited)
+        offered = await session.files.offer_outputs(finished.files)
         session.events.add(ScriptEnded(own_id, finished.output, finished.failed, finished.lost, time.time()))
-        return Result(finished.output, finished.failed, note=report.text)
+        return Result(finished.output, finished.failed, note=report.text).noting(offered)
 
     return run
 
@@ -71,9 +75,16 @@ async def _run(session: "ToolSession", code: str, script: str, nesting: Nesting)
 
     # It cannot wait for the client, so it has none of the client's tools.
     tools = {name for name, tool in session.catalog.tools.items() if not tool.adopted}
-    job = Job(code, tools | {session.results.read_name}, session.context.scope.id)
+    job = Job(
+        code,
+        tools | {session.results.read_name, *resources.NAMES},
+        session.context.scope.id,
+        session.files.inputs,
+    )
     try:
-        finished = await session.bridge.sandboxes.begin(job, None).run(call)
+        running = session.bridge.sandboxes.begin(job, None)
+        with session.files.giving_to(script, running):
+            finished = await running.run(call)
     except SandboxError as error:
         return Finished(str(error), failed=True)
     assert isinstance(finished, Finished)

@@ -13,6 +13,7 @@ from ..core.events import ScriptEnded, ScriptStarted
 from ..errors import SandboxError
 from ..result import Result
 from ..sandbox import Finished, Job
+from . import resources
 from .session import ToolSession
 
 
@@ -22,8 +23,10 @@ def new_script_id() -> str:
 
 def job_for(session: ToolSession, code: str, search_tool: str | None) -> Job:
     """A model's script. `search_tool` is the tool with which that model finds others, if it has one."""
-    names = _Names(session.catalog, session.results.read_name)
-    return Job(code, names, session.context.scope.id, echo=True, search_tool=search_tool)
+    names = _Names(session.catalog, (session.results.read_name, *resources.NAMES))
+    return Job(
+        code, names, session.context.scope.id, session.files.inputs, echo=True, search_tool=search_tool
+    )
 
 
 async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, job: Job) -> Finished:
@@ -31,7 +34,8 @@ async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, job:
     session.events.add(ScriptStarted(script_id, job.code, time.time()))
     try:
         script = await session.bridge.sandboxes.start(sandbox_id, job)
-        finished = await script.run(partial(session.call, script=script_id))
+        with session.files.giving_to(script_id, script):
+            finished = await script.run(partial(session.call, script=script_id))
     except SandboxError as error:
         return Finished(Result.error(str(error)).text, failed=True, lost=True)
     assert isinstance(finished, Finished)
@@ -49,7 +53,10 @@ async def end_script(session: ToolSession, script_id: str, finished: Finished, b
     """Its output, cut to fit, and then what that output does not show."""
     output = await session.shortener.script_output(script_id, finished.output or prompts.NO_OUTPUT)
     report = await report_on(session, script_id, output, stopped=finished.failed)
-    text = "\n".join(filter(None, [before + output, prompts.SCRIPT_INTERRUPTED * finished.lost, report]))
+    offered = await session.files.offer_outputs(finished.files)
+    text = "\n".join(
+        filter(None, [before + output, offered, prompts.SCRIPT_INTERRUPTED * finished.lost, report])
+    )
     session.events.add(ScriptEnded(script_id, text, finished.failed, finished.lost, time.time()))
     return Result(text, finished.failed)
 
@@ -59,7 +66,7 @@ class _Names(Collection[str]):
     """What a script may call, without a copy of a large catalog's names."""
 
     catalog: Catalog
-    extra: str
+    extra: tuple[str, ...]
 
     @property
     def held_back(self) -> Collection[str]:
@@ -67,12 +74,12 @@ class _Names(Collection[str]):
         return self.catalog.held_back.tools if self.catalog.held_back else ()
 
     def __contains__(self, name: object) -> bool:
-        return name == self.extra or name in self.catalog.tools or name in self.held_back
+        return name in self.extra or name in self.catalog.tools or name in self.held_back
 
     def __iter__(self) -> Iterator[str]:
-        yield self.extra
+        yield from self.extra
         yield from self.catalog.tools
         yield from self.held_back
 
     def __len__(self) -> int:
-        return len(self.catalog.tools) + len(self.held_back) + 1
+        return len(self.catalog.tools) + len(self.held_back) + len(self.extra)

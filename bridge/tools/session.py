@@ -20,7 +20,9 @@ from ..result import Result
 from ..results import holds_cut_mark
 from ..runtime import Bridge
 from ..saved_scripts import SERVER
+from . import resources
 from .builtin import PYTHON, SEARCH
+from .files import Files
 from .results import Results
 from .saved import Nesting, runner
 from .shortening import Given, Shortener
@@ -44,6 +46,7 @@ class ToolSession:
         self.writes = WriteChecks(events, journal)
         self.context = replace(context, journal=self.writes)
         self.results = Results(bridge.store, context.scope.id, bridge.config.limits.context_chars)
+        self.files = Files(bridge.store, context.scope.id, context.turn, bridge.config.limits)
         self.shortener = Shortener(self.results, self.state, bridge.result_habits, PYTHON)
         # The tools whose definitions leave out the learned shape of their results.
         self.unshaped: set[str] = set()
@@ -102,8 +105,13 @@ class ToolSession:
             outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
             if script:
                 self.shortener.watch(script, Given(name, arguments, result.text))
+                result = await self.files.take_from(name, whole, result, script)
             else:
                 await self.shortener.note_read(arguments, whole)
+        elif script and name in resources.NAMES and name not in self.catalog.tools:
+            whole = await resources.call(self.bridge.gate, self.context, name, arguments)
+            result = await self.for_caller(name, arguments, whole, script)
+            outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
         elif name not in self.catalog.tools and holds_cut_mark(arguments):
             # It is a tool of the client's, and was kept from it for this.
             result = Result.error(prompts.holds_cut_mark(name))
@@ -131,7 +139,8 @@ class ToolSession:
         """A script gets the whole text, and its notes wait for its end. The model gets what fits."""
         if script:
             self.shortener.watch(script, Given(name, arguments, result.text))
-            return await self.results.for_script(result)
+            return await self.files.take_from(name, result, await self.results.for_script(result), script)
+        await self.files.take_from(name, result, result, None)
         text = await self.shortener.for_model(name, arguments, result)
         result = replace(await self.results.with_fitted_files(result) if result.media else result, text=text)
         return replace(result, text=f"{result.text}\n{NOTE_PREFIX}{result.note}") if result.note else result
@@ -148,7 +157,7 @@ class ToolSession:
     ) -> None:
         """`given` is the result as the caller got it, if that differs."""
         tool, whole = outcome.tool, outcome.result
-        is_ours = name in (SEARCH, self.results.read_name) and tool is None
+        is_ours = name in (SEARCH, self.results.read_name, *resources.NAMES) and tool is None
         self.events.add(
             CallFinished(
                 id,

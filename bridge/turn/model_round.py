@@ -20,6 +20,7 @@ from ..result import Result
 from ..tools.scripts import report_on
 from ..upstream.api import UnreachableError
 from . import context_window
+from .container_files import offer_files
 from .prepare import close_scripts, deliver_notes
 from .recovery import Recovery
 from .round_request import repeat_instructions, round_request
@@ -184,6 +185,7 @@ class ModelRounds:
         turn.session.shortener.note_output(script, output)
         if report := await report_on(turn.session, script, output, stopped=_stopped(block)):
             turn.events.add(e.NoteQueued(report))
+        await offer_files(turn, block)
         failed = block["content"].get("return_code") != 0
         turn.events.add(e.ScriptEnded(script, output, failed, interrupted or _timed_out(output), time.time()))
 

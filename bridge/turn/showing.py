@@ -1,5 +1,7 @@
 """Whether a turn's activity goes into its reply, and putting it there."""
 
+import re
+from collections.abc import Mapping
 from typing import Literal
 
 from ..activity.in_reply import as_blocks, as_text
@@ -8,6 +10,8 @@ from ..clients.claude_code import is_subagent
 from ..config.models import Show
 from ..formats.request import ClientRequest
 from .output import Output
+
+_HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
 
 
 def form_for(request: ClientRequest, wanted: Show) -> Literal["text", "blocks"] | None:
@@ -29,3 +33,9 @@ def show(output: Output, form: Literal["text", "blocks"], step: Step) -> None:
         for block in as_text(step, reply.content) if form == "text" else as_blocks(step):
             reply.add(block)
         output.flush_soon()
+
+
+def base_url(headers: Mapping[str, str]) -> str:
+    """Where the client reached the bridge, for links. Empty if the bridge runs inside the client."""
+    scheme = "https" if headers.get("x-forwarded-proto") == "https" else "http"
+    return f"{scheme}://{host}" if _HOST.fullmatch(host := headers.get("host", "")) else ""

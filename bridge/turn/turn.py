@@ -30,7 +30,7 @@ from ..tools.turn_log import LogWriter
 from ..upstream.api import Upstream
 from .output import Output
 from .plan import required_engine
-from .showing import form_for, show
+from .showing import base_url, form_for, show
 
 
 @dataclass(slots=True)
@@ -87,6 +87,9 @@ class Turn:
         self.session = ToolSession(
             bridge, self.narrator.hearing(CallContext(scope, self.log.id)), catalog, self.events, self.journal
         )
+        files = self.session.files
+        files.messages, files.on_file = request.messages, self.narrator.file
+        files.base_url = base_url(request.http.headers)
         self.workspace = WorkspaceClaim(bridge.store, scope.id, self.log.id, self.events)
         one_at_a_time = bool(request.tool_choice.get("disable_parallel_tool_use"))
         self.handover = Handover(self.session, served, tools, self.profile, one_at_a_time)

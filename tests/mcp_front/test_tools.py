@@ -168,5 +168,7 @@ async def test_only_the_latest_images_that_fit_are_attached():
         bridge.add_function(shot, read_only=True)
         for size, attached in [(3, 4), (300_000, 2), (900_000, 0)]:
             code = f"for n in range(6): await app__shot({{'number': n, 'size': {size}}})"
-            images = (await client.call_tool("run_python", {"code": code})).content[1:]
+            files = (await client.call_tool("run_python", {"code": code})).content[1:]
+            images, links = files[:attached], files[attached:]
+            assert [link.size for link in links] == [size] * (6 - attached)
             assert [image.data[:4] for image in images] == ["AgIC", "AwMD", "BAQE", "BQUF"][4 - attached :]

@@ -1,0 +1,66 @@
+"""`ptc-bridge files`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .common import config_options, load, run
+
+if TYPE_CHECKING:
+    from ...config import Config
+
+folder_type = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("turn")
+@click.option(
+    "--to", "folder", type=folder_type, default=".", help="The folder to save them in. [default: .]"
+)
+@config_options
+def files(turn: str, folder: Path, **flags: Any) -> None:
+    """Save the files of a finished turn from the store. It replaces no file.
+
+    TURN is the turn's id, or a link to one of its files. Give the same --config or --store as the bridge.
+    """
+    config = load(flags, log_level="error")
+    turn_id = turn.rpartition("/turns/")[2].partition("/")[0]
+    for name, data in run(lambda: _stored(config, turn_id)).items():
+        click.echo(save(folder, name, data))
+
+
+def save(folder: Path, name: str, data: bytes) -> Path:
+    """Under another name if this one is taken. A script chose it, so it is never a hidden file's."""
+    from itertools import count
+
+    from ...sandbox import file_name
+
+    first = path = folder / file_name(f"_{name}" if name.startswith(".") else name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        numbers = count(2)
+        while path.exists() or path.is_symlink():
+            path = first.with_stem(f"{first.stem}-{next(numbers)}")
+        with path.open("xb") as file:
+            file.write(data)
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {path}: {error.strerror}") from None
+    return path
+
+
+async def _stored(config: Config, turn_id: str) -> dict[str, bytes]:
+    from ...report import ledger
+    from ...tools.files import file_key
+    from .stores import existing_store
+
+    async with existing_store(config) as store:
+        for entry in await store.scan(key := ledger.KIND + turn_id, limit=1):
+            names = [step.result for step in ledger.decode(entry.value).activity if step.kind == "file"]
+            values = await store.get(entry.owner, [file_key(turn_id, name) for name in names])
+            found = {name: data for name, data in zip(names, values, strict=True) if data is not None}
+            if found and entry.key == key:
+                return found
+    raise click.ClickException(f"The store has no files of a turn with the id {turn_id!r}.")
