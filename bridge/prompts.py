@@ -56,6 +56,10 @@ MAY_BE_RESENT = (
 JOURNAL_DAMAGED = "Part of its journal is lost, so other calls may have run too. Check before you write."
 
 
+def saved_by_client(path: str) -> str:
+    return f"The call ran, but the client saved its large result to {path}, which no script can read."
+
+
 def when(at: float) -> str:
     return f"at {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC" if at else "earlier"
 
@@ -94,13 +98,12 @@ def holds_cut_mark(name: str) -> str:
     )
 
 
-def read_whole(result_id: str, read_tool: str, runner: str | None, loader: str | None) -> str:
-    """The advice in a cut's mark. `runner` runs code, and `loader` must load `read_tool` first."""
+def read_whole(result_id: str, read_tool: str, runner: str | None) -> str:
+    """The advice in a cut's mark. `runner` runs code."""
     call = f'{read_tool}({{"id": "{result_id}"}})'
-    load = f" {loader} loads it, with `select:{read_tool}`." if loader else ""
     if runner:
-        return f"If you need more, query the original text in {runner}, from `await {call}`.{load}"
-    return f"If you need more, {call} gives all of it.{load}"
+        return f"If you need more, query the original text in {runner}, from `await {call}`."
+    return f"If you need more, {call} gives all of it."
 
 
 def use_local_scripts(tool: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from .. import prompts
 from ..core.blocks import blocks_of, result_of, text_block
 from ..formats.request import ClientRequest
 from ..jsonio import BAD_JSON, Json, dumps, estimate_tokens, loads
@@ -73,9 +74,7 @@ def _saved_result(notice: re.Match[str], folder: Path | None, limit: int) -> Res
             text = path.read_bytes().decode()
             is_blocks = notice["blocks"] or path.suffix == ".json"
             return result_of({"content": loads(text)}) if is_blocks else Result(text)
-    return Result.error(
-        f"The call ran, but Claude Code saved its large result to {name}, which no script can read."
-    )
+    return Result.error(prompts.saved_by_client(name))
 
 
 def tokens_listed(names: Iterable[str]) -> int:

@@ -77,7 +77,7 @@ class Shortener:
         return await anyio.to_thread.run_sync(work) if len(result.text) > _THREAD_CHARS else work()
 
     def advice(self, result: Result) -> str:
-        return prompts.read_whole(result.id, self.results.read_name, self.runner, None)
+        return prompts.read_whole(result.id, self.results.read_name, self.runner)
 
     async def note_read(self, arguments: Json, result: Result) -> None:
         """The model has read this with `read_result`. Each cut result counts once, and a page not at all."""
