@@ -117,11 +117,12 @@ def _nested(path: Path, value: Any) -> Any:
 
 def _has(value: Any, path: Path, kind: type) -> bool:
     for step in path:
-        if not isinstance(value, list if isinstance(step, int) else dict):
+        if isinstance(step, int) and isinstance(value, list) and step < len(value):
+            value = value[step]
+        elif isinstance(step, str) and isinstance(value, dict):
+            value = value.get(step)
+        else:
             return False
-        if step not in (range(len(value)) if isinstance(step, int) else value):
-            return False
-        value = value[step]
     return bool(value) and isinstance(value, kind)
 
 
