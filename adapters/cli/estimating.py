@@ -66,8 +66,8 @@ async def estimate_for(config: Config, agent: str | None, body: bytes | None, mo
     if not (catalogs := [catalog for catalog in catalogs if catalog.tools]):
         return Estimate(model=model, verdict="untouched", shared_tokens=shared)
 
-    engine = (required_engine(config, request, tools) or cheapest_engine(catalogs[-1], tools)).engine
     rates = rates_for(model, config.prices)
+    engine = (required_engine(config, request, tools) or cheapest_engine(catalogs[-1], tools, rates)).engine
     whole = all(
         choose_tools(Situation(config, catalog, request, tools), engine).search == "off"
         for catalog in catalogs

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
+from ..catalog import Catalog
 from ..config import Config
 from ..engines.container import PAUSE_SECONDS
 from ..errors import BridgeError
@@ -63,7 +64,6 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
                 *await _schemas(bridge),
                 *await _isolation(bridge),
                 *await _policy(bridge),
-                *await _plans(bridge),
                 await _sandbox(bridge),
             ]
             checks.append(await _search_model(bridge))
@@ -144,28 +144,22 @@ async def _schemas(bridge: Bridge) -> list[Check]:
 async def _policy(bridge: Bridge) -> list[Check]:
     agents: list[str | None] = [*bridge.config.agents] or [None]
     total = len((await bridge.gate.whole(Scope())).tools)
+    catalogs = {agent: await bridge.gate.catalog(Scope(agent)) for agent in agents}
     reach = [
-        f"{agent or 'a caller'} can use {len((await bridge.gate.catalog(Scope(agent))).tools):,}"
-        for agent in agents
+        f"{agent or 'a caller'} can use {len(catalog.tools):,}{_plan(bridge.config, catalog)}"
+        for agent, catalog in catalogs.items()
     ]
     fix = "If that is not meant, change the rules. `ptc-bridge tools` shows the one behind each tool."
     warnings = [Check("policy", "warning", warning, fix) for warning in await bridge.gate.warnings()]
     return [Check("policy", "ok", f"of {total:,} tools, {', '.join(reach)}"), *warnings]
 
 
-async def _plans(bridge: Bridge) -> list[Check]:
-    """What each agent's first request would get, if the upstream has a container."""
-    config, checks = bridge.config, []
-    agents: list[str | None] = [*config.agents] or [None]
-    for agent in agents:
-        if (catalog := await bridge.gate.catalog(Scope(agent))).tools:
-            choice = required_engine(config) or cheapest_engine(catalog)
-            tools = choose_tools(Situation(config, catalog), choice.engine)
-            detail = (
-                f"{agent or 'a caller'} gets the {choice.engine} engine ({choice.reason}); {tools.reason}"
-            )
-            checks.append(Check("plan", "ok", detail))
-    return checks
+def _plan(config: Config, catalog: Catalog) -> str:
+    """What a first request would get, if the upstream has a container."""
+    if not catalog.tools:
+        return ""
+    engine = (required_engine(config) or cheapest_engine(catalog)).engine
+    return f" ({engine} engine: {choose_tools(Situation(config, catalog), engine).reason})"
 
 
 async def _sandbox(bridge: Bridge) -> Check:

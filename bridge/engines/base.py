@@ -33,6 +33,9 @@ class Engine:
         names = own_tool_names(client.names, catalog.tools)
         plan = ToolPlan(self.name, search, names, [], reason=reason)
         self._declare_code(plan, client)
+        # What a script prints in the container cannot be cut, so `auto` leaves the model a cheaper way.
+        if plan.caller and self.session.bridge.config.engine == "auto":
+            plan.direct_too, plan.code_only = True, list(loadout.in_code)
         loaded = self._loaded_tools(plan, client, loadout.tools)
         # A shape that is learned later would change the prefix, so only tools that scripts use have theirs.
         in_prefix = catalog.tools if loadout.whole else loadout.tools

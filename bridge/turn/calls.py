@@ -15,6 +15,7 @@ from ..engines.container import PAUSE_SECONDS
 from ..redaction_mark import holds_mark
 from ..result import Result
 from ..tools.builtin import SEARCH
+from .habits import likely_tools
 from .search import search_result
 from .turn import Turn
 
@@ -67,7 +68,11 @@ async def _run(turn: Turn, call: Call) -> None:
         result = call.write.result or Result.error(prompts.MAY_HAVE_RUN)
         _answer(turn, call, await session.recorded(call, result))
     elif call.name == turn.offer.plan.names[SEARCH]:
-        block = await search_result(turn, call.id, await session.search(call.arguments.get("query")))
+        found = await session.search(call.arguments.get("query"))
+        if found.best and (likely := await likely_tools(turn, found.best)):
+            others = [tool for tool in found.others if tool not in likely]
+            found = found._replace(best=[*found.best, *likely], others=others)
+        block = await search_result(turn, call.id, found)
         turn.events.add(CallAnswered(call.id, block))
     elif call.name in turn.tools.names and holds_mark(call.arguments):
         theirs = Tool(call.name, CLIENT, call.name, adopted=True)

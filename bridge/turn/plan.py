@@ -14,9 +14,10 @@ from ..formats.request import ClientRequest
 from ..gate.catalogs import absent_user_servers
 from ..jsonio import estimate_tokens
 from ..planning.costs import Costs
-from ..planning.habits import Habits, Loadout
-from ..planning.loadout import Sizes
-from ..report.prices import rates_for
+from ..planning.habits import USUAL_PASSES, Habits, Loadout
+from ..planning.loadout import Sizes, choose_loadout
+from ..report.classic import CODE_EXECUTION_TOKENS
+from ..report.prices import CONTAINER_DOLLARS_PER_HOUR, CONTAINER_MINUTES, Rates, rates_for
 from ..upstream.capabilities import Abilities
 
 _MAX_DEFERRED = 10_000
@@ -105,14 +106,16 @@ def required_engine(
     return EngineChoice("container", "configured") if config.engine == "container" else None
 
 
-def cheapest_engine(catalog: Catalog, tools: ClientTools | None = None) -> EngineChoice:
+def cheapest_engine(
+    catalog: Catalog, tools: ClientTools | None = None, rates: Rates | None = None
+) -> EngineChoice:
     """Under `auto`, if the upstream has a container."""
-    if any(not tool.adopted for tool in catalog.tools.values()) or (tools and tools.adopted):
-        return EngineChoice("container", "default")
-    if (
-        sum(size for server, size in catalog.classic_tokens.items() if server != CLIENT)
-        > CONTAINER_FROM_TOKENS
-    ):
+    served = sum(tokens for server, tokens in catalog.classic_tokens.items() if server != CLIENT)
+    if served > CONTAINER_FROM_TOKENS:
+        # On the cheapest models, a container's minimum costs more than all the cached definitions.
+        saved = Costs(USUAL_PASSES, 0, warmth=1, rates=rates).in_prefix(served - CODE_EXECUTION_TOKENS)
+        if rates and saved * rates.input / 1e6 < CONTAINER_MINUTES / 60 * CONTAINER_DOLLARS_PER_HOUR:
+            return EngineChoice("local", "at this model's prices a container costs more than it saves")
         return EngineChoice("container", f"the served tools are over {CONTAINER_FROM_TOKENS:,} tokens")
     if catalog.tools and tools and tools.code_version:
         return EngineChoice("container", "the request already pays for code execution")
@@ -139,8 +142,15 @@ def choose_tools(situation: Situation, engine: Engine) -> ToolChoice:
     may_grow = bool(absent_user_servers(config, catalog))
     if not catalog.tools:
         return ToolChoice("bridge" if may_grow and config.search != "off" else "off")
-    if config.search == "off" or (config.search == "bridge" and catalog.is_tiny and not may_grow):
-        return ToolChoice("off")
+    whole = None if config.search == "bridge" and not may_grow else config.search == "off"
+    sizes, is_shared = situation.sizes(engine), situation.is_one_user
+    loadout = choose_loadout(sizes, situation.habits, situation.costs, whole=whole, is_shared=is_shared)
+    if loadout.whole:
+        why = "configured" if config.search == "off" else "which costs less than searching"
+        return ToolChoice("off", loadout, f"all {len(catalog.tools)} tools are loaded, {why}")
+    search = "shared" if tools and tools.has_search else config.search
     if engine == "local" or len(catalog.tools) + len(tools.kept if tools else ()) > _MAX_DEFERRED:
-        return ToolChoice("bridge")
-    return ToolChoice("shared" if tools and tools.has_search else config.search)
+        search = "bridge"
+    loaded = sum(name in catalog.tools for name in loadout.tools)
+    reason = f"{loaded} often used of {len(catalog.tools)} tools are loaded, and the rest are searched"
+    return ToolChoice(search, loadout, reason if loaded else f"{len(catalog.tools)} tools are searched")

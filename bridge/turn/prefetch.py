@@ -9,6 +9,7 @@ from ..core.blocks import assistant, blocks_of, user
 from ..core.events import MessagesAdded, PrefetchWithdrawn
 from ..tools.builtin import SEARCH
 from . import deferring_client
+from .habits import likely_tools
 from .search import search_result
 from .turn import Turn
 
@@ -26,6 +27,8 @@ async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
         return None
     question = _question(turn)
     matches = await turn.session.prefetch(question, state.found) if question else []
+    if question and not turn.request.has_replies:
+        matches += await likely_tools(turn, matches, at_start=True)
     new = [tool for tool in matches if tool.name not in state.found and tool.name not in offer.not_searchable]
     if not (new := new and _affordable(turn, new)):
         return None

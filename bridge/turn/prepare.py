@@ -9,6 +9,7 @@ from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPla
 from ..engines import ENGINES
 from ..engines.offer import Offer
 from ..planning.habits import Loadout
+from ..report.prices import rates_for
 from ..tools.builtin import PYTHON, READ, SEARCH
 from . import deferring_client
 from .client_results import shorten_results
@@ -39,7 +40,7 @@ async def offer_tools(turn: Turn) -> None:
         await _offer_nothing(turn)
         return
     plan = state.plan if state.plan and state.plan.can_read_results else None
-    cheapest = cheapest_engine(turn.session.catalog, turn.tools)
+    cheapest = _cheapest(turn)
     if not turn.required_engine and (plan or cheapest).engine == "container":
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
     choice = turn.required_engine or free_engine(cheapest, plan, turn.abilities)
@@ -70,7 +71,7 @@ async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> Non
     chosen, reason = choose_tools(situation, choice.engine), choice.reason
     if chosen.loadout:
         await keep_loadout(turn, situation.habits, chosen.loadout)
-        if choice == cheapest_engine(turn.session.catalog, turn.tools):
+        if choice == _cheapest(turn):
             reason = f"{reason}; {chosen.reason}"
     plan = await engine.make_plan(chosen.search, reason, turn.tools, chosen.loadout or Loadout())
     turn.events.add(ToolsOffered(plan))
@@ -132,6 +133,12 @@ async def _offer_deferred(turn: Turn) -> None:
         turn.events.add(ToolsOffered(plan, keeps_history=is_first))
     await _use(turn, plan)
     turn.set_history("restored" if is_frozen else "new" if is_first else "rebuilt")
+
+
+def _cheapest(turn: Turn) -> EngineChoice:
+    return cheapest_engine(
+        turn.session.catalog, turn.tools, rates_for(turn.request.model, turn.bridge.config.prices)
+    )
 
 
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:

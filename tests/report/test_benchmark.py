@@ -10,7 +10,7 @@ from tests.support.outside import shared_data
 
 # The side that each of ours must beat in input tokens, and by what factor.
 MARKS = {
-    "Container": (HAND_WIRED, 1.3),
+    "Container": (HAND_WIRED, 1.5),
     "Local": (HAND_WIRED, 3.5),
     "Adopted, container": (CLASSIC, 15),
     "Adopted, local": (CLASSIC, 15),

@@ -33,7 +33,7 @@ def estimate(*arguments, **fields):
 async def test_report_has_what_upstream_billed(tmp_path):
     store = str(tmp_path / "store.db")
     with StandIn(TaskModel([BUDGET_TASK])) as api:
-        async with proxy_for(api, servers={"hr": hr()}, store=store) as proxy:
+        async with proxy_for(api, servers={"hr": hr()}, store=store, engine="container") as proxy:
             await proxy.chat().say(BUDGET_TASK.prompt)
             await proxy.chat().say("Hello")
 

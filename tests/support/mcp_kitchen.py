@@ -19,7 +19,10 @@ TOOLS = {
     "crash": "Save a ledger entry and exit.",
 }
 WRITES = {"write", "crash"}
-FILLER = {f"filler_{n}": f"Unrelated bookkeeping number {n}, which no test asks for. " * 4 for n in range(25)}
+# They bring it over 10,000 tokens, so that by default it is searched and gets the container.
+FILLER = {
+    f"filler_{n}": f"Unrelated bookkeeping number {n}, which no test asks for. " * 30 for n in range(25)
+}
 lock = threading.Lock()
 barriers = {}
 
