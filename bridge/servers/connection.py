@@ -180,6 +180,8 @@ class Connection:
             wire.delivery.reset(token)
             del self._in_flight[delivery]
             self._on_progress.pop(progress_token, None)
+            # Timers keep a copy of this context, and with it the whole turn, long after they are cancelled.
+            delivery.on_progress = None
             if self.ended.is_set() and not self._in_flight:
                 self._drained.set()
 

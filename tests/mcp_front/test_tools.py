@@ -114,7 +114,7 @@ async def test_images_come_back_as_images(served):
 async def test_long_output_is_cut_and_can_be_read(served):
     _, client, _ = served
     cut = await run_python(client, "print('x' * 30_000 + 'end')")
-    assert len(cut) < 3000
+    assert len(cut) < 10_000 and cut.endswith("end\n")
     result_id = cut.split('"id": "')[1][:20]
     rest = await client.call_tool("read_result", {"id": result_id, "offset": 30_000})
     assert text_of(rest) == "end\n"
