@@ -18,7 +18,8 @@ _BLOCK_ID = "mcptoolu_ptcbridge"
 
 def as_text(step: Step, content: list[Json]) -> list[Json]:
     """The block that follows a reply's `content` so far. It is a paragraph, also where texts are joined."""
-    follows_text = bool(content) and not (content[-1].get("text") or "").endswith(LINE_END + _GAP)
+    last = next((block["text"] for block in reversed(content) if block["type"] == "text"), None)
+    follows_text = last is not None and not last.endswith(LINE_END + _GAP)
     return [text_block(f"{_GAP * follows_text}{LINE_START}{step.text}{LINE_END}{_GAP}")]
 
 

@@ -26,6 +26,8 @@ _NO_OUTPUT = re.compile(r"\(mcp__\S+ completed with no output\)")
 
 class ClaudeCode(ContextSizingClient):
     search_tool = TOOL_SEARCH
+    # It takes the stream for broken at the first delta of an `mcp_tool_use`.
+    reads_connector_blocks = False
 
     def should_pass_through(self, request: ClientRequest) -> bool:
         # Its WebSearch is a request of its own, with that one tool.

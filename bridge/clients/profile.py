@@ -14,6 +14,8 @@ class ClientProfile:
     sizes_context_from_usage = False
     # The name of its own tool that loads deferred tools, if it has one.
     search_tool: str | None = None
+    # Whether it can read the streamed blocks of the API's MCP connector.
+    reads_connector_blocks = True
 
     def should_pass_through(self, request: ClientRequest) -> bool:
         """Whether this is one of its side requests, which have no use for the bridge's tools."""

@@ -7,6 +7,7 @@ from typing import Literal
 from ..activity.in_reply import as_blocks, as_text
 from ..activity.step import Step
 from ..clients.claude_code import is_subagent
+from ..clients.profile import ClientProfile
 from ..config.models import Show
 from ..formats.request import ClientRequest
 from .output import Output
@@ -14,16 +15,20 @@ from .output import Output
 _HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)
 
 
-def form_for(request: ClientRequest, wanted: Show) -> Literal["text", "blocks"] | None:
+def form_for(
+    request: ClientRequest, profile: ClientProfile, wanted: Show
+) -> Literal["text", "blocks"] | None:
     # A subagent's reply is read by another model.
     if wanted == "none" or is_subagent(request):
         return None
+    if wanted == "blocks" and profile.reads_connector_blocks:
+        return "blocks"
     is_for_a_program = (
         request.has_output_format
         or request.tool_choice.get("type") in ("tool", "any")
         or request.messages[-1]["role"] == "assistant"
     )
-    return None if wanted == "text" and is_for_a_program else wanted
+    return None if is_for_a_program else "text"
 
 
 def show(output: Output, form: Literal["text", "blocks"], step: Step) -> None:

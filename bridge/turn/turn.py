@@ -78,7 +78,7 @@ class Turn:
         )
         write_log = LogWriter(self.log, lambda: bridge.gate.scrub.for_scope(scope))
         self.narrator = Narrator(self.log.activity, partial(bridge.gate.scrub.for_scope, scope))
-        if form := form_for(request, exchange.caller.show):
+        if form := form_for(request, self.profile, exchange.caller.show):
             self.narrator.listeners.append(partial(show, self.output, form))
         self.events = EventLog(self.state, [write_log, self.narrator, partial(show_handover, self.reply)])
         self.journal = Journal(

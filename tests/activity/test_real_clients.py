@@ -50,13 +50,13 @@ def test_three_turns(tmp_path, client, show, engine):
 
 
 @pytest.mark.parametrize("show", ["text", "blocks"])
-def test_claude_code(tmp_path, show):
+def test_claude_code_gets_text_either_way(tmp_path, show):
     count = script("local", COUNT)
     with StandIn(steps(search, [BASH, count], Say("One."), WRITE, Say("Two."), count, Say("Three."))) as api:
         claude = bridged(tmp_path, api, BRIDGE_SHOW=show)
         for answer, flags in (("One.", ()), ("Two.", ("-c",)), ("Three.", ("-c",))):
-            assert claude.ask(f"Say {answer}", *flags) == answer
-            assert MARKS[show] in json.dumps(claude.events, ensure_ascii=False)
+            assert claude.ask(f"Say {answer}", *flags).endswith(answer)
+            assert MARKS["text"] in json.dumps(claude.events, ensure_ascii=False)
     assert histories(claude.home) == ["new", *["restored"] * 3]
     assert_clean(api, "raw-row")
     assert_unread(api)
