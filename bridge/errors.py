@@ -1,6 +1,11 @@
 """Every error that the bridge reports, split by who is at fault."""
 
+from typing import Literal
+
 from .jsonio import Json
+
+# Whose formats a request is in. It decides the upstream, its key and the shape of errors.
+Provider = Literal["anthropic", "openai"]
 
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -46,7 +51,7 @@ class ServerError(BridgeError):
 
 
 class RequestError(BridgeError):
-    """A request is refused. It is answered in the Messages API's error shape."""
+    """A request is refused. It is answered in its provider's error shape."""
 
     def __init__(
         self, status: int, message: str, *, code: str | None = None, headers: dict[str, str] | None = None
@@ -56,9 +61,12 @@ class RequestError(BridgeError):
         self.status = status
         self.code = code
 
-    def body(self) -> Json:
+    def body(self, provider: Provider = "anthropic") -> Json:
         kind = ERROR_TYPES.get(self.status) or ERROR_TYPES[400 if self.status < 500 else 500]
         error: Json = {"type": kind, "message": str(self)}
+        if provider == "openai":
+            kind = "server_error" if self.status >= 500 else kind
+            return {"error": {**error, "type": kind, "param": None, "code": self.code}}
         if self.code:
             error["details"] = {"error_code": self.code}
         return {"type": "error", "error": error}

@@ -6,7 +6,7 @@ from .config import Config
 from .errors import ConfigError
 
 # A running turn keeps its API key, so a new upstream would be sent the old one's.
-NEEDS_RESTART = ("host", "port", "store", "upstream.url")
+NEEDS_RESTART = ("host", "port", "store", "upstream.url", "upstream.openai_url")
 
 
 def check_reload(old: Config, new: Config) -> None:

@@ -1,14 +1,15 @@
 """Every path that the bridge serves, and who may use it."""
 
 import re
+from collections.abc import Mapping
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ...errors import RequestError, StoreError
-from ...gate.identity import require_api_key
+from ...errors import Provider, RequestError, StoreError
+from ...gate.identity import identify, require_api_key
 from ...runtime import Bridge
 from ...upstream.api import Upstream
 from ..mcp.endpoint import McpEndpoint
@@ -23,14 +24,15 @@ from .ui import ui_routes
 
 # The Vercel AI SDK expects `/v1` in the base URL, where Anthropic's own SDKs add it themselves.
 _WITHOUT_VERSION = re.compile(r"/(messages|models|files|skills)(/|$)")
+_OPENAI = "/openai"
 _PROBES = ("/healthz", "/readyz")
 
 
 class App:
     """`/v1/` is the hot path, so it does not go through the router."""
 
-    def __init__(self, bridge: Bridge, upstream: Upstream) -> None:
-        self._bridge, self._upstream = bridge, upstream
+    def __init__(self, bridge: Bridge, upstreams: Mapping[Provider, Upstream]) -> None:
+        self._bridge, self._upstreams = bridge, upstreams
         self.mcp = McpEndpoint(bridge)
         self.streams = Streams()
         self._router = Starlette(
@@ -54,15 +56,19 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         config, client = self._bridge.config, AsgiClient(send)
         headers = headers_of(scope)
-        if _WITHOUT_VERSION.match(scope["path"]):
+        if scope["raw_path"].startswith(f"{_OPENAI}/v1/".encode()):
+            client.provider, start = "openai", len(_OPENAI)
+            scope = {**scope, "path": scope["path"][start:], "raw_path": scope["raw_path"][start:]}
+        elif _WITHOUT_VERSION.match(scope["path"]):
             scope = {**scope, "path": f"/v1{scope['path']}", "raw_path": b"/v1" + scope["raw_path"]}
         try:
             if scope["path"] not in _PROBES:
                 check_origin(config, headers)
             if scope["path"].startswith("/v1/"):
-                caller = await self._bridge.identify(headers)
+                signed = await self._bridge.signed_user(headers)
+                caller = identify(config, headers, signed, provider=client.provider)
                 require_api_key(config, caller)
-                upstream = self._bridge.limited(self._upstream, caller.scope)
+                upstream = self._bridge.limited(self._upstreams[caller.provider], caller.scope)
                 await proxy(self._bridge, upstream, caller, scope, receive, client)
             elif scope["path"] in ("/mcp", "/mcp/"):
                 await self.mcp.serve(headers, scope, receive, send)
@@ -71,4 +77,4 @@ class App:
         except RequestError as error:
             # Once a response has begun, only cutting it short can tell the client.
             if not client.started:
-                await routes.error_response(error)(scope, receive, send)
+                await client.fail(error)

@@ -1,18 +1,19 @@
-"""`/v1/`: the Messages endpoint becomes a turn, and other paths are passed on."""
+"""`/v1/` and `/openai/v1/`: a request to a model becomes a turn, and other paths are passed on."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 from urllib.parse import unquote
 
 import anyio
 from starlette.types import Receive, Scope, Send
 
-from ...errors import RequestError
+from ...errors import Provider, RequestError
 from ...gate import Caller
 from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
 from ...runtime import Bridge
-from ...turn import HANDLERS
+from ...turn import HANDLERS, OPENAI_HANDLERS
 from ...upstream import sse
 from ...upstream.api import Request, Upstream, relay
 
@@ -35,6 +36,7 @@ def headers_of(scope: Scope) -> dict[str, str]:
 class AsgiClient:
     def __init__(self, send: Send) -> None:
         self._send = send
+        self.provider: Provider = "anthropic"
         self.started = self.ended = self._is_event_stream = False
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
@@ -52,11 +54,14 @@ class AsgiClient:
         self.ended = last
 
     async def fail(self, error: RequestError) -> None:
+        body = error.body(self.provider)
         if not self.started:
-            await self.start(error.status, {"content-type": "application/json"})
-            await self.send(dumps(error.body()), last=True)
+            data = dumps(body)
+            headers = {"content-type": "application/json", "content-length": str(len(data)), **error.headers}
+            await self.start(error.status, headers)
+            await self.send(data, last=True)
         elif self._is_event_stream and not self.ended:
-            await self.send(sse.encode(error.body()), last=True)
+            await self.send(sse.encode({"type": "error", **body}), last=True)
 
 
 async def proxy(
@@ -78,11 +83,16 @@ async def _exchange(
     target, headers = f"{path}?{query}" if query else path, caller.headers
     if ".." in re.split(r"[/\\]", unquote(path)):
         raise RequestError(404, "There is no such path.")
-    handler = HANDLERS.get(scope["path"].rstrip("/")) if method == "POST" else None
+    if caller.provider == "openai" and headers.get("upgrade", "").lower() == "websocket":
+        # On this status alone, Codex turns to HTTP at once.
+        raise RequestError(426, "ptc-bridge has no WebSockets. Send the request over HTTP.")
+    handlers = OPENAI_HANDLERS if caller.provider == "openai" else HANDLERS
+    handler = handlers.get(scope["path"].rstrip("/")) if method == "POST" else None
     if caller.own_key and not (handler or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
         raise RequestError(
             403, "With the bridge's own API key, only messages, models and token counts are served."
         )
+    request = partial(Request, method, target, headers, provider=caller.provider)
     with anyio.CancelScope() as exchange:
 
         def watch_for_hang_up() -> None:
@@ -96,14 +106,14 @@ async def _exchange(
             watch_for_hang_up()
 
         if not handler and _has_body(headers):
-            await relay(Request(method, target, headers, upload=upload()), upstream, client, {})
+            await relay(request(upload=upload()), upstream, client, {})
             return
         body = await read_body(receive, headers, bridge.config.limits.request_bytes)
         watch_for_hang_up()
         if handler:
-            await handler(bridge, caller, Request(method, target, headers, body), upstream, client)
+            await handler(bridge, caller, request(body), upstream, client)
         else:
-            await relay(Request(method, target, headers), upstream, client, {})
+            await relay(request(), upstream, client, {})
 
 
 def _has_body(headers: Mapping[str, str]) -> bool:

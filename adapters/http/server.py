@@ -72,7 +72,8 @@ async def serving(bridge: Bridge, listener: socket.socket) -> AsyncIterator[None
     async with (
         exporting_spans(bridge),
         HttpUpstream(bridge.config.upstream.url) as upstream,
-        (app := App(bridge, upstream)).mcp.running(),
+        HttpUpstream(bridge.config.upstream.openai_url) as openai,
+        (app := App(bridge, {"anthropic": upstream, "openai": openai})).mcp.running(),
         anyio.create_task_group() as tasks,
     ):
         server = _Server(

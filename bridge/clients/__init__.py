@@ -6,8 +6,14 @@ from .claude_code import ClaudeCode
 from .profile import ClientProfile, ContextSizingClient
 
 _DEFAULT = ClientProfile()
-_BY_USER_AGENT = {"claude-cli": ClaudeCode(), "opencode": ContextSizingClient()}
+_BY_USER_AGENT = {
+    "claude-cli": ClaudeCode(),
+    "opencode": ContextSizingClient(),
+    "codex": ContextSizingClient(),
+}
 
 
 def profile_for(headers: Mapping[str, str]) -> ClientProfile:
-    return _BY_USER_AGENT.get(headers.get("user-agent", "").partition("/")[0], _DEFAULT)
+    name = headers.get("user-agent", "").partition("/")[0]
+    # Each of Codex's front ends has a name of its own, such as `codex_exec`.
+    return _BY_USER_AGENT.get("codex" if name.lower().startswith("codex") else name, _DEFAULT)

@@ -23,9 +23,10 @@ STORE_KEY_CHARS = 32
 def check_config(config: Config) -> Problems:
     if not config.host.strip():
         yield ("host",), "should not be empty"
-    yield from _url(config.upstream.url, "upstream", "url")
-    if re.search("[?#]", config.upstream.url):
-        yield ("upstream", "url"), "should be a base URL, with no ? or #"
+    for setting, base in (("url", config.upstream.url), ("openai_url", config.upstream.openai_url)):
+        yield from _url(base, "upstream", setting)
+        if re.search("[?#]", base):
+            yield ("upstream", setting), "should be a base URL, with no ? or #"
     for name, server in config.servers.items():
         yield from ((("servers", name, *keys), cause) for keys, cause in check_server(name, server))
     for index, key in enumerate(config.store_keys):
@@ -127,7 +128,8 @@ def _oidc(config: Config) -> Problems:
 
 def _tokens(config: Config) -> Problems:
     tokens: list[tuple[Keys, str, SecretStr | None]] = [
-        (("upstream", "api_key"), "the upstream's API key", config.upstream.api_key)
+        (("upstream", "api_key"), "the upstream's API key", config.upstream.api_key),
+        (("upstream", "openai_api_key"), "the upstream's API key", config.upstream.openai_api_key),
     ]
     for name, agent in config.agents.items():
         if (agent.token is None) == (not agent.tokens):

@@ -106,6 +106,9 @@ def without_version(url: str) -> str:
 class Upstream(Section):
     url: Annotated[str, AfterValidator(without_version)] = "https://api.anthropic.com"
     api_key: SecretStr | None = None
+    # For all that comes under `/openai`.
+    openai_url: Annotated[str, AfterValidator(without_version)] = "https://api.openai.com"
+    openai_api_key: SecretStr | None = None
 
 
 class Agent(Section):

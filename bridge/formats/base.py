@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Protocol
 
+from ..core.state import TurnState
 from ..errors import RequestError
 from ..jsonio import Json
 from ..report.ledger import Pass
+from ..store.base import Store
 from ..upstream.api import Request
 from .request import ClientRequest
 
@@ -29,6 +31,8 @@ class Cause(Flag):
     SERVER_CALL_LEFT_OPEN = auto()
     # Code execution, deferred tools or anything else that the bridge adds.
     ADDITIONS = auto()
+    # The model takes no function tools at all, or none with the request's other settings.
+    ANY_TOOLS = auto()
     CREDIT_TOKEN = auto()
     CONTEXT_WINDOW = auto()
     # An image or a document, and more of them or their pages than one request may have.
@@ -75,6 +79,11 @@ class RoundRequest:
     container: str | Json | None = None
     # Fields that the client meant for one request, such as a credit token, go with the first round only.
     is_first: bool = True
+
+    @property
+    def is_last(self) -> bool:
+        """The model must answer without tools."""
+        return self.tool_choice == {"type": "none"}
 
 
 class ResponseReader(Protocol):
@@ -141,3 +150,9 @@ class WireFormat(Protocol):
 
     def own_error(self, error: RequestError) -> UpstreamError:
         """An error of the bridge's, in the shape of the provider's."""
+
+    def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
+        """Whether the next round will differ in a way that only this format knows to mend the refusal."""
+
+    async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
+        """Store what a later request may refer to by id, in place of sending it."""

@@ -16,6 +16,11 @@ _ATTRIBUTION = "x-anthropic-billing-header:"
 
 
 class ClientRequest:
+    # Whether its API has Anthropic's code execution and tool search.
+    has_server_tools = True
+    # Why it cannot be bridged at all, and why it gets its hidden rounds back but none of the bridge's tools.
+    untouched_because = adds_nothing_because = ""
+
     def __init__(self, http: Request, body: Json, tools_key: str = "") -> None:
         """`tools_key` is a digest of the tools if they are many, and else empty."""
         if not body["messages"]:
@@ -31,6 +36,11 @@ class ClientRequest:
         )
         texts = (block.get("text") or "" for block in blocks_of(body, "system"))
         self.system = [text for text in texts if not text.startswith(_ATTRIBUTION)]
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether a change to its prefix costs it the prompt cache."""
+        return b'"cache_control"' in self.http.body
 
     @property
     def has_replies(self) -> bool:

@@ -14,7 +14,7 @@ from typing import get_args
 
 from ..config.models import Config, Role, Show, Upstream
 from ..config.paths import state_dir
-from ..errors import ConfigError, RequestError
+from ..errors import ConfigError, Provider, RequestError
 from ..scope import Scope
 from .oidc import SignedUser
 
@@ -26,6 +26,8 @@ _MAX_USER_CHARS = 256
 _SHOWS: dict[str, Show] = {name: name for name in get_args(Show)}
 # A shorter token can occur inside an honest header by chance.
 _DISTINCT_CHARS = 8
+# How each provider's keys begin.
+_KEY_PREFIXES = {"anthropic": ("sk-ant-",), "openai": ("sk-proj-", "sk-svcacct-", "sk-admin-")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +42,16 @@ class Caller:
     oauth: bool
     # How its replies show a turn's activity.
     show: Show = "none"
+    provider: Provider = "anthropic"
 
 
 def identify(
-    config: Config, headers: Mapping[str, str], signed: SignedUser | None = None, *, needs_agent: bool = True
+    config: Config,
+    headers: Mapping[str, str],
+    signed: SignedUser | None = None,
+    *,
+    needs_agent: bool = True,
+    provider: Provider = "anthropic",
 ) -> Caller:
     """Authenticate a request by its headers, whose names are in lower case.
 
@@ -56,7 +64,13 @@ def identify(
         agent = config.oidc.agent
     upstream = _without(config.tokens, headers)
     own = _api_credentials(upstream)
-    if key := config.upstream.api_key:
+    if provider == "openai":
+        # Azure's header for a key.
+        own += filter(None, [upstream.get("api-key")])
+        if key := config.upstream.openai_api_key:
+            upstream = {name: value for name, value in upstream.items() if not name.endswith("api-key")}
+            upstream["authorization"] = f"Bearer {key.get_secret_value()}"
+    elif key := config.upstream.api_key:
         upstream.pop("authorization", None)
         upstream["x-api-key"] = key.get_secret_value()
 
@@ -81,6 +95,7 @@ def identify(
         credential_id=_fingerprint(sent),
         oauth=any(credential.startswith("sk-ant-oat") for credential in sent),
         show=_show(headers.get("x-bridge-show") or config.show),
+        provider=provider,
     )
 
 
@@ -97,15 +112,26 @@ def agent_of(config: Config, headers: Mapping[str, str]) -> str | None:
 
 
 def require_api_key(config: Config, caller: Caller) -> None:
-    """Anthropic would say that no key was sent, to an agent that sent its token as one.
+    """Refuse to send a provider no key for an agent's token, or a key of the other provider's.
 
-    Another upstream may need no key.
+    Another upstream, such as a gateway, may need no key, or take either.
     """
-    if caller.scope.agent and not _api_credentials(caller.headers) and config.upstream.url == Upstream().url:
+    prefix, other = ("openai_", "anthropic") if caller.provider == "openai" else ("", "openai")
+    if getattr(config.upstream, f"{prefix}url") != Upstream.model_fields[f"{prefix}url"].default:
+        return
+    credentials = _api_credentials(caller.headers)
+    if caller.scope.agent and not credentials:
         raise RequestError(
             401,
             "The agent's token is valid, but there is no API key to send on. Set the bridge's "
-            "upstream.api_key (BRIDGE_UPSTREAM_API_KEY), or send your own key beside x-bridge-token.",
+            f"upstream.{prefix}api_key (BRIDGE_UPSTREAM_{prefix.upper()}API_KEY), or send your own key "
+            "beside x-bridge-token.",
+        )
+    if any(credential.startswith(_KEY_PREFIXES[other]) for credential in credentials):
+        raise RequestError(
+            401,
+            "This key is the other provider's, so it was not sent on. The bridge serves Anthropic's API "
+            "under /v1, and OpenAI's under /openai/v1.",
         )
 
 

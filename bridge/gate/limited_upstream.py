@@ -13,11 +13,11 @@ import msgspec
 import structlog
 
 from ..config.models import Config
-from ..errors import RequestError
+from ..errors import Provider, RequestError
 from ..jsonio import BAD_JSON, dumps
 from ..report.ledger import Pass
 from ..report.prices import context_window, dollars_for, rates_for
-from ..report.usage import Meter
+from ..report.usage import AnyMeter, meter_for
 from ..scope import Scope
 from ..upstream.api import Request, Response, Upstream
 from .budgets import Budgets, budgets_for
@@ -25,10 +25,14 @@ from .budgets import Budgets, budgets_for
 log = structlog.get_logger()
 
 # What may be posted without running a model.
-_FREE = re.compile(r"/v1/(messages/count_tokens|(files|skills)(/[\w/-]*)?)/?")
+_FREE = re.compile(
+    r"/v1/(messages/count_tokens|responses/input_tokens|(files|skills|conversations)(/[\w/-]*)?)/?"
+)
 _BYTES_PER_TOKEN = 4
 # What surrounds the text in an event of a stream.
 _EVENT_BYTES = 115
+# OpenAI's events have about a token each, in a wrapping of any size.
+_OPENAI_TOKEN_MARK = b'"delta":'
 
 
 class _Named(msgspec.Struct):
@@ -40,6 +44,7 @@ class _Body(msgspec.Struct):
     fallbacks: list[_Named] | str | None = None
     # An advisor is a tool with a model.
     tools: list[_Named] | None = None
+    background: bool | None = None
 
 
 _decode = msgspec.json.Decoder(_Body).decode
@@ -68,11 +73,11 @@ class LimitedUpstream:
                 yield response
             return
         try:
-            bill = _Bill(self._check_models(config, request, path), len(request.body))
+            bill = _Bill(self._check_models(config, request, path), len(request.body), request.provider)
             await self._budgets.admit(config, self._scope)
         except RequestError as error:
             log.warning("request refused", agent=self._scope.agent, user=self._scope.user, error=str(error))
-            yield _as_response(error)
+            yield _as_response(error, request.provider)
             return
         try:
             async with self._upstream.send(request) as response:
@@ -95,6 +100,8 @@ class LimitedUpstream:
             raise RequestError(400, f"The request's models cannot be read: {error}") from None
         agent = self._scope.agent
         globs, has_budget = _allowed_models(config, agent), bool(budgets_for(config, agent))
+        if asked.background and has_budget:
+            raise RequestError(403, "A background response cannot be counted, and this caller has a budget.")
         if isinstance(asked.fallbacks, str) and globs is not None:
             raise RequestError(
                 403, f"Agent {agent!r} may use only some models, so name each of the fallbacks."
@@ -113,9 +120,9 @@ class LimitedUpstream:
 class _Bill:
     """What one request cost: by the API's own counts, or by an estimate where it ended before those came."""
 
-    def __init__(self, model: str, request_bytes: int) -> None:
-        self._model, self._request_bytes = model, request_bytes
-        self._meter: Meter | None = None
+    def __init__(self, model: str, request_bytes: int, provider: Provider) -> None:
+        self._model, self._request_bytes, self._provider = model, request_bytes, provider
+        self._meter: AnyMeter | None = None
         self._is_refused = self.was_abandoned = False
         self._text_bytes = 0
 
@@ -123,12 +130,15 @@ class _Bill:
         if response.status != 200:
             self._is_refused = True
             return response
-        meter = self._meter = Meter(streams="event-stream" in response.headers.get("content-type", ""))
+        meter = self._meter = meter_for(self._provider, response.headers.get("content-type", ""))
 
         async def chunks() -> AsyncIterator[bytes]:
             async for chunk in response.chunks:
                 meter.feed(chunk)
-                self._text_bytes += len(chunk) - _EVENT_BYTES * chunk.count(b"data:")
+                if self._provider == "openai" and (pieces := chunk.count(_OPENAI_TOKEN_MARK)):
+                    self._text_bytes += pieces * _BYTES_PER_TOKEN
+                else:
+                    self._text_bytes += len(chunk) - _EVENT_BYTES * chunk.count(b"data:")
                 yield chunk
 
         return replace(response, chunks=chunks())
@@ -137,7 +147,8 @@ class _Bill:
         if self._is_refused or not (self._meter or self.was_abandoned):
             return 0
         passes, stop_reason = self._meter.read(self._model) if self._meter else ([], None)
-        if stop_reason is None:
+        # A Chat stream has no counts unless its client asked for them.
+        if stop_reason is None or (self._provider == "openai" and not passes and stop_reason != "error"):
             prompt = min(self._request_bytes // _BYTES_PER_TOKEN, context_window(self._model))
             passes = passes or [Pass(prompt)]
             passes[-1].output_tokens = max(passes[-1].output_tokens, self._text_bytes // _BYTES_PER_TOKEN)
@@ -148,11 +159,11 @@ class _Bill:
         return dollars_for(passes, config.prices) or 0
 
 
-def _as_response(error: RequestError) -> Response:
+def _as_response(error: RequestError, provider: Provider) -> Response:
     """A refusal in the form of the API's own, so that it takes the same way to the client."""
 
     async def body() -> AsyncIterator[bytes]:
-        yield dumps(error.body())
+        yield dumps(error.body(provider))
 
     return Response(error.status, {"content-type": "application/json", **error.headers}, body())
 

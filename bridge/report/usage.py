@@ -4,8 +4,10 @@ from contextlib import suppress
 
 import msgspec
 
+from ..errors import Provider
 from ..jsonio import BAD_JSON, Json
 from .ledger import Pass, PassKind
+from .openai_usage import OpenAIMeter
 
 # A stream has its usage in its first event and in its last but one, so only its ends are kept.
 _END_BYTES = 32 * 1024
@@ -116,3 +118,10 @@ class Meter:
             with suppress(*BAD_JSON):
                 return _decode_event(self._kept[start:end].removeprefix(b"data:"))
         return _Event()
+
+
+AnyMeter = Meter | OpenAIMeter
+
+
+def meter_for(provider: Provider, content_type: str) -> AnyMeter:
+    return (OpenAIMeter if provider == "openai" else Meter)(streams="event-stream" in content_type)

@@ -6,7 +6,9 @@ what to do next, and does it: `model_round` gets a response from the API, and `c
 """
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+from ..formats.openai_chat import CHAT
 from ..gate import Caller
 from ..runtime import Bridge
 from ..upstream.api import Client, Request, Upstream
@@ -17,3 +19,5 @@ Handler = Callable[[Bridge, Caller, Request, Upstream, Client], Awaitable[None]]
 
 # What answers a POST to each path. All other paths are only passed on.
 HANDLERS: dict[str, Handler] = {"/v1/messages": respond, "/v1/messages/count_tokens": count_tokens}
+# The same under `/openai`.
+OPENAI_HANDLERS: dict[str, Handler] = {"/v1/chat/completions": partial(respond, wire=CHAT)}

@@ -119,7 +119,7 @@ async def _cuts_pay(
     savings: Counter[str] = Counter()
     for tool, tokens in saved:
         savings[tool] += max(0, round(costs.in_messages(tokens) - _LOOK_CHANCE * costs.look))
-    is_cached = b'"cache_control"' in request.http.body
+    is_cached = request.is_cached
     change = costs.rewrite(before) * is_cached + costs.in_messages(_READER_TOKENS)
     # Manual thinking cannot go on in a tool loop whose earlier thinking was left out.
     pays = may_read and savings.total() > change and not request.thinks_manually

@@ -44,6 +44,7 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
     try:
         keys = request.reply_keys(len(request.messages), content)
         await records.save(turn.bridge.store, turn.scope.id, record_id, data, keys, ledger.entry(turn.log))
+        await turn.wire.save_reply(turn.bridge.store, turn.scope.id, reply, state)
     except StoreError as error:
         log.warning("the hidden rounds were not stored", turn=turn.log.id, error=str(error))
     await learn_from(turn)

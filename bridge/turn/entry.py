@@ -77,7 +77,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     Without `learns`, it leaves no trace in the caller's habits.
     """
     bridge, request = exchange.bridge, exchange.request
-    if _should_pass_through(exchange):
+    if request.untouched_because or _should_pass_through(exchange):
         await pass_through(exchange)
         return None
     has_connectors = _take_over_connectors(exchange)

@@ -5,9 +5,10 @@ from collections.abc import Coroutine, Mapping
 
 import anyio
 
+from ..errors import Provider
 from ..formats.base import Cause
 from ..report.ledger import UNTOUCHED, RoundLog, TurnLog
-from ..report.usage import Meter
+from ..report.usage import AnyMeter, meter_for
 from ..upstream.api import Client, relay
 from .turn import Exchange
 
@@ -22,8 +23,10 @@ async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> 
         cause = exchange.wire.upstream_error(400, {}, refusal).cause
         return bool(cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN))
 
-    started, client = time.time(), _MeteredClient(exchange.output.client)
+    started, client = time.time(), _MeteredClient(exchange.output.client, exchange.caller.provider)
     headers, unless = exchange.output.headers | _HEADERS, misses_rounds if may_miss_rounds else None
+    if reason := exchange.request.untouched_because or exchange.request.adds_nothing_because:
+        headers["x-bridge-engine-reason"] = reason
     unfinished = "error"
     try:
         return await relay(exchange.request.http, exchange.upstream, client, headers, unless)
@@ -35,7 +38,7 @@ async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> 
             await _log(exchange, client.meter, started, unfinished)
 
 
-async def _log(exchange: Exchange, meter: Meter, started: float, unfinished: str) -> None:
+async def _log(exchange: Exchange, meter: AnyMeter, started: float, unfinished: str) -> None:
     """`unfinished` is the outcome of a response that has no stop reason."""
     request, scope, seconds = exchange.request, exchange.caller.scope, time.time() - started
     passes, stop_reason = meter.read(request.model)
@@ -60,14 +63,14 @@ async def _log(exchange: Exchange, meter: Meter, started: float, unfinished: str
 
 
 class _MeteredClient:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, provider: Provider) -> None:
+        self._client, self._provider = client, provider
         # None unless the API has begun a response that it bills.
-        self.meter: Meter | None = None
+        self.meter: AnyMeter | None = None
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         if status == 200:
-            self.meter = Meter(streams="event-stream" in headers.get("content-type", ""))
+            self.meter = meter_for(self._provider, headers.get("content-type", ""))
         await self._client.start(status, headers)
 
     # Not `async`, which would cost each chunk of a stream one more frame.

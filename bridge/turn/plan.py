@@ -89,6 +89,8 @@ def required_engine(
     """None where the choice is free, and so depends on the conversation and the model."""
     if config.engine in ("local", "direct"):
         return EngineChoice(config.engine, "configured")
+    if request and not request.has_server_tools:
+        return EngineChoice("local", "this format has no container")
     # The API refuses these beside programmatic calling, whatever is configured.
     obstacles: dict[str, object] = {"zero data retention is set": config.zero_data_retention}
     if request and tools:
@@ -149,7 +151,8 @@ def choose_tools(situation: Situation, engine: Engine) -> ToolChoice:
         why = "configured" if config.search == "off" else "which costs less than searching"
         return ToolChoice("off", loadout, f"all {len(catalog.tools)} tools are loaded, {why}")
     search = "shared" if tools and tools.has_search else config.search
-    if engine == "local" or len(catalog.tools) + len(tools.kept if tools else ()) > _MAX_DEFERRED:
+    can_defer = engine != "local" and (not situation.request or situation.request.has_server_tools)
+    if not can_defer or len(catalog.tools) + len(tools.kept if tools else ()) > _MAX_DEFERRED:
         search = "bridge"
     loaded = sum(name in catalog.tools for name in loadout.tools)
     reason = f"{loaded} often used of {len(catalog.tools)} tools are loaded, and the rest are searched"

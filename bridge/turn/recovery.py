@@ -36,6 +36,12 @@ class Recovery:
         has_script = any(block["name"] in CODE_TOOLS for block in state.transcript.running.values())
         if Cause.SIGNATURE in cause and not state.is_just_rebuilt:
             await rebuild_history(turn)
+        elif turn.wire.amend(turn.request, error):
+            if reason := turn.request.adds_nothing_because:
+                turn.output.headers["x-bridge-engine-reason"] = reason
+                if self._prefetched:
+                    turn.events.add(self._prefetched)
+                    self._prefetched = None
         elif Cause.CONTEXT_WINDOW in cause:
             if not await context_window.after_refusal(turn, error):
                 return False

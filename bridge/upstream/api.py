@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..errors import RequestError
+from ..errors import Provider, RequestError
 
 # Headers that describe one hop or one encoding of a body, so a proxy must not copy them.
 HOP_HEADERS = frozenset(
@@ -41,6 +41,7 @@ class Request:
     body: bytes = b""
     # In place of `body`, for an upload that is only passed on.
     upload: AsyncIterator[bytes] | None = None
+    provider: Provider = "anthropic"
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from .api import UnreachableError
 _DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 _NAME = re.compile(rb"^event: ?(.*)", re.MULTILINE)
 _MESSAGE_EVENTS = ("message_", "content_block_")
+# What `DataParser` gives for `data: [DONE]`.
+DONE: Json = {"type": "[DONE]"}
 
 
 def encode(event: Json) -> bytes:
@@ -77,6 +79,23 @@ class Parser:
             return json.loads(text.decode("utf-16", "replace"))
         except (ValueError, RecursionError):
             return None
+
+
+class DataParser(Parser):
+    """For OpenAI's streams, where the data says all."""
+
+    def _event(self, frame: bytes) -> Json | None:
+        is_one_line = frame.startswith(b"data:") and b"\n" not in frame
+        data = frame[5:] if is_one_line else b"\n".join(_DATA.findall(frame))
+        try:
+            value = loads(data)
+        except BAD_JSON:
+            if (data := data.strip()) in (b"", b"[DONE]"):
+                return DONE if data else None
+            value = self._read_leniently(data)
+        if not isinstance(value, dict):
+            raise UnreachableError("The API sent an event that is not a JSON object.")
+        return value
 
 
 def _error_event(event: Json, data: bytes) -> Json:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...activity import in_reply
+from ...core.state import TurnState
 from ...errors import RequestError
 from ...jsonio import Json, dumps
+from ...store.base import Store
 from ...upstream.api import Request
 from ..base import ReplyWriter, RoundRequest, UpstreamError
 from ..request import ClientRequest
@@ -53,6 +55,12 @@ class Messages:
         return UpstreamError(
             error.status, {"content-type": "application/json", **error.headers}, dumps(error.body())
         )
+
+    def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
+        return False
+
+    async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
+        """Each request has its whole history."""
 
 
 MESSAGES = Messages()

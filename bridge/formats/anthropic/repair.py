@@ -4,12 +4,11 @@ The SDKs only accumulate events, so gateways and local servers get away with blo
 are missing, early or repeated, and deltas of the wrong type. The API's own streams pass unchanged.
 """
 
-import re
-import secrets
 from collections import deque
 from dataclasses import dataclass, field
 
 from ...jsonio import BAD_JSON, Json, loads
+from ..call_ids import CallIds
 
 _BLOCK_OF_DELTA = {
     "text_delta": "text",
@@ -19,8 +18,6 @@ _BLOCK_OF_DELTA = {
     "input_json_delta": "tool_use",
 }
 _OPENAI_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
-# What is left of an id such as `call_0` or `functions.NAME:0` without the tool's name.
-_COUNTED_ID = re.compile(r"([a-z]+[\W_]+)*\d{0,4}")
 
 
 @dataclass(slots=True)
@@ -44,7 +41,7 @@ class Repair:
         self._blocks: dict[int, _Block] = {}
         self._open: deque[_Block] = deque()
         self._count = 0
-        self._call_ids: set[str] = set()
+        self._call_ids = CallIds("toolu")
         self._has_started = self.has_stop_reason = False
 
     def take(self, event: Json) -> list[Json]:
@@ -72,11 +69,7 @@ class Repair:
         block = event["content_block"]
         if block["type"] == "tool_use":
             block["input"] = block.get("input") or {}
-            # A call is known by its id, within a conversation and among all of a user's conversations.
-            given = block.get("id") or ""
-            if given in self._call_ids or _COUNTED_ID.fullmatch(given.replace(block["name"], "")):
-                block["id"] = f"toolu_{secrets.token_hex(12)}"
-            self._call_ids.add(given)
+            block["id"] = self._call_ids.unique(block.get("id") or "", block["name"])
         elif block["type"] in ("text", "thinking"):
             block[block["type"]] = block.get(block["type"]) or ""
         self._open.append(started := _Block(block, self._count, [{**event, "index": self._count}]))

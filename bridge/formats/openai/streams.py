@@ -1,0 +1,118 @@
+"""What the readers and the writers of both formats have in common."""
+
+from collections.abc import Callable
+
+from ...jsonio import BAD_JSON, Json, loads
+from ...report.ledger import Pass
+from ...report.openai_usage import passes_of
+from ...report.prices import prompt_tokens
+from ...upstream import sse
+from ...upstream.api import UnreachableError
+from .request import OpenAIRequest
+
+Show = Callable[[Json], Json | None]
+
+
+class Writer:
+    def __init__(self, request: OpenAIRequest) -> None:
+        self.streams = request.streams
+        self.head: Json | None = None
+        self.content: list[Json] = []
+        # That of each round.
+        self.usages: list[Json] = []
+        self._ready: list[bytes] = []
+
+    def take(self) -> bytes:
+        ready, self._ready = self._ready, []
+        return b"".join(ready)
+
+    def usage(self, *, last_only: bool) -> Json | None:
+        """`last_only` is for clients that read it as the size of the context."""
+        total: Json = {}
+        for usage in self.usages[-1:] if last_only else self.usages:
+            _add(total, usage)
+        return total or None
+
+
+class Reader:
+    """One upstream response, which is streamed if the client's is."""
+
+    container: Json | None = None
+    cut_short = False
+
+    def __init__(self, request: OpenAIRequest, reply: Writer, show: Show) -> None:
+        self._show, self._usages, self._streams = show, reply.usages, request.streams
+        # The SDKs parse all the text of a structured reply, so the client gets only the last round's.
+        self._holds_text = request.has_output_format
+        self._parser, self._body = sse.DataParser(), bytearray()
+        self.content: list[Json] = []
+        self.stop: Json = {}
+        self.usage: Json = {}
+        self.done = False
+
+    @property
+    def context_tokens(self) -> int:
+        return sum(prompt_tokens(one) + one.output_tokens for one in passes_of(self.usage, ""))
+
+    @property
+    def has_output(self) -> bool:
+        return True
+
+    def feed(self, chunk: bytes) -> None:
+        if not self._streams:
+            self._body += chunk
+            return
+        try:
+            for event in self._parser.feed(chunk):
+                if not self.done:
+                    self._take_event(event)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise _malformed(error) from error
+
+    def end(self) -> None:
+        try:
+            if self._streams:
+                self.feed(b"\n\n")
+            else:
+                self._take_body(loads(self._body))
+            self._finish()
+        except (KeyError, TypeError, AttributeError, *BAD_JSON) as error:
+            raise _malformed(error) from error
+
+    def bill(self, model: str) -> list[Pass]:
+        if self.usage:
+            self._usages.append(self.usage)
+        return passes_of(self.usage, model)
+
+    def _set_stop_reason(self, cut_off: str | None) -> None:
+        """Servers end with `stop` after calls, so the calls decide."""
+        has_calls = any(block["type"] == "tool_use" for block in self.content)
+        self.stop["stop_reason"] = cut_off or ("tool_use" if has_calls else "end_turn")
+
+    def _has_hidden_calls(self) -> bool:
+        return any(block["type"] == "tool_use" and not self._show(block) for block in self.content)
+
+    def _take_event(self, event: Json) -> None:
+        raise NotImplementedError
+
+    def _take_body(self, body: Json) -> None:
+        raise NotImplementedError
+
+    def _finish(self) -> None:
+        """Raises unless the response was whole."""
+        raise NotImplementedError
+
+
+def _malformed(error: Exception) -> UnreachableError:
+    return UnreachableError(f"The API sent a malformed response: {error!r}")
+
+
+def _add(total: Json, usage: Json) -> None:
+    for key, value in usage.items():
+        if type(value) in (int, float):
+            total[key] = (total.get(key) or 0) + value
+        elif isinstance(value, dict):
+            total[key] = total.get(key) or {}
+            _add(total[key], value)
+        elif value is not None or key not in total:
+            total[key] = value

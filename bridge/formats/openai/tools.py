@@ -1,0 +1,56 @@
+"""Tool definitions: the client's as the loop reads them, and the bridge's as OpenAI takes them."""
+
+from typing import Any
+
+from ...catalog.walk import mapping
+from ...jsonio import Json, digest
+
+# What the planner reads of a function, beside its schema.
+_READ = ("name", "description", "strict", "defer_loading", "allowed_callers")
+_REFUSED_AT_TOP = ("oneOf", "anyOf", "allOf", "enum", "not")
+_NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+# Keywords whose value is a schema or a list of them, and those whose value names several.
+_NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+_NAMED = ("properties", "patternProperties", "$defs", "definitions")
+
+
+def read_tool(kind: str, fields: Json) -> Json:
+    """`fields` has the name. Only a function can be adopted, so the others need only be told apart."""
+    if kind == "function":
+        tool = {key: fields[key] for key in _READ if fields.get(key) is not None}
+        tool["input_schema"] = fields.get("parameters") or _NO_PARAMETERS
+        return tool
+    tool = {"type": f"openai_{kind}", "digest": digest(fields)}
+    if kind == "custom":
+        tool["name"] = fields.get("name", "")
+    # A client that has a search or programs of its own keeps all of its tools.
+    elif kind in ("tool_search", "programmatic_tool_calling"):
+        tool["defer_loading"] = True
+    return tool
+
+
+def function_of(tool: Json) -> Json:
+    """One of the bridge's tools. Strict mode would refuse any optional argument."""
+    schema = {key: value for key, value in tool["input_schema"].items() if key not in _REFUSED_AT_TOP}
+    return {
+        "name": tool["name"],
+        "description": tool.get("description", ""),
+        "parameters": _with_items({**_NO_PARAMETERS, **schema}),
+        "strict": False,
+    }
+
+
+def _with_items(schema: Any) -> Any:
+    """The API refuses an array without `items`."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    changed = {key: _with_items(schema[key]) for key in _NESTED if key in schema}
+    for key in _NAMED:
+        if named := mapping(schema, key):
+            changed[key] = {name: _with_items(each) for name, each in named.items()}
+    kind = schema.get("type")
+    if "items" not in schema and "array" in (kind if isinstance(kind, list) else [kind]):
+        changed["items"] = {}
+    return {**schema, **changed} if changed else schema

@@ -1,0 +1,28 @@
+"""The part of `WireFormat` that is the same for both."""
+
+from ...core.state import TurnState
+from ...errors import RequestError
+from ...store.base import Store
+from ..base import Cause, ReplyWriter, UpstreamError
+from ..request import ClientRequest
+from . import errors
+from .request import OpenAIRequest
+
+
+class OpenAIFormat:
+    def upstream_error(self, status: int, headers: dict[str, str], body: bytes) -> UpstreamError:
+        return errors.classify(status, headers, body)
+
+    def own_error(self, error: RequestError) -> UpstreamError:
+        return errors.own_error(error)
+
+    def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
+        """A client that sent no tools must not fail because of ours."""
+        assert isinstance(request, OpenAIRequest)
+        if Cause.ANY_TOOLS not in error.cause or request.raw.get("tools") or request.adds_nothing_because:
+            return False
+        request.adds_nothing_because = "the API refused the bridge's tools"
+        return True
+
+    async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
+        """Nothing, where each request has its whole history."""

@@ -1,0 +1,86 @@
+"""`/openai/v1`: its upstream, its key, its errors and its budgets."""
+
+import httpx2 as httpx
+import openai
+import pytest
+
+from bridge.config import Config
+from bridge.errors import RequestError
+from bridge.formats.openai.tools import function_of
+from bridge.gate.identity import identify, require_api_key
+from tests.support.playback import KEY, MODEL, chat_round, chat_usage, chunk, events, playback
+
+ASK = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
+AGENTS = {"a": {"token": KEY}}
+
+
+async def test_each_provider_gets_only_its_own_key():
+    keys = {"api_key": "key-of-anthropic", "openai_api_key": "key-of-openai"}
+    async with playback(upstream=keys, agents=AGENTS) as api, httpx.AsyncClient() as http:
+        api.will(chat_round(False, "Hi."), {"data": []})
+        await api.client.chat.completions.create(**ASK)
+        await http.get(f"{api.url}/v1/models", headers={"x-api-key": KEY})
+        with pytest.raises(openai.PermissionDeniedError):
+            await api.client.files.list()
+    sent = [(s.path, s.headers.get("authorization"), s.headers.get("x-api-key")) for s in api.seen]
+    assert sent == [
+        ("/v1/chat/completions", "Bearer key-of-openai", None),
+        ("/anthropic/v1/models", None, "key-of-anthropic"),
+    ]
+
+
+async def test_with_only_anthropics_key_set_the_callers_own_goes_to_openai():
+    async with playback(upstream={"api_key": "key-of-anthropic"}) as api:
+        api.will({"data": []})
+        await api.client.files.list()
+    assert api.seen[0].headers["authorization"] == f"Bearer {KEY}"
+    assert "key-of-anthropic" not in str(api.seen)
+
+
+@pytest.mark.parametrize(("provider", "key"), [("openai", "sk-ant-api03-x"), ("anthropic", "sk-proj-x")])
+def test_a_callers_key_for_the_other_provider_is_refused_unless_a_gateway_is_set(provider, key):
+    headers = {"authorization": f"Bearer {key}"}
+    with pytest.raises(RequestError, match="other provider"):
+        require_api_key(Config(), identify(Config(), headers, provider=provider))
+    gateway = Config.model_validate({"upstream": dict.fromkeys(("url", "openai_url"), "http://127.0.0.1:1")})
+    require_api_key(gateway, identify(gateway, headers, provider=provider))
+
+
+async def test_the_bridges_own_errors_have_openais_shape():
+    async with playback(agents={"a": {"token": KEY, "models": ["gpt-4*"]}}) as api:
+        with pytest.raises(openai.PermissionDeniedError) as refused:
+            await api.client.chat.completions.create(**ASK)
+        with pytest.raises(openai.BadRequestError, match=r"messages\[0\]"):
+            await api.client.chat.completions.create(model="gpt-4o", messages=[{"content": "Hi"}])
+        with pytest.raises(openai.AuthenticationError) as unknown:
+            await api.client.with_options(api_key="wrong").chat.completions.create(**ASK)
+    assert refused.value.code == "model_not_allowed"
+    assert unknown.value.response.json()["error"].keys() == {"message", "type", "param", "code"}
+    assert api.seen == []
+
+
+@pytest.mark.parametrize("tools", [True, False], ids=["a turn", "untouched"])
+@pytest.mark.parametrize("has_usage", [True, False], ids=["counted", "estimated"])
+async def test_a_budget_counts_openais_usage(tools, has_usage):
+    prices = {MODEL: {"input": 1, "output": 100_000, "cache_read": 1}}
+    budgets = [{"dollars": 1.5, "period": "day"}]
+    uncounted = events(*[chunk({"content": "a"})] * 9, chunk({}, "stop"))
+    async with playback(tools=tools, prices=prices, budgets=budgets) as api:
+        for _ in range(2):
+            api.will(chat_round(True, "Hi.", usage=chat_usage(10, 10)) if has_usage else uncounted)
+            assert [each async for each in await api.client.chat.completions.create(**ASK, stream=True)]
+        with pytest.raises(openai.APIStatusError, match="budget"):
+            await api.client.chat.completions.create(**ASK, stream=True)
+    assert len(api.seen) == 2
+
+
+def test_our_schemas_are_made_fit_for_the_api():
+    properties = {"items": {"type": "array"}, "b": {"anyOf": [{"type": ["array", "null"]}]}}
+    schema = {"type": "object", "properties": properties, "not": {"required": ["b"]}}
+    assert function_of({"name": "t", "input_schema": schema})["parameters"] == {
+        "type": "object",
+        "properties": {
+            "items": {"type": "array", "items": {}},
+            "b": {"anyOf": [{"type": ["array", "null"], "items": {}}]},
+        },
+    }
