@@ -15,7 +15,7 @@ from .store import Store
 
 
 @dataclass(frozen=True)
-class Whose:
+class EraseFilter:
     """Each part that is given narrows the choice. With none, it is the anonymous scope."""
 
     agent: str | None = None
@@ -33,7 +33,7 @@ class Owner:
     erased: int = 0
 
 
-async def find_owners(store: Store, config: Config, whose: Whose) -> list[Owner]:
+async def find_owners(store: Store, config: Config, whose: EraseFilter) -> list[Owner]:
     """Those that match, some of which may own nothing."""
     # As a bridge without agents would take the key, whatever the config says today.
     caller = identify(Config(), {"x-api-key": whose.api_key}).scope.caller if whose.api_key else None

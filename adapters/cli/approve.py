@@ -11,7 +11,7 @@ from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
     from ...gate import Request
-    from .desks import Desk
+    from .approval_clients import Desk
 
 _POLL_SECONDS = 0.5
 _GONE = "No call waits under the id {!r}. It may have been answered, or have expired."
@@ -40,7 +40,7 @@ def approve(
     if id is not None and (only_list or watch):
         raise click.UsageError("--list and --watch take no ID.")
     config = load(flags, log_level="error")
-    from .desks import RemoteDesk, StoreDesk
+    from .approval_clients import RemoteDesk, StoreDesk
     from .terminal import is_interactive, note, plain, print_json
 
     desk = RemoteDesk(config, url) if url else StoreDesk(config)

@@ -11,7 +11,7 @@ import click
 from ...config.clients.claude_code import user_folder
 from ...jsonio import BAD_JSON, Json, dumps, loads
 from .child import BASE_URL
-from .claude_code_session import Session
+from .claude_code_session import ClaudeCodeSession
 
 _PACKAGE = "@anthropic-ai/claude-code"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
@@ -38,8 +38,8 @@ class ClaudeCode:
         return None
 
     @cached_property
-    def session(self) -> Session:
-        return Session(self.arguments)
+    def session(self) -> ClaudeCodeSession:
+        return ClaudeCodeSession(self.arguments)
 
     def base_url(self) -> str | None:
         """The one in the user's settings, which Claude Code prefers to the environment's."""

@@ -19,7 +19,7 @@ _DEFINITIONS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
 _PLUGIN_HOOKS = ("hooks/hooks.json", ".claude-plugin/plugin.json")
 
 
-class Session:
+class ClaudeCodeSession:
     """Raises `ConfigError` for a file that cannot be read, since it may hold a restriction."""
 
     def __init__(self, arguments: Sequence[str]) -> None:

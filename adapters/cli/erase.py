@@ -11,7 +11,7 @@ from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
     from ...config import Config
-    from ...erasure import Owner, Whose
+    from ...erasure import EraseFilter, Owner
 
 
 @click.command()
@@ -50,12 +50,12 @@ def erase(
             "Say whose data: --user, --agent or --key (--user with one of those two), --turn, or --anonymous."
         )
     config = load(flags, log_level="error")
-    from ...erasure import Whose
+    from ...erasure import EraseFilter
     from .terminal import count, is_interactive, note, print_json, working
 
     if config.store_is_in_memory:
         raise click.ClickException("A memory:// store is inside the running bridge, and ends with it.")
-    whose = Whose(agent, user, _read_key() if key else None, turn)
+    whose = EraseFilter(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):
         owners = run(lambda: _find(config, whose))
     left: list[str] = []
@@ -76,7 +76,7 @@ def erase(
         note(sentence)
 
 
-async def _find(config: Config, whose: Whose) -> list[Owner]:
+async def _find(config: Config, whose: EraseFilter) -> list[Owner]:
     from ...erasure import find_owners
     from .stores import existing_store
 

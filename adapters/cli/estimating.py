@@ -18,7 +18,7 @@ from ...report.prices import rates_for
 from ...tools import builtin
 from ...turn.plan import Situation, cheapest_engine, choose_tools, required_engine
 from ...upstream.api import Request
-from .survey import survey
+from .catalog_snapshot import survey
 from .terminal import note
 
 USUAL_MODEL = "claude-opus-5-5"

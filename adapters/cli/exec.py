@@ -71,7 +71,7 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
     from ...runtime import open_bridge
     from ...tools.scripts import job_for, new_script_id, report_on, run_to_end
     from ...tools.session import ToolSession
-    from .survey import scope_of
+    from .catalog_snapshot import scope_of
     from .terminal import is_interactive, note
 
     scope, script, one_question = scope_of(config, agent), new_script_id(), anyio.Lock()

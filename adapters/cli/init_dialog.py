@@ -21,9 +21,9 @@ from ...config.paths import config_dir
 from ...doctor.isolation import shared_state
 from ...jsonio import Json
 from . import common
+from .catalog_snapshot import survey
 from .estimate import estimate
 from .init_sources import Found, config_text, find_servers, short_path
-from .survey import survey
 from .terminal import console, count, forget_typing, is_interactive, note, plain, table
 
 _EFFECTS = ("hide", "ask", "allow")

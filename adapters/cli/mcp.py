@@ -20,7 +20,7 @@ def mcp(agent: str | None, **flags: Any) -> None:
     """
     from ...scope import Scope
     from ..mcp.stdio import serve_stdio
-    from .survey import scope_of
+    from .catalog_snapshot import scope_of
     from .terminal import note
 
     # A client's file often lists the bridge beside the servers that the bridge is to start.

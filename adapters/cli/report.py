@@ -60,10 +60,10 @@ async def _turns(config: Config, since: float) -> list[TurnLog]:
     from contextlib import aclosing
 
     from ...report.ledger import read_turns
-    from .stores import store_so_far
+    from .stores import open_store_or_empty
 
     turns = []
-    async with store_so_far(config) as store, aclosing(read_turns(store)) as stored:
+    async with open_store_or_empty(config) as store, aclosing(read_turns(store)) as stored:
         async for turn in stored:
             if turn.started < since:
                 break

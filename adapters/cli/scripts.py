@@ -73,9 +73,9 @@ def scripts(
 
 async def _all(config: Config) -> tuple[list[Json], list[str]]:
     from ...saved_scripts import Library, stored_scripts
-    from .stores import store_so_far
+    from .stores import open_store_or_empty
 
-    async with store_so_far(config) as store:
+    async with open_store_or_empty(config) as store:
         library = Library(config, store)
         owners = [("operator", None, None, library.of_operator)]
         owned = [(scope, own.agent, own.user, own.scripts) async for scope, own in stored_scripts(store)]

@@ -12,7 +12,7 @@ from .tools import tool_fields
 
 if TYPE_CHECKING:
     from ...catalog import Tool
-    from .survey import Survey
+    from .catalog_snapshot import Survey
 
 
 @click.command()
@@ -29,7 +29,7 @@ def search(words: tuple[str, ...], limit: int, agent: str | None, as_json: bool,
     """
     config = load(flags, log_level="error")
     from ...gate.policy import NOT_READ_ONLY
-    from .survey import survey
+    from .catalog_snapshot import survey
     from .terminal import note, plain, print_json, working
 
     found = run(lambda: survey(config, agent, semantic=True))

@@ -16,7 +16,7 @@ from ...gate.identity import operator_token_file
 from ...logs import configure_logging
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
-from .. import tuning
+from .. import gc_settings
 from ..http.server import listen, serving, url_of
 
 log = structlog.get_logger()
@@ -88,7 +88,7 @@ async def _warn_of_rules(bridge: Bridge) -> None:
 
 async def _warm_up(bridge: Bridge, has_sdk: anyio.Event) -> None:
     """Do what the first request would otherwise wait for, and say what the operator should know."""
-    tuning.starting()
+    gc_settings.starting()
     if bridge.config.servers:
         # On the event loop, an import of this size would hold up the first probes and requests.
         await anyio.to_thread.run_sync(import_module, "mcp")
@@ -114,4 +114,4 @@ async def _build_index(bridge: Bridge) -> None:
     """All agents share the index, so any one's catalog will do."""
     catalog = await bridge.gate.catalog(Scope(next(iter(bridge.config.agents), None)))
     await anyio.to_thread.run_sync(catalog.build_index, abandon_on_cancel=True)
-    tuning.started()
+    gc_settings.started()

@@ -18,7 +18,7 @@ def empty_store() -> AbstractAsyncContextManager[EncryptedStore]:
 
 
 @asynccontextmanager
-async def store_so_far(config: Config) -> AsyncIterator[EncryptedStore]:
+async def open_store_or_empty(config: Config) -> AsyncIterator[EncryptedStore]:
     """The default store is empty until a bridge has run. One that is named must exist."""
     async with AsyncExitStack() as stack:
         try:

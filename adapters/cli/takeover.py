@@ -17,12 +17,12 @@ from ...config.globs import api_spelling, selects
 from ...config.loading import with_environment
 from ...gate import Explanation
 from ...gate.policy import NOT_READ_ONLY
-from .claude_code_session import Session, rules_in
+from .claude_code_session import ClaudeCodeSession, rules_in
 
 _TOOL_HOOKS = ("PreToolUse", "PermissionRequest", "PostToolUse")
 
 
-def take_over(config: Config, session: Session, withheld: Collection[str]) -> Config:
+def take_over(config: Config, session: ClaudeCodeSession, withheld: Collection[str]) -> Config:
     """`withheld` names the variables that Claude Code does not get, and so its servers do not."""
     reasons = {name: reason for name in config.servers if (reason := _reason_not_to_start(name, session))}
     config = without(config, reasons)
@@ -38,7 +38,7 @@ def without(config: Config, names: Collection[str]) -> Config:
     return config.model_copy(update={"servers": servers})
 
 
-def servers_to_give_back(tools: Iterable[Explanation], session: Session) -> dict[str, str]:
+def servers_to_give_back(tools: Iterable[Explanation], session: ClaudeCodeSession) -> dict[str, str]:
     """The reason for each. A tool that the bridge does not offer is no reason."""
     reasons: dict[str, str] = {}
     for tool in (each.tool for each in tools if each.effect != "deny"):
@@ -68,7 +68,7 @@ def _name_of(tool: Tool) -> str:
     return f"mcp__{api_spelling(tool.server)}__{api_spelling(tool.tool)}"
 
 
-def _reason_not_to_start(name: str, session: Session) -> str | None:
+def _reason_not_to_start(name: str, session: ClaudeCodeSession) -> str | None:
     if name not in session.servers:
         return None
     if name in session.switched_off:
@@ -84,7 +84,9 @@ def _reason_not_to_start(name: str, session: Session) -> str | None:
     return None
 
 
-def _as_in_session(name: str, server: Server, session: Session, withheld: Collection[str]) -> Server:
+def _as_in_session(
+    name: str, server: Server, session: ClaudeCodeSession, withheld: Collection[str]
+) -> Server:
     def with_rules(globs: list[str], kind: str) -> list[str]:
         return [
             *globs,
@@ -108,7 +110,7 @@ def _as_in_session(name: str, server: Server, session: Session, withheld: Collec
     return server.model_copy(update=changes)
 
 
-def _limits_on(tool: Tool, session: Session) -> Iterator[str]:
+def _limits_on(tool: Tool, session: ClaudeCodeSession) -> Iterator[str]:
     name = _name_of(tool)
 
     def is_named_by(rules: Any) -> bool:

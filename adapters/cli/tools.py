@@ -34,7 +34,7 @@ def tools(
     Tokens are an estimate of what a tool's definition costs once the model has found it.
     """
     config = load(flags, log_level="error")
-    from .survey import survey
+    from .catalog_snapshot import survey
     from .terminal import note, print_json
 
     if accept and config.store_is_in_memory:

@@ -50,7 +50,7 @@ def watch(turn: str | None, url: str | None, as_json: bool, **flags: Any) -> Non
 
 async def _from_store(config: Config, turn: str | None) -> AsyncIterator[list[Json]]:
     from ...activity.feed import Feed
-    from .desks import require_shared_store
+    from .approval_clients import require_shared_store
     from .stores import existing_store
 
     require_shared_store(config)
@@ -70,7 +70,7 @@ async def _from_bridge(config: Config, url: str, turn: str | None) -> AsyncItera
     from urllib.parse import quote
 
     from ...upstream import sse
-    from .desks import RemoteDesk
+    from .approval_clients import RemoteDesk
 
     path, parser = f"/turns/{quote(turn, safe='')}/events" if turn else "/events", sse.Parser()
     async with RemoteDesk(config, url).open("GET", path) as response:

@@ -17,5 +17,5 @@ class McpCaller:
 
 
 def is_bridge(client_name: object) -> bool:
-    """A bridge serves nothing to a bridge, which may be itself. Relays add "(via …)" to the name."""
+    """Whether the client is a bridge, which gets no tools lest it loop. Relays add "(via …)"."""
     return str(client_name).partition(" ")[0] == NAME

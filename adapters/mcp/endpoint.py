@@ -52,7 +52,7 @@ class McpEndpoint:
         owner_scope, approver = await self._identify(headers), self._approver(headers)
         caller = McpCaller(owner_scope, approver is not None, approver)
         if "transfer-encoding" in headers or int(headers.get("content-length") or 0) > MOST_ITEMS:
-            # The SDK would parse it, however many items it has.
+            # Check the body's size and item count first: the SDK would parse any number of items.
             body = await read_body(receive, headers, self._bridge.config.limits.request_bytes)
             receive = _starting_with(body, receive)
         async with self._starting:
@@ -99,9 +99,9 @@ class McpEndpoint:
         await anyio.to_thread.run_sync(import_module, "mcp")
         from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-        from .front import Front
+        from .server import McpServer
 
-        front = Front(self._bridge, self._tasks, lambda request: request.request.auth)  # type: ignore[union-attr]
+        front = McpServer(self._bridge, self._tasks, lambda request: request.request.auth)  # type: ignore[union-attr]
         limit = self._bridge.config.limits.request_bytes
         manager = StreamableHTTPSessionManager(front, max_request_body_size=limit)
         # For what ends at once. It spares the tasks that keep a stream alive and watch for a hang-up.

@@ -16,7 +16,7 @@ from . import tools
 
 log = structlog.get_logger()
 
-# A list changes with a server's own, with a late server, and with a reload. Looking covers all three.
+# Polling catches every cause of change: a server's own list, a late server, and a reload.
 LOOK_SECONDS = 0.5
 _SEND_SECONDS = 1
 

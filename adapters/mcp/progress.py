@@ -61,7 +61,7 @@ async def _relay(request: ServerRequestContext, notices: MemoryObjectReceiveStre
             notice = Notice("Still running")
             with anyio.move_on_after(PROGRESS_SECONDS):
                 notice = await notices.receive()
-            # The value must always rise, so it is a server's own only where that does.
+            # MCP requires progress to rise, so a server's own value is used only when it does.
             value = max(notice.done, round(value + 0.001, 3))
             total = notice.total if notice.total and notice.total >= value else None
             await request.session.report_progress(value, total, notice.message)

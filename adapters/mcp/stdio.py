@@ -16,9 +16,9 @@ from ...config import Config
 from ...jsonio import BAD_JSON, loads
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
-from .. import tuning
+from .. import gc_settings
 from .caller import NAME, McpCaller, is_bridge
-from .front import Front
+from .server import McpServer
 
 log = structlog.get_logger()
 
@@ -64,11 +64,11 @@ async def _server(config: Config | None, scope: Scope) -> AsyncIterator[Server[A
         yield Server(NAME)
         return
     caller = McpCaller(scope, is_operator=True)
-    tuning.starting()
+    gc_settings.starting()
     async with open_bridge(config) as bridge, anyio.create_task_group() as tasks:
         tasks.start_soon(bridge.load_search_model)
         tasks.start_soon(_warm_up, bridge)
-        yield Front(bridge, tasks, lambda request: caller)
+        yield McpServer(bridge, tasks, lambda request: caller)
         tasks.cancel_scope.cancel()
 
 
@@ -77,7 +77,7 @@ async def _warm_up(bridge: Bridge) -> None:
         log.warning("no servers are configured; name a file with --config")
     for warning in await bridge.gate.warnings():
         log.warning(warning)
-    tuning.started()
+    gc_settings.started()
 
 
 async def _stop_on_signal(signals: AsyncIterator[signal.Signals], scope: anyio.CancelScope) -> None:

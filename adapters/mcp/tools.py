@@ -28,8 +28,8 @@ from ...tools.scripts import end_script, job_for, new_script_id, run_to_end
 from ...tools.search_note import search_note
 from ...tools.session import ToolSession
 from ...tools.turn_log import LogWriter
-from .library import FILES_ROOT, file_link, remember_links
 from .progress import Notify, relaying
+from .resources_and_prompts import FILES_ROOT, file_link, remember_links
 
 # Of the images that a script's calls got, the latest few come with its output. Some clients refuse a
 # result of more than 1 MB.
@@ -43,12 +43,12 @@ _RUNS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False
 
 
 @dataclass(slots=True)
-class Session:
+class ScriptSession:
     """One client's variables. Its scripts take turns."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     turns: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
-    # What a cancelled script wrote. Its own result was never sent, so the next one says.
+    # A cancelled script's writes. Its result was never sent, so the next result reports them.
     unreported_writes: str = ""
 
 
@@ -87,7 +87,7 @@ async def listing(bridge: Bridge, scope: Scope) -> list[Json]:
 
 async def call(
     bridge: Bridge,
-    session: Session,
+    session: ScriptSession,
     name: str,
     arguments: Json,
     headers: Mapping[str, str],
@@ -148,7 +148,7 @@ async def _search(tools: ToolSession, query: object) -> Result:
         return Result.error(f"{builtin.SEARCH} takes keywords as a string, in `query`.")
     matches = await tools.search(query)
     found = list(matches.best)
-    if tools.catalog.is_tiny:  # The rest cost less than a second search would.
+    if tools.catalog.is_tiny:  # Returning every tool costs less than a second search would.
         found += [tool for tool in tools.catalog.tools.values() if tool not in found]
         matches = matches._replace(others=[])
     parts = await tools.stubs([tool for tool in found if not tool.direct])
@@ -159,7 +159,7 @@ async def _search(tools: ToolSession, query: object) -> Result:
     return Result("\n\n".join(parts) or prompts.NO_MATCH)
 
 
-async def _run_python(tools: _Tools, session: Session, code: object) -> Result:
+async def _run_python(tools: _Tools, session: ScriptSession, code: object) -> Result:
     if not isinstance(code, str):
         return Result.error(f"{builtin.PYTHON} takes the script as a string, in `code`.")
     script = new_script_id()

@@ -1,4 +1,4 @@
-"""One call of the SDK's, put in the engine's terms and back."""
+"""Converts one SDK request for the engine, and the engine's requests and reply for the SDK."""
 
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from ...upstream.api import Request
 from ...upstream.capabilities import MODELS_API_SECONDS
 from .clients import client_behind, credential_name, platform_of
 from .internals import internal
-from .orders import Post, SdkCaller, SdkUpstream
+from .thread_messages import Post, SdkCaller, SdkUpstream
 
 R = TypeVar("R", APIResponse[Any], AsyncAPIResponse[Any])
 
@@ -30,7 +30,7 @@ def without_bridge_headers(request: APIRequest) -> APIRequest:
     return request.copy(headers={**request.headers, **ours}) if ours else request
 
 
-class Call:
+class SdkRequest:
     def __init__(self, request: APIRequest, call_next: object) -> None:
         self._request = request
         self._client = client_behind(call_next)

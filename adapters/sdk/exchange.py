@@ -20,16 +20,18 @@ from anthropic import APIConnectionError, APIResponse, AsyncAPIResponse, AsyncCa
 from ...errors import BridgeError
 from ...runtime import Bridge
 from ...upstream.api import UnreachableError, end_to_end
-from .call import Call
+from .call import SdkRequest
+from .engine_thread import EngineThread
 from .functions import application_loop
-from .host import Host
-from .orders import Close, End, Open, Order, Post, Read, Start, Write
+from .thread_messages import Close, End, Open, Order, Post, Read, Start, Write
 
 T = TypeVar("T")
 
 
 class Exchange:
-    def __init__(self, host: Host, call: Call, post: Post, loop: asyncio.AbstractEventLoop | None) -> None:
+    def __init__(
+        self, host: EngineThread, call: SdkRequest, post: Post, loop: asyncio.AbstractEventLoop | None
+    ) -> None:
         self._call, self._began = call, time.monotonic()
         self._upstream: httpx2.Response | None = None
         # Why the latest upstream request broke. If the turn gives up, this is the caller's error.
@@ -82,7 +84,7 @@ class Exchange:
 
 
 class SyncExchange(Exchange, httpx2.SyncByteStream):
-    def __init__(self, host: Host, call: Call, call_next: CallNext) -> None:
+    def __init__(self, host: EngineThread, call: SdkRequest, call_next: CallNext) -> None:
         if host.is_this_thread:
             raise BridgeError("An async tool function cannot wait for a sync client. Use an async client.")
         self._call_next = call_next
@@ -129,7 +131,7 @@ class SyncExchange(Exchange, httpx2.SyncByteStream):
 
 
 class AsyncExchange(Exchange, httpx2.AsyncByteStream):
-    def __init__(self, host: Host, call: Call, call_next: AsyncCallNext) -> None:
+    def __init__(self, host: EngineThread, call: SdkRequest, call_next: AsyncCallNext) -> None:
         self._call_next = call_next
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         loop, put = asyncio.get_running_loop(), self._orders.put_nowait

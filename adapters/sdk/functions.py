@@ -25,11 +25,11 @@ def register(bridge: Bridge, function: Callable[..., Any], read_only: bool) -> N
     if not (inspect.isroutine(function) and function.__name__.isidentifier()):
         raise ConfigError(f"{function!r} cannot be a tool: it should be a named function or a method.")
     _check_let_in(bridge.config, function.__name__, read_only)
-    bridge.add_function(_placed(function), server=SERVER, read_only=read_only)
+    bridge.add_function(_run_on_callers_loop(function), server=SERVER, read_only=read_only)
 
 
 def _check_let_in(config: Config, name: str, read_only: bool) -> None:
-    """A rule that denies a function was written on purpose. Being left out by the default is a slip."""
+    """Raise if only the default policy hides the function. An explicit deny rule is deliberate."""
     full_name, policy = f"{SERVER}__{name}", Policy(config)
     subject = Subject(identifier(full_name), full_name, read_only, own_name=name, server=SERVER)
     agents: list[str | None] = [*config.agents] or [None]
@@ -41,7 +41,7 @@ def _check_let_in(config: Config, name: str, read_only: bool) -> None:
         raise ConfigError(f"Claude could never call {name}(): {plans[0].otherwise.reason}. {remedy}.")
 
 
-def _placed(function: Callable[..., Any]) -> Callable[..., Any]:
+def _run_on_callers_loop(function: Callable[..., Any]) -> Callable[..., Any]:
     async def call(arguments: dict[str, Any]) -> Any:
         try:
             if inspect.iscoroutinefunction(function):

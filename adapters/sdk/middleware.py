@@ -11,10 +11,10 @@ from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, 
 
 from ...config import load_config
 from ...errors import ConfigError, StoreError
-from .call import Call, is_turn, without_bridge_headers
+from .call import SdkRequest, is_turn, without_bridge_headers
+from .engine_thread import EngineThread
 from .exchange import AsyncExchange, SyncExchange
 from .functions import register
-from .host import Host
 from .logs import divert_logs
 from .wording import with_keywords
 
@@ -56,7 +56,7 @@ class BridgeMiddleware(Middleware):
         divert_logs()
         globs = [allow] if isinstance(allow, str) else allow
         try:
-            self._host = Host(load_config(config, allow=globs, **settings))
+            self._host = EngineThread(load_config(config, allow=globs, **settings))
         except (ConfigError, StoreError) as error:
             raise type(error)(with_keywords(str(error))) from None
         # The host's own exit handler comes later, after those of the application that may still use it.
@@ -95,12 +95,12 @@ class BridgeMiddleware(Middleware):
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         if not is_turn(request):
             return call_next(without_bridge_headers(request))
-        return SyncExchange(self._host, Call(request, call_next), call_next).response()
+        return SyncExchange(self._host, SdkRequest(request, call_next), call_next).response()
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
         if not is_turn(request):
             return await call_next(without_bridge_headers(request))
-        return await AsyncExchange(self._host, Call(request, call_next), call_next).response()
+        return await AsyncExchange(self._host, SdkRequest(request, call_next), call_next).response()
 
     def close(self) -> None:
         """Cancel the running turns, and wait until the servers and sandboxes have ended."""

@@ -25,8 +25,8 @@ from ..saved_scripts import SERVER, Library
 from ..saved_scripts.definition import BadScriptError
 from ..scope import Scope
 from ..servers import Progress, Servers, ServerStatus
-from ..servers.delivery import LISTS
 from ..servers.registry import METHODS
+from ..servers.send_state import LISTS
 from ..store.base import SHARED, Store
 from . import catalogs
 from .approvals import Approvals, Ask

@@ -18,7 +18,7 @@ from ..config.models import Server
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, digest, dumps
 from ..listing import Listing, is_marked_read_only
-from ..servers.cache import fingerprint
+from ..servers.listing_cache import fingerprint
 from ..store.base import FOR_GOOD, SHARED, Store
 
 log = structlog.get_logger()

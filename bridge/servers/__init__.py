@@ -5,8 +5,8 @@ keeps a `Connection` alive, which speaks through the `stdio` or `http` transport
 is slow to import, so it is loaded with the first connection.
 """
 
-from .delivery import Elicit, Progress
 from .registry import Servers
+from .send_state import Elicit, Progress
 from .supervisor import ServerStatus
 
 __all__ = ["Elicit", "Progress", "ServerStatus", "Servers"]

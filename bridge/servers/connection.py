@@ -22,10 +22,20 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from ..config.models import Limits, Server
 from ..jsonio import Json, dumps
-from . import faults, http, questions, wire
-from .delivery import LISTS, Delivery, Elicit, Failure, OnProgress, Progress, Rejected, Stale
-from .session import Session
-from .stdio import Child
+from . import elicitation, error_messages, http
+from .send_state import (
+    LISTS,
+    Elicit,
+    Failure,
+    JsonRpcError,
+    NotSentError,
+    OnProgress,
+    Progress,
+    SendState,
+    current_send,
+)
+from .session import McpClientSession
+from .stdio import StdioProcess
 from .tools import repair
 
 log = structlog.get_logger()
@@ -56,29 +66,29 @@ class Connection:
     ) -> None:
         self._name, self._server, self._limits = name, server, limits
         self._auth, self._scrub = auth, scrub
-        self._child: Child | None = None
+        self._child: StdioProcess | None = None
         self._stream_error = ""
-        self._in_flight: dict[Delivery, str] = {}
+        self._in_flight: dict[SendState, str] = {}
         # By progress token, which is text so that it cannot be taken for one of the SDK's.
         self._on_progress: dict[str | int, OnProgress] = {}
         self._progress_tokens = (f"p{number}" for number in count())
         self._drained = anyio.Event()
-        # Until then, a request for input may come from a call that its caller has given up on.
+        # Until this time, an elicitation request may belong to an abandoned call, so it is declined.
         self._unsure_until = 0.0
-        self._session: Session
+        self._session: McpClientSession
         self.legacy = legacy or server.protocol == "legacy"
         self.tools: list[Json] = []
         self.tools_changed = anyio.Event()
-        # Once set, it takes no new requests.
+        # Once this is set, the connection takes no new requests.
         self.ended = anyio.Event()
 
     @property
     def instructions(self) -> str | None:
         return self._session.instructions
 
-    def last_words(self) -> str:
+    def exit_details(self) -> str:
         if self._child:
-            return self._child.last_words(self._scrub)
+            return self._child.exit_details(self._scrub)
         return self._stream_error and f": {self._scrub(self._stream_error)}"
 
     def _on_stream_end(self, error: str) -> None:
@@ -96,16 +106,16 @@ class Connection:
                     yield
                     return
         except ExceptionGroup as group:  # The SDK's task groups wrap whatever passes through them.
-            raise faults.first_of(group) from None
-        raise Failure(f"it did not connect and list its tools within {timeout:g} s{self.last_words()}")
+            raise error_messages.first_of(group) from None
+        raise Failure(f"it did not connect and list its tools within {timeout:g} s{self.exit_details()}")
 
     async def _connect(self) -> AsyncExitStack:
         sse = self._server.transport == "sse"
         first_reason = None
         while True:
             self.ended = anyio.Event()
-            opening = Delivery()
-            wire.delivery.set(opening)
+            opening = SendState()
+            current_send.set(opening)
             negotiated = False
             try:
                 async with AsyncExitStack() as stack:
@@ -115,23 +125,23 @@ class Connection:
                     await self.list_tools()
                     return stack.pop_all()
             except Exception as group:
-                error = faults.first_of(group)
-                # They hold all that was listed, in a cycle that would outlast many more attempts.
+                error = error_messages.first_of(group)
+                # Free the frames: they hold the whole tool list in a reference cycle.
                 traceback.clear_frames(error.__traceback__)
             finally:
-                wire.delivery.set(None)
+                current_send.set(None)
             if negotiated:
-                raise Failure(f"listing its tools failed: {self._explain(error, Delivery())}")
+                raise Failure(f"listing its tools failed: {self._explain(error, SendState())}")
             if self._child and not self.legacy and isinstance(error, ConnectionClosedError):
                 self.legacy = True  # Some old servers exit on anything that comes before `initialize`.
-            elif not sse and self._server.transport == "auto" and faults.suggests_sse(error, opening):
+            elif not sse and self._server.transport == "auto" and error_messages.suggests_sse(error, opening):
                 sse, first_reason = True, self._explain(error, opening)
             else:
-                reason = self._explain(error, Delivery() if sse else opening)
+                reason = self._explain(error, SendState() if sse else opening)
                 raise Failure(f"{first_reason}; over SSE, {reason}" if first_reason else reason)
 
     async def _handshake(self, stack: AsyncExitStack, sse: bool) -> None:
-        session = Session(
+        session = McpClientSession(
             *await self._open_transport(stack, sse),
             client_info=CLIENT,
             message_handler=self._on_message,
@@ -145,7 +155,7 @@ class Connection:
     async def _open_transport(self, stack: AsyncExitStack, sse: bool) -> TransportStreams:
         server, limit = self._server, self._limits.result_bytes
         if not server.url:
-            self._child = Child(server, limit, self.ended.set)
+            self._child = StdioProcess(server, limit, self.ended.set)
             await stack.enter_async_context(self._child.running())
             return self._child, self._child
         client = await stack.enter_async_context(http.open_client(server, self._auth, limit))
@@ -160,100 +170,100 @@ class Connection:
         if self._in_flight:
             await self._drained.wait()
 
-    async def request(self, method: str, params: Json, delivery: Delivery) -> Json:
+    async def request(self, method: str, params: Json, state: SendState) -> Json:
         """The result, with all its pages if it is a list. Raises `Failure`."""
-        self._in_flight[delivery] = method
-        token = wire.delivery.set(delivery)
+        self._in_flight[state] = method
+        token = current_send.set(state)
         progress_token = next(self._progress_tokens)
-        if delivery.on_progress:
-            self._on_progress[progress_token] = delivery.on_progress
+        if state.on_progress:
+            self._on_progress[progress_token] = state.on_progress
             params = params | {"_meta": {"progressToken": progress_token}}
         try:
             if key := LISTS.get(method):
-                return {key: await self._all_pages(method, params, delivery)}
-            return await self._complete(method, params, delivery)
+                return {key: await self._all_pages(method, params, state)}
+            return await self._complete(method, params, state)
         except BaseException as error:
-            if delivery.may_have_run and method not in LISTS and not isinstance(error, Rejected):
+            if state.may_have_run and method not in LISTS and not isinstance(error, JsonRpcError):
                 self._unsure_until = anyio.current_time() + self._server.timeout
             raise
         finally:
-            wire.delivery.reset(token)
-            del self._in_flight[delivery]
+            current_send.reset(token)
+            del self._in_flight[state]
             self._on_progress.pop(progress_token, None)
             # Timers keep a copy of this context, and with it the whole turn, long after they are cancelled.
-            delivery.on_progress = None
+            state.on_progress = None
             if self.ended.is_set() and not self._in_flight:
                 self._drained.set()
 
     async def ping(self) -> str | None:
         """Why the server cannot be reached, if it cannot. A refusal of the ping shows that it is there."""
-        delivery, timeout = Delivery(), self._server.connect_timeout
-        token = wire.delivery.set(delivery)
+        state, timeout = SendState(), self._server.connect_timeout
+        token = current_send.set(state)
         try:
             with anyio.fail_after(timeout):
-                await self._send("server/discover" if self._session.is_stateless else "ping", {}, delivery)
+                await self._send("server/discover" if self._session.is_stateless else "ping", {}, state)
         except Failure as error:
-            is_there = isinstance(error, Rejected) or delivery.status in (400, 405, 429)
+            is_there = isinstance(error, JsonRpcError) or state.status in (400, 405, 429)
             return None if is_there else str(error)
         except TimeoutError:
             return f"it did not answer a ping within {timeout:g} s"
         finally:
-            wire.delivery.reset(token)
+            current_send.reset(token)
         return None
 
-    async def _complete(self, method: str, params: Json, delivery: Delivery) -> Json:
+    async def _complete(self, method: str, params: Json, state: SendState) -> Json:
         extra: Json = {}
         for round_ in range(MAX_INPUT_ROUNDS):
-            reply = await self._send(method, params | extra, delivery, relist=not delivery.begun)
+            reply = await self._send(method, params | extra, state, relist=not state.begun)
             if reply.get("resultType") != "input_required":
                 return reply
-            delivery.begun = True
+            state.begun = True
             extra = {} if reply.get("requestState") is None else {"requestState": reply["requestState"]}
             if asked := reply.get("inputRequests"):
-                extra["inputResponses"] = await questions.answer_all(
-                    delivery.elicit, asked, self._server.roots
+                extra["inputResponses"] = await elicitation.answer_all(
+                    state.elicit, asked, self._server.roots
                 )
             else:
                 await anyio.sleep(0.05 * (round_ + 1))
         raise Failure(f"it asked for input more than {MAX_INPUT_ROUNDS} times")
 
-    async def _send(self, method: str, params: Json, delivery: Delivery, *, relist: bool = False) -> Json:
+    async def _send(self, method: str, params: Json, state: SendState, *, relist: bool = False) -> Json:
         if self.ended.is_set():
-            raise (Failure if delivery.begun else Stale)("the connection closed")
-        delivery.leave()
+            raise (Failure if state.begun else NotSentError)("the connection closed")
+        state.mark_sent()
         try:
             return await self._session.send(method, params, self._child)
         except (MCPError, OAuthError, httpx2.HTTPError) as error:
-            failure = self._classify(error, delivery)
+            failure = self._classify(error, state)
             # The server refused the headers before it ran anything: its tool has changed.
             mismatch = isinstance(error, MCPError) and error.code == types.HEADER_MISMATCH
             if not (mismatch and relist and method == "tools/call" and self._session.is_stateless):
                 raise failure from None
-        delivery.sent = False
+        state.sent = False
         await self.list_tools()
         self.tools_changed.set()
-        return await self._send(method, params, delivery)
+        return await self._send(method, params, state)
 
-    def _classify(self, error: Exception, delivery: Delivery) -> Failure:
+    def _classify(self, error: Exception, state: SendState) -> Failure:
         # A stream that broke and could not be resumed fails in the same ways, but it was accepted.
-        if isinstance(faults.cause_of(error), faults.BEFORE_SENDING) and not delivery.accepted:
-            delivery.sent = False
-        if delivery.session_lost or delivery.status == 401:
+        if isinstance(error_messages.cause_of(error), error_messages.BEFORE_SENDING) and not state.accepted:
+            state.sent = False
+        if state.session_lost or state.status == 401:
             self.ended.set()  # The next connection has a new session, and any sign-in made since.
-        elif faults.is_verdict(error, delivery):
+        elif error_messages.is_server_error(error, state):
             # Its data may hold the cause, or the address at which the user must sign in.
             data = error.data if isinstance(error, MCPError) else None
             details = self._scrub(dumps(data).decode()) if data else ""
             cut = " [cut]" * (len(details) > ERROR_DATA_CHARS)
-            return Rejected(f"{self._scrub(str(error))}\n{details[:ERROR_DATA_CHARS]}{cut}".rstrip())
-        is_stale = self.ended.is_set() and not delivery.may_have_run and delivery.status != 401
-        return (Stale if is_stale else Failure)(self._explain(error, delivery))
+            return JsonRpcError(f"{self._scrub(str(error))}\n{details[:ERROR_DATA_CHARS]}{cut}".rstrip())
+        is_stale = self.ended.is_set() and not state.may_have_run and state.status != 401
+        return (NotSentError if is_stale else Failure)(self._explain(error, state))
 
-    def _explain(self, error: BaseException, delivery: Delivery) -> str:
-        reason = self._scrub(faults.explain(error, delivery, self._name, self._server))
-        return reason + self.last_words() if isinstance(error, ConnectionClosedError) else reason
+    def _explain(self, error: BaseException, state: SendState) -> str:
+        reason = self._scrub(error_messages.explain(error, state, self._name, self._server))
+        return reason + self.exit_details() if isinstance(error, ConnectionClosedError) else reason
 
-    async def _all_pages(self, method: str, params: Json, delivery: Delivery) -> list[Any]:
+    async def _all_pages(self, method: str, params: Json, state: SendState) -> list[Any]:
         capability = method.partition("/")[0]
         declared = getattr(self._session.server_capabilities, capability) is not None
         # Some servers have tools and forget to say so.
@@ -266,8 +276,8 @@ class Connection:
         params = {key: value for key, value in params.items() if key != "cursor"}
         for _ in range(MAX_PAGES):
             try:
-                reply = await self._send(method, params, delivery)
-            except Rejected:
+                reply = await self._send(method, params, state)
+            except JsonRpcError:
                 # Many servers with resources have no handler for templates.
                 if not cursors and (not declared or "templates" in method):
                     return []
@@ -294,7 +304,7 @@ class Connection:
 
     async def list_tools(self) -> None:
         tools = []
-        for tool in (await self.request("tools/list", {}, Delivery()))["tools"]:
+        for tool in (await self.request("tools/list", {}, SendState()))["tools"]:
             try:
                 tool = repair(tool, self._limits.nesting)
                 if fault := self._session.header_fault(tool):
@@ -307,7 +317,7 @@ class Connection:
         self.tools = tools
 
     async def listen(self) -> None:
-        """A stateless server tells of changes only on a stream that we open, and replays none."""
+        """Subscribe to tool changes. A stateless server sends them only on this stream."""
         capabilities = self._session.server_capabilities
         if not (self._session.is_stateless and capabilities and capabilities.tools):
             return
@@ -328,18 +338,18 @@ class Connection:
                 on_progress(Progress(report.progress, report.total, report.message))
 
     async def _on_list_roots(self, context: ClientRequestContext) -> types.ListRootsResult:
-        return types.ListRootsResult.model_validate(questions.list_roots(self._server.roots))
+        return types.ListRootsResult.model_validate(elicitation.list_roots(self._server.roots))
 
     async def _on_elicitation(
         self, context: ClientRequestContext, params: types.ElicitRequestParams
     ) -> types.ElicitResult:
         question = params.model_dump(by_alias=True, mode="json", exclude_none=True)
-        return types.ElicitResult.model_validate(await questions.ask(self._whom_to_ask(), question))
+        return types.ElicitResult.model_validate(await elicitation.ask(self._whom_to_ask(), question))
 
     def _whom_to_ask(self) -> Elicit | None:
-        """The question must never reach someone other than the caller whose call raised it."""
-        if (delivery := wire.delivery.get()) in self._in_flight:
-            return delivery.elicit if delivery else None  # It came in that call's own HTTP response.
-        callers = [delivery.elicit for delivery, method in self._in_flight.items() if method not in LISTS]
+        """The caller whose call raised this question, or None unless that is certain."""
+        if (state := current_send.get()) in self._in_flight:
+            return state.elicit if state else None  # It came in that call's own HTTP response.
+        callers = [state.elicit for state, method in self._in_flight.items() if method not in LISTS]
         is_sure = anyio.current_time() >= self._unsure_until and all(c == callers[0] for c in callers)
         return callers[0] if callers and is_sure else None

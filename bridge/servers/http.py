@@ -19,8 +19,8 @@ from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, RequestId
 
 from ..config.models import Server
-from . import wire
-from .delivery import Delivery, Failure
+from . import jsonrpc
+from .send_state import Failure, SendState, current_send
 
 COURTESY_SECONDS = 1
 
@@ -42,8 +42,8 @@ def open_client(server: Server, auth: httpx2.Auth | None, limit: int) -> httpx2.
     async def before(request: httpx2.Request) -> None:
         if request.method == "GET":  # An event stream may be silent for as long as it likes.
             request.extensions["timeout"] = request.extensions["timeout"] | {"read": None}
-        elif delivery := _delivery_of(request):  # After a 401, it is sent again with a fresh token.
-            delivery.leave()
+        elif state := _send_state_of(request):  # After a 401, it is sent again with a fresh token.
+            state.mark_sent()
 
     async def after(response: httpx2.Response) -> None:
         is_json = response.headers.get("content-type", "").lower().startswith("application/json")
@@ -66,29 +66,29 @@ async def _read_capped(response: httpx2.Response, limit: int) -> None:
     async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > limit:
-            raise TooLarge(wire.too_large(limit))
+            raise TooLarge(jsonrpc.too_large(limit))
     response._content = bytes(body)  # As `aread` does, which has no limit.
 
 
-def _delivery_of(request: httpx2.Request) -> Delivery | None:
-    return wire.delivery.get() if request.extensions.get(MESSAGE_KIND_EXTENSION) == "request" else None
+def _send_state_of(request: httpx2.Request) -> SendState | None:
+    return current_send.get() if request.extensions.get(MESSAGE_KIND_EXTENSION) == "request" else None
 
 
 def _record(response: httpx2.Response) -> None:
     """Keep what the SDK drops: it reports every HTTP error in the same words."""
     request = response.request
-    if not (delivery := _delivery_of(request)):
+    if not (state := _send_state_of(request)):
         return
-    delivery.accepted = response.is_success
+    state.accepted = response.is_success
     status = response.status_code
-    delivery.status = None if response.is_success else status
-    delivery.retry_after = response.headers.get("retry-after")
+    state.status = None if response.is_success else status
+    state.retry_after = response.headers.get("retry-after")
     challenge = Challenge.from_response(response, str(request.url)) if status == 403 else None
-    delivery.missing_scopes = challenge.scopes if challenge else ()
+    state.missing_scopes = challenge.scopes if challenge else ()
     # A gateway's 5xx says nothing of what the server behind it did.
-    delivery.sent = not response.is_client_error or status in (408, 499)
+    state.sent = not response.is_client_error or status in (408, 499)
     in_session = MCP_SESSION_ID in request.headers or request.extensions.get("legacy_sse", False)
-    delivery.session_lost = in_session and (
+    state.session_lost = in_session and (
         status == 404
         or (
             status == 400
@@ -105,7 +105,7 @@ class _Streamable(StreamableHTTPTransport):
         self._tasks = tasks
 
     async def _handle_post_request(self, ctx: RequestContext) -> None:
-        if (request_id := wire.cancelled_id(ctx.session_message)) is None:
+        if (request_id := jsonrpc.cancelled_id(ctx.session_message)) is None:
             await super()._handle_post_request(ctx)
         else:  # The SDK would hold every other message until a server that may have hung takes this one.
             self._tasks.start_soon(self._cancel, ctx, request_id)
@@ -137,12 +137,12 @@ async def _deliver(data: bytes, inbox: StreamWriter, request_id: RequestId | Non
     """Pass a message on, and say whether it was a reply."""
     item: SessionMessage | None
     try:
-        item = await wire.read(wire.decode, data, len(data))
+        item = await jsonrpc.read(jsonrpc.decode, data, len(data))
     except ValueError:
         if request_id is None:
-            item = wire.salvage(data, data, wire.UNREADABLE)
+            item = jsonrpc.salvage(data, data, jsonrpc.UNREADABLE)
         else:
-            item = wire.failure(request_id, wire.UNREADABLE)
+            item = jsonrpc.failure(request_id, jsonrpc.UNREADABLE)
     if item is None:
         return False
     message = item.message
@@ -178,7 +178,7 @@ async def streamable(
             tasks.cancel_scope.cancel()
 
 
-class _Poster(wire.Stream):
+class _Poster(jsonrpc.Stream):
     """Posts in the sender's own task, so that a refused message fails its own call and no other."""
 
     def __init__(self, client: httpx2.AsyncClient, url: str, endpoint: httpx2.URL) -> None:
@@ -188,7 +188,7 @@ class _Poster(wire.Stream):
         if isinstance(item.message, JSONRPCRequest):
             (await self._post(item)).raise_for_status()
             return
-        patience = None if wire.cancelled_id(item) is None else COURTESY_SECONDS
+        patience = None if jsonrpc.cancelled_id(item) is None else COURTESY_SECONDS
         with anyio.move_on_after(patience), suppress(httpx2.HTTPError, OAuthError):
             await self._post(item)
 
@@ -197,7 +197,7 @@ class _Poster(wire.Stream):
             self._client,
             "POST",
             self._endpoint,
-            content=wire.encode(item),
+            content=jsonrpc.encode(item),
             headers={"content-type": "application/json"},
             extensions={
                 SERVER_URL_EXTENSION: self._url,

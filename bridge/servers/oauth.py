@@ -27,7 +27,7 @@ from ..config.paths import state_dir
 from ..errors import ConfigError, ServerError
 from ..jsonio import digest
 from .connection import Connection
-from .delivery import Failure
+from .send_state import Failure
 from .tokens import OnToken, ReportingAuth, ReportingStore
 
 BROWSER_SECONDS = 300

@@ -30,7 +30,7 @@ class _Entry:
     users: int = 0
     used_at: float = 0
     closed: anyio.Event = field(default_factory=anyio.Event)
-    # How many sessions before the present one its owner has been told of. -1 if a closed one is untold.
+    # How many earlier sessions the owner has been told ended. -1: one was closed and not yet reported.
     restarts_told: int = 0
 
 

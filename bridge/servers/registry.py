@@ -19,9 +19,9 @@ from ..listing import Listing
 from ..redaction_mark import REDACTED
 from ..result import Result
 from ..scope import Scope
-from .cache import ListingCache, fingerprint
-from .delivery import LISTS, Elicit, OnProgress
+from .listing_cache import ListingCache, fingerprint
 from .pool import Pool, SessionKey
+from .send_state import LISTS, Elicit, OnProgress
 from .supervisor import ServerStatus, Supervisor
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ STATE_LOST = (
     "What the old one held, such as an open page, is gone."
 )
 
-# `tools/call` is not here: it has only one way in.
+# `tools/call` is left out, so that every tool call goes through `call`.
 METHODS = {"resources/list", "resources/templates/list", "resources/read", "prompts/list", "prompts/get"}
 
 
@@ -70,7 +70,7 @@ class Servers:
         self._isolated: dict[str, Pool] = {}
         self._tasks: TaskGroup | None = None
         self.update(configs)
-        # Only these are waited for, so a reload holds up no request.
+        # Requests wait only for these servers, so one that a reload adds delays no request.
         self._first = list(self._shared.values())
 
     async def __aenter__(self) -> Self:
@@ -200,7 +200,7 @@ class Servers:
                 for name, session in sessions.items():
                     session.retry_if_due()
                     await session.settled.wait()
-                    # Only the caller can mend this, as by a new token, so it must hear of it.
+                    # Tell the caller, since only they can fix this, for example with a new token.
                     if name in scope.connectors and (cause := await session.why_unlisted()):
                         raise RequestError(400, f"mcp_servers: ptc-bridge cannot use {name!r}: {cause}")
                     offers[name] = session.offer

@@ -84,7 +84,7 @@ def _text(block: Json) -> str:
 
 
 def _joined(blocks: list[Json]) -> str:
-    # Run together, several files would lose their names and where each ends.
+    # Joining several files into one text would lose their names and boundaries.
     if sum(block.get("type") == "resource" for block in blocks) > 1:
         return dumps(blocks).decode()
     return join_texts([_text(block) for block in blocks])

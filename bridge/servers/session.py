@@ -10,17 +10,17 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.trace import INVALID_SPAN
 
 from ..jsonio import Json
-from .stdio import Child
+from .stdio import StdioProcess
 
 
-class Session(ClientSession):
+class McpClientSession(ClientSession):
     """The SDK's typed methods parse a result twice, and refuse all of it for one odd part."""
 
     @property
     def is_stateless(self) -> bool:
         return self.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def send(self, method: str, params: Json, child: Child | None) -> Json:
+    async def send(self, method: str, params: Json, child: StdioProcess | None) -> Json:
         request: Json = {"method": method, "params": params | {"_meta": dict(params.get("_meta") or {})}}
         # Our spans are made from the turn's log. The SDK's own would quote errors before they are scrubbed.
         options: CallOptions = {"_span": SendSpan(INVALID_SPAN)}

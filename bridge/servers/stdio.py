@@ -22,13 +22,13 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest, JSONRPCRe
 
 from ..config.models import Server
 from ..jsonio import Json
-from . import wire
-from .delivery import Delivery, Failure
+from . import jsonrpc
+from .send_state import Failure, SendState, current_send
 
 GRACE_SECONDS = 1
 STDERR_BYTES = 4096
 MAX_QUEUED_NOTICES = 1000
-# Clear of the ids that the SDK gives the handshake.
+# Far above the ids that the SDK uses for the handshake.
 FIRST_REQUEST_ID = 1_000_000
 
 # Beyond the SDK's few, a child needs these to reach the network and to read text as the user does.
@@ -37,7 +37,7 @@ INHERITED = re.compile(
 )
 MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"\s*:')
 
-# Its input ends only if the bridge dies without cleaning up, as on SIGKILL.
+# Kills the server's process group if the bridge dies without cleaning up, which closes this input.
 WATCHDOG = f'read -r _; kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"'
 
 PIPE_ERRORS = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
@@ -68,24 +68,24 @@ class Lines:
     def _add(self, part: bytes) -> None:
         self._line += part
         if self._oversized_head is None and len(self._line) > self._limit:
-            self._oversized_head = bytes(self._line[: wire.EDGE])
+            self._oversized_head = bytes(self._line[: jsonrpc.EDGE])
         if self._oversized_head is not None:
-            del self._line[: -wire.EDGE]
+            del self._line[: -jsonrpc.EDGE]
 
     def _finish(self) -> SessionMessage | None:
         line, head = self._line, self._oversized_head
         self._line, self._oversized_head = bytearray(), None
         if head is not None:
-            return wire.salvage(head, line, wire.too_large(self._limit))
+            return jsonrpc.salvage(head, line, jsonrpc.too_large(self._limit))
         # A banner without a newline runs into the message after it.
         start = MESSAGE_START.search(line)
         for candidate in (line, line[start.start() :]) if start and start.start() else (line,):
             with suppress(ValueError):
-                return wire.decode(candidate)
-        return wire.salvage(line, line, wire.UNREADABLE)
+                return jsonrpc.decode(candidate)
+        return jsonrpc.salvage(line, line, jsonrpc.UNREADABLE)
 
 
-class Child(wire.Stream):
+class StdioProcess(jsonrpc.Stream):
     """Both of the SDK's message streams, over one process, and a shorter way for our own requests."""
 
     def __init__(self, server: Server, limit: int, on_end: Callable[[], None]) -> None:
@@ -94,7 +94,7 @@ class Child(wire.Stream):
         self._lines = Lines(limit)
         self._inbox: deque[SessionMessage] = deque()
         # By request id, so that a request cancelled before it is written can be taken back.
-        self._outbox: dict[object, tuple[bytes, Delivery | None]] = {}
+        self._outbox: dict[object, tuple[bytes, SendState | None]] = {}
         self._has_mail = anyio.Event()
         self._request_ids = itertools.count(FIRST_REQUEST_ID)
         # None stands for the reply once nothing more will be read.
@@ -107,7 +107,7 @@ class Child(wire.Stream):
         self._process: Process
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["Child"]:
+    async def running(self) -> AsyncIterator["StdioProcess"]:
         # Shielded, as a child that is abandoned half started would have nobody to end it.
         with anyio.CancelScope(shield=True):
             self._process = await _spawn(self._server)
@@ -125,7 +125,7 @@ class Child(wire.Stream):
                     await self._stop(watchdog)
                 tasks.cancel_scope.cancel()
 
-    def last_words(self, scrub: Callable[[str], str]) -> str:
+    def exit_details(self, scrub: Callable[[str], str]) -> str:
         """The exit code and the end of stderr, which is often the only account of a failed start."""
         text = scrub(self._stderr.decode(errors="replace"))
         if self._stderr_is_cut:
@@ -140,7 +140,7 @@ class Child(wire.Stream):
         reply = None if self._is_closed else await self._exchange(method, params)
         if reply is None:
             raise ConnectionClosedError(code=CONNECTION_CLOSED, message="Connection closed")
-        return wire.result_of(reply)
+        return jsonrpc.result_of(reply)
 
     async def _exchange(self, method: str, params: Json) -> SessionMessage | None:
         request_id = next(self._request_ids)
@@ -150,7 +150,7 @@ class Child(wire.Stream):
             await self.send(SessionMessage(request))
             return await self._replies[request_id]
         except asyncio.CancelledError:
-            await self.send(wire.cancellation(request_id))
+            await self.send(jsonrpc.cancellation(request_id))
             raise
         finally:
             del self._replies[request_id]
@@ -165,13 +165,13 @@ class Child(wire.Stream):
     async def send(self, item: SessionMessage, /) -> None:
         """Never waits, so a child that has stopped reading cannot hold a call past its deadline."""
         if isinstance(item.message, JSONRPCRequest):
-            if delivery := wire.delivery.get():
-                delivery.sent = False
-            self._outbox[item.message.id] = (wire.encode(item), delivery)
-        elif (request_id := wire.cancelled_id(item)) in self._outbox:
+            if state := current_send.get():
+                state.sent = False
+            self._outbox[item.message.id] = (jsonrpc.encode(item), state)
+        elif (request_id := jsonrpc.cancelled_id(item)) in self._outbox:
             del self._outbox[request_id]
         elif len(self._outbox) < self._server.max_concurrent_calls + MAX_QUEUED_NOTICES:
-            self._outbox[object()] = (wire.encode(item), None)
+            self._outbox[object()] = (jsonrpc.encode(item), None)
         self._has_mail.set()
 
     async def receive(self) -> SessionMessage:
@@ -195,12 +195,12 @@ class Child(wire.Stream):
                 self._end()
                 await self._learn_how_it_ended()
                 raise anyio.ClosedResourceError from None
-            self._inbox += await wire.read(self._lines.feed, chunk, self._lines.ready_bytes(chunk))
+            self._inbox += await jsonrpc.read(self._lines.feed, chunk, self._lines.ready_bytes(chunk))
         return self._inbox.popleft()
 
     __anext__ = receive
 
-    def __aiter__(self) -> "Child":
+    def __aiter__(self) -> "StdioProcess":
         return self
 
     async def _learn_how_it_ended(self) -> None:
@@ -221,9 +221,9 @@ class Child(wire.Stream):
             while self._outbox:
                 if _has_exited(self._process.pid):
                     return self._end()
-                data, delivery = self._outbox.pop(next(iter(self._outbox)))
-                if delivery:
-                    delivery.sent = True
+                data, state = self._outbox.pop(next(iter(self._outbox)))
+                if state:
+                    state.sent = True
                 try:
                     await self._process.stdin.send(data + b"\n")
                 except PIPE_ERRORS:

@@ -17,10 +17,10 @@ from ..config.models import Limits, Server
 from ..errors import ServerError
 from ..jsonio import Json, canonical
 from ..result import Result
-from .cache import ListingCache, Remembered
-from .delivery import Delivery, Elicit, Failure, OnProgress, Progress, Rejected, Stale
+from .listing_cache import CachedListing, ListingCache
 from .results import to_result
-from .tools import Offer, Wrapper, make_offer, repair
+from .send_state import Elicit, Failure, JsonRpcError, NotSentError, OnProgress, Progress, SendState
+from .tools import ServerTools, Wrapper, make_offer, repair
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 60
-# Notices of change get lost, and many servers send none.
+# Tool lists are also polled, since change notifications get lost and many servers send none.
 REFRESH_SECONDS = 300
 MIN_REFRESH_SECONDS = 0.25
 # A remote server is pinged when its status is read, if it has not answered for this long.
@@ -91,7 +91,7 @@ class Supervisor:
         self._exchanges = 0
         self._is_retired = False
         self._unfiltered: tuple[list[Json], str | None] | None = None
-        self.offer: Offer | None = None
+        self.offer: ServerTools | None = None
         self.listed = anyio.Event()
         self.settled = anyio.Event()
         if cache and (remembered := cache.load()):
@@ -130,7 +130,7 @@ class Supervisor:
             self._legacy = other._legacy and other._server == self._server
 
     async def take_over(self, other: Supervisor) -> None:
-        """Run in place of a retired one."""
+        """Run in place of a supervisor that a reload has retired."""
         if self._server.command:
             with anyio.move_on_after(HANDOVER_SECONDS):
                 await other._finished.wait()
@@ -156,14 +156,14 @@ class Supervisor:
             reply, wrapper = await self._exchange(
                 "tools/call", {"name": tool, "arguments": arguments}, elicit, progress
             )
-        except Rejected as error:
+        except JsonRpcError as error:
             return Result.error(str(error))
         return to_result(reply, wrapper)
 
     async def request(self, method: str, params: Json) -> Json:
         try:
             return (await self._exchange(method, params))[0]
-        except Rejected as error:
+        except JsonRpcError as error:
             raise ServerError(f"Server {self._name!r} refused {method}: {error}") from None
 
     async def _exchange(
@@ -183,15 +183,15 @@ class Supervisor:
             if progress:
                 progress(report)
 
-        delivery = Delivery(elicit, on_progress if method == "tools/call" else None)
+        state = SendState(elicit, on_progress if method == "tools/call" else None)
         self._exchanges += 1
         try:
             with anyio.fail_after(timeout) as scope:
                 async with self._slots:
-                    with suppress(Stale):
-                        return await self._attempt(method, params, delivery)
-                    return await self._attempt(method, params, delivery)
-        except Rejected:
+                    with suppress(NotSentError):
+                        return await self._attempt(method, params, state)
+                    return await self._attempt(method, params, state)
+        except JsonRpcError:
             raise
         except Failure as error:
             reason = str(error)
@@ -203,12 +203,12 @@ class Supervisor:
             self._exchanges -= 1
             if self._is_retired:
                 self.retire()
-        raise ServerError(f"Server {self._name!r}: {reason}", may_have_run=delivery.may_have_run)
+        raise ServerError(f"Server {self._name!r}: {reason}", may_have_run=state.may_have_run)
 
-    async def _attempt(self, method: str, params: Json, delivery: Delivery) -> tuple[Json, Wrapper | None]:
+    async def _attempt(self, method: str, params: Json, state: SendState) -> tuple[Json, Wrapper | None]:
         connection = await self._connected()
         wrapper = self._wrapper(params["name"]) if method == "tools/call" else None
-        reply = await connection.request(method, params, delivery)
+        reply = await connection.request(method, params, state)
         self._note_health(connection, None)
         return reply, wrapper
 
@@ -253,7 +253,8 @@ class Supervisor:
                 if anyio.current_time() - began > MAX_BACKOFF_SECONDS:
                     backoff = FIRST_BACKOFF_SECONDS
             self._retry_at = anyio.current_time() + backoff
-            if not connection:  # However many calls want it, a broken server is not spun.
+            # Always wait a little, so that waiting calls cannot restart a broken server in a loop.
+            if not connection:
                 await anyio.sleep(FIRST_BACKOFF_SECONDS)
             with anyio.CancelScope(deadline=self._retry_at if self._shared else math.inf):
                 await self._wanted.wait()
@@ -293,7 +294,7 @@ class Supervisor:
                 await connection.ended.wait()
                 await connection.drain()
                 tasks.cancel_scope.cancel()
-            reason = f"the connection closed{connection.last_words()}"
+            reason = f"the connection closed{connection.exit_details()}"
         except Exception as error:  # Whatever one server causes, the others go on.
             reason = str(error) if isinstance(error, Failure) else self._scrub(repr(error))
         finally:
@@ -304,7 +305,7 @@ class Supervisor:
         if self._connection in (None, connection):
             self._error = reason
         if not started:
-            # What was remembered may be out of date, and a probe may be what the server choked on.
+            # The cached protocol version may be out of date, or the probe may have crashed the server.
             self._legacy = not self._legacy and self._server.command is not None
             self._state = "failed"
             task_status.started(None)
@@ -328,7 +329,7 @@ class Supervisor:
             await anyio.sleep(MIN_REFRESH_SECONDS)
 
     async def _check_health(self, connection: Connection) -> None:
-        """No connection closes when a remote server dies. Its session is kept, as the fault may be brief."""
+        """Ping a remote server, whose death closes no connection. Keep its session: it may recover."""
         while True:
             await self._suspected.wait()
             self._suspected = anyio.Event()
@@ -348,7 +349,7 @@ class Supervisor:
     def _update(self, connection: Connection) -> None:
         self._publish(connection.tools, connection.instructions)
         if self._cache:
-            self._cache.save(Remembered(connection.tools, connection.instructions, connection.legacy))
+            self._cache.save(CachedListing(connection.tools, connection.instructions, connection.legacy))
 
     def _publish(self, tools: list[Json], instructions: str | None) -> None:
         """Callers cache on a listing's identity, so it is replaced only when it says something new."""
@@ -356,5 +357,5 @@ class Supervisor:
         offer = make_offer(self._name, self._server, tools, instructions)
         self.listed.set()
         if self.offer and canonical(offer.listing) == canonical(self.offer.listing):
-            offer = Offer(self.offer.listing, offer.wrappers)
+            offer = ServerTools(self.offer.listing, offer.wrappers)
         self.offer = offer

@@ -21,13 +21,13 @@ class Wrapper:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class ServerTools:
     listing: Listing
     # Has an entry for every tool that may be called.
     wrappers: dict[str, Wrapper | None]
 
 
-def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: str | None) -> Offer:
+def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: str | None) -> ServerTools:
     """The tools that `server` lets through, from ones that `repair` has passed."""
     listed = []
     wrappers: dict[str, Wrapper | None] = {}
@@ -41,7 +41,7 @@ def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: s
                 shown = shown | {"_meta": shown.get("_meta", {}) | {ALWAYS_ASKS: True}}
             listed.append(shown)
     listing = Listing(name, tuple(listed), instructions, server.trust_hints, excluded=tuple(excluded.items()))
-    return Offer(listing, wrappers)
+    return ServerTools(listing, wrappers)
 
 
 def repair(tool: Any, nesting: int) -> Json:

@@ -2,7 +2,7 @@
 
 from .base import SHARED, Entry, Store
 from .encryption import EncryptedStore
-from .opening import open_configured_store, open_store
+from .factory import open_configured_store, open_store
 from .retention import KEEP_ALL
 
 __all__ = ["KEEP_ALL", "SHARED", "EncryptedStore", "Entry", "Store", "open_configured_store", "open_store"]

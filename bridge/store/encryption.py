@@ -115,7 +115,7 @@ class EncryptedStore:
         if not self.keys:
             return await self._inner.swap(owner, key, old, new, ttl)
         sealed = None if new is None else self.keys[0].encrypt(owner, key, new)
-        # One value has many ciphertexts, so what is compared is the one that the store holds now.
+        # Compare with the stored ciphertext, since encrypting `old` again would give other bytes.
         while True:
             [stored] = await self._inner.get(owner, [key])
             if (stored and self._open(owner, key, stored)) != old:

@@ -8,8 +8,8 @@ from heapq import heappop, heappush
 
 from ..config.models import Limits
 from .base import Entry
+from .common import ENTRY_OVERHEAD, next_count
 from .retention import RetentionLimits, StoredLimits, settle
-from .terms import ENTRY_OVERHEAD, next_count
 
 # A key and its owner, in the order in which a scan sorts them.
 Name = tuple[str, str]

@@ -20,9 +20,9 @@ from .. import jsonio
 from ..config.models import Limits
 from ..errors import StoreError
 from .base import Entry
+from .common import ENTRY_OVERHEAD, FORMAT, WAIT_SECONDS, key_range, wrong_format
 from .redis_files import rewrite_files
 from .retention import KEEP_ALL, RetentionLimits, StoredLimits, decode_limits, settle
-from .terms import ENTRY_OVERHEAD, FORMAT, WAIT_SECONDS, key_range, wrong_format
 
 CONNECTIONS = 32
 REWRITE_ENTRIES = 50
@@ -42,7 +42,7 @@ class RedisStore:
         self._connections = anyio.Semaphore(client.connection_pool.max_connections, fast_acquire=True)
         # Runs from a timeout until Redis answers again.
         self._probe: asyncio.Task[None] | None = None
-        # The last says whether limits that the store records win over these.
+        # The last item says whether the store's recorded limits override these.
         self._script_terms = (FORMAT, ENTRY_OVERHEAD, _script_limits(limits), False)
 
     async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
@@ -168,7 +168,7 @@ def _entries(packed: Sequence[bytes]) -> list[tuple[bytes, Entry]]:
 
 
 def _escape(key: str) -> str:
-    """Frees the zero byte to end a key, and keeps the order of keys."""
+    """Escape zero bytes, so that one can end the key. The sort order of keys is kept."""
     return key.replace("\1", "\1\2").replace("\0", "\1\1")
 
 

@@ -39,7 +39,7 @@ async def _rewrite(client: Redis, command: str, file: str, status: str) -> list[
     cause = f"it took more than {REWRITE_SECONDS} s"
     try:
         with anyio.move_on_after(REWRITE_SECONDS):
-            # One that is under way began with the old values.
+            # A save or rewrite that is already running still holds the old values.
             await _idle(client)
             await client.execute_command(command)  # type: ignore[no-untyped-call]
             if (await _idle(client)).get(status) == "ok":

@@ -40,7 +40,7 @@ def settle(stored: StoredLimits | None, limits: Limits, *, serves: bool, has_ent
     """What a store records once a bridge has opened it. Only limits that a config spells out count."""
     given = {name: getattr(limits, name) for name in STORE_LIMITS if name in limits.model_fields_set}
     if stored is None:
-        # An older release filled it, and its own bridge has not yet said how long that is to be kept.
+        # A store from an older release records no retention, so delay deleting its entries.
         stored = StoredLimits(starts=time.time() + Limits().retention_days * _DAY if has_entries else 0)
     if serves:
         return replace(stored, **given, from_serve=stored.from_serve or bool(given), starts=0)

@@ -22,13 +22,13 @@ from ..config.models import MB, Limits
 from ..errors import StoreError
 from ..jsonio import dumps
 from .base import Entry
+from .common import WAIT_SECONDS, key_range, next_count
 from .retention import RetentionLimits, StoredLimits, settle
 from .sqlite_file import Janitor, connect, empty_log, is_busy, prepare, read_limits, set_wait, writing
-from .terms import WAIT_SECONDS, key_range, next_count
 
 T = TypeVar("T")
 
-# The most that is done on the event loop: a few milliseconds' worth.
+# Operations up to this size run on the event loop, and take a few milliseconds at most.
 KEYS_PER_QUERY = 2048
 LOOP_READ_BYTES = 2 * MB
 LOOP_WRITE_BYTES = MB // 2
@@ -144,11 +144,11 @@ class Worker:
         self._table = table
         self._in_use = threading.Lock()
         self._done: anyio.Event | None = None
-        # Its own, so that the store does not wait for a thread behind other work.
+        # A limiter of its own, so that the store never waits for a thread behind other work.
         self._thread = anyio.CapacityLimiter(1)
 
     async def idle(self) -> None:
-        """All who wait go on together. A lock would let one through per turn of the event loop."""
+        """An event wakes all waiters at once. A lock would wake one per pass of the event loop."""
         while self._done:
             with anyio.CancelScope(shield=True):
                 await self._done.wait()
@@ -186,7 +186,7 @@ class SqliteStore:
         self._path = path
         self._limits = limits
         self._table = table(on_loop=True)
-        # Two, so that a read never queues behind a write that waits for a lock.
+        # Separate connections, so that a read never queues behind a write that waits for a lock.
         self._reader = stack.enter_context(closing(Worker(table(on_loop=False))))
         self._writer = stack.enter_context(closing(Worker(table(on_loop=False))))
         self._janitor = stack.enter_context(closing(Janitor(path, limits)))
@@ -292,7 +292,7 @@ class SqliteStore:
         due = time.time() - self._limits.refresh_seconds
         if stale := {key: row.value for key, row in rows.items() if row.used and row.used < due}:
             cost = sum(map(len, stale.values())) + LOGGED_PER_ENTRY * len(stale)
-            # What was read is good even on a full disk, and the next read tries again.
+            # Failing to record the read, as on a full disk, must not fail the read itself.
             with suppress(StoreError):
                 await self._write(lambda table: table.touch(owner, list(stale)), cost)
 
@@ -308,7 +308,7 @@ class SqliteStore:
         return result
 
     async def _run(self, work: Callable[[Table], T], worker: Worker, *, small: bool) -> T:
-        # Time in the queue counts, or each caller behind a held lock would wait for all before it.
+        # The deadline includes time in the queue, so that callers' waits for a lock do not add up.
         deadline = time.monotonic() + WAIT_SECONDS
         if worker is self._writer:
             # Writes on the loop would otherwise take the lock from under the thread, time after time.

@@ -11,8 +11,8 @@ import structlog
 
 from ..config.paths import state_dir
 from ..errors import StoreError
+from .common import FORMAT, WAIT_SECONDS, wrong_format
 from .retention import RetentionLimits, StoredLimits, decode_limits
-from .terms import FORMAT, WAIT_SECONDS, wrong_format
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from bridge.config import Config
-from bridge.erasure import Whose, erase_owners, find_owners
+from bridge.erasure import EraseFilter, erase_owners, find_owners
 from bridge.report.ledger import TurnLog, entry, new_turn_id
 from bridge.scope import Scope
 from bridge.store import open_store
@@ -48,15 +48,15 @@ async def gone():
 @pytest.mark.parametrize(
     ("whose", "expected"),
     [
-        (Whose(user="ann"), {"a/ann", "former/ann", "key/ann", "b/ann, no log"}),
-        (Whose(agent="a"), {"a", "a/ann", "a/bob"}),
-        (Whose(agent="a", user="ann"), {"a/ann"}),
-        (Whose(user="zoë"), {"b/zoë"}),
-        (Whose(turn="key"), {"key"}),
-        (Whose(), {"anonymous"}),
-        (Whose(user="nobody"), set()),
-        (Whose(turn="none"), set()),
-        (Whose(api_key="unknown"), set()),
+        (EraseFilter(user="ann"), {"a/ann", "former/ann", "key/ann", "b/ann, no log"}),
+        (EraseFilter(agent="a"), {"a", "a/ann", "a/bob"}),
+        (EraseFilter(agent="a", user="ann"), {"a/ann"}),
+        (EraseFilter(user="zoë"), {"b/zoë"}),
+        (EraseFilter(turn="key"), {"key"}),
+        (EraseFilter(), {"anonymous"}),
+        (EraseFilter(user="nobody"), set()),
+        (EraseFilter(turn="none"), set()),
+        (EraseFilter(api_key="unknown"), set()),
     ],
 )
 async def test_exactly_the_chosen_scopes_are_erased(config, whose, expected):

@@ -15,7 +15,7 @@ async def test_the_index_is_built_for_every_agent_before_any_request(tmp_path, m
         {"servers": {"k": kitchen()}, "agents": agents, "port": 0, "store": "memory://"}
     )
     # The collector's and the interpreter's settings would outlast the test.
-    with patch.object(service, "tuning"), anyio.fail_after(20):
+    with patch.object(service, "gc_settings"), anyio.fail_after(20):
         async with service.running_proxy(config) as (bridge, _):
             while not (await bridge.gate.catalog(Scope("finance"))).indexed:
                 await anyio.sleep(0.02)

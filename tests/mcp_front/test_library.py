@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mcp.shared.exceptions import MCPError
 
-from bridge.adapters.mcp.library import prompt_name, resource_uri, split_name, split_uri
+from bridge.adapters.mcp.resources_and_prompts import prompt_name, resource_uri, split_name, split_uri
 from tests.support.mcp_front import http_bridge, http_client
 from tests.support.proxy import kitchen
 

@@ -3,7 +3,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 from mcp_types import ElicitResult
 
-from bridge.adapters.mcp import front as front_module
+from bridge.adapters.mcp import server as front_module
 from tests.support.mcp_front import DOORS, front, http_bridge, http_client, run_python, text_of
 from tests.support.proxy import kitchen, logged_calls
 

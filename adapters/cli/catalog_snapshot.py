@@ -14,7 +14,7 @@ from ...runtime import Bridge, open_bridge
 from ...scope import Scope
 from ...store import EncryptedStore
 from .common import start_logging
-from .stores import empty_store, store_so_far
+from .stores import empty_store, open_store_or_empty
 from .terminal import note, working
 
 
@@ -88,7 +88,7 @@ async def _store(config: Config, *, is_needed: bool) -> AsyncIterator[EncryptedS
     """A config's tools can be listed before its bridge has ever run, or while its store is down."""
     async with AsyncExitStack() as stack:
         try:
-            store = await stack.enter_async_context(store_so_far(config))
+            store = await stack.enter_async_context(open_store_or_empty(config))
         except StoreError as error:
             if is_needed:
                 raise

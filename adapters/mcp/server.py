@@ -1,4 +1,4 @@
-"""The protocol's methods, for either era and either transport."""
+"""The protocol's methods, for every protocol version and both transports."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -18,11 +18,11 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from ...jsonio import Json, digest
 from ...runtime import Bridge
 from ...scope import Scope
-from . import library, tools
+from . import resources_and_prompts, tools
 from .caller import NAME, McpCaller, is_bridge
+from .elicitation import Questions
 from .list_changes import ListChanges
 from .progress import notifying
-from .questions import Questions
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ _COMPLETE = {"resultType": "complete"}
 _UNCACHED = {**_COMPLETE, "ttlMs": 0, "cacheScope": "private"}
 
 
-class Front(Server[Any]):
+class McpServer(Server[Any]):
     def __init__(
         self, bridge: Bridge, tasks: TaskGroup, caller_of: Callable[[ServerRequestContext], McpCaller]
     ) -> None:
@@ -52,16 +52,17 @@ class Front(Server[Any]):
         )
         self._bridge, self._tasks, self._caller_of = bridge, tasks, caller_of
         self._questions = Questions(tasks, lambda: bridge.config.approvals.timeout + _GRACE_SECONDS)
-        self._sessions: LRUCache[tuple[str, ...], tools.Session] = LRUCache(_SESSIONS)
+        self._sessions: LRUCache[tuple[str, ...], tools.ScriptSession] = LRUCache(_SESSIONS)
         self._changes = ListChanges(bridge, _SESSIONS)
         tasks.start_soon(_aside, "clients will not be told of changed tools", self._changes.watch)
         self._is_warm = False
-        self.middleware.clear()  # The SDK's only traces, and our spans are made from the turn's log.
+        # The SDK's default middleware only traces, and our spans are made from the turn's log.
+        self.middleware.clear()
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
         self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._get_prompt)
-        for method in library.LISTS:
+        for method in resources_and_prompts.LISTS:
             self.add_request_handler(method, types.PaginatedRequestParams, self._list_library)
 
     def create_initialization_options(self, *args: Any, **options: Any) -> InitializationOptions:
@@ -95,18 +96,24 @@ class Front(Server[Any]):
 
     async def _list_library(self, request: ServerRequestContext, params: object) -> Json:
         scope, method = self._caller_of(request).scope, request.method
-        items = [] if _from_bridge(request) else await library.list_all(self._bridge.gate, scope, method)
-        return {library.LISTS[method][0]: items, **_UNCACHED}
+        items = (
+            []
+            if _from_bridge(request)
+            else await resources_and_prompts.list_all(self._bridge.gate, scope, method)
+        )
+        return {resources_and_prompts.LISTS[method][0]: items, **_UNCACHED}
 
     async def _read_resource(
         self, request: ServerRequestContext, params: types.ReadResourceRequestParams
     ) -> Json:
-        work = partial(library.read_resource, self._bridge, params.uri)
+        work = partial(resources_and_prompts.read_resource, self._bridge, params.uri)
         result = await self._questions.around(request, self._served(request), work)
         return result if "requestState" in result else result | _UNCACHED
 
     async def _get_prompt(self, request: ServerRequestContext, params: types.GetPromptRequestParams) -> Json:
-        work = partial(library.get_prompt, self._bridge.gate, params.name, params.arguments or {})
+        work = partial(
+            resources_and_prompts.get_prompt, self._bridge.gate, params.name, params.arguments or {}
+        )
         return _COMPLETE | await self._questions.around(request, self._served(request), work)
 
     def _served(self, request: ServerRequestContext) -> McpCaller:
@@ -114,9 +121,9 @@ class Front(Server[Any]):
             raise MCPError(types.INVALID_REQUEST, "A bridge serves nothing to a bridge.")
         return self._caller_of(request)
 
-    def _session(self, request: ServerRequestContext, scope: Scope) -> tools.Session:
+    def _session(self, request: ServerRequestContext, scope: Scope) -> tools.ScriptSession:
         if (key := _session_key(request, scope)) not in self._sessions:
-            self._sessions[key] = tools.Session()
+            self._sessions[key] = tools.ScriptSession()
         return self._sessions[key]
 
 
@@ -124,7 +131,7 @@ def _session_key(request: ServerRequestContext, scope: Scope) -> tuple[str, ...]
     if not (http := request.request):
         return (scope.id,)
     if request.protocol_version in MODERN_PROTOCOL_VERSIONS:
-        # This era has no sessions. These are all that tell one caller's clients apart.
+        # The stateless protocol has no sessions, so only these tell one caller's clients apart.
         return scope.id, digest(_client_name(request), http.headers.get("x-bridge-session")), "stateless"
     return scope.id, http.headers["mcp-session-id"]
 

@@ -1,6 +1,7 @@
 """How far a request got, which decides whether it may be sent again."""
 
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ Elicit = Callable[[Json], Awaitable[Json]]
 
 
 class Progress(NamedTuple):
-    """A server's word on a call that is under way."""
+    """A server's progress notification for a running call."""
 
     done: float
     total: float | None
@@ -30,7 +31,7 @@ OnProgress = Callable[[Progress], None]
 
 
 @dataclass(slots=True, eq=False)
-class Delivery:
+class SendState:
     elicit: Elicit | None = None
     on_progress: OnProgress | None = None
     # True from the moment the request leaves, until there is proof that the server did not take it.
@@ -44,7 +45,7 @@ class Delivery:
     missing_scopes: tuple[str, ...] = ()
     session_lost: bool = False
 
-    def leave(self) -> None:
+    def mark_sent(self) -> None:
         """The request goes out, perhaps not for the first time."""
         self.sent, self.accepted, self.session_lost = True, False, False
         self.status, self.retry_after, self.missing_scopes = None, None, ()
@@ -54,13 +55,17 @@ class Delivery:
         return self.sent or self.begun
 
 
+# The request that this task, or the SDK task that works for it, is sending.
+current_send: ContextVar[SendState | None] = ContextVar("current_send", default=None)
+
+
 class Failure(Exception):
-    """There is no answer. The message goes on from the server's name."""
+    """The request got no result. Callers put the server's name before the message."""
 
 
-class Stale(Failure):
+class NotSentError(Failure):
     """The connection or its session was gone, and the request did not run."""
 
 
-class Rejected(Failure):
+class JsonRpcError(Failure):
     """The server answered with a JSON-RPC error."""

@@ -72,7 +72,7 @@ class SdkUpstream:
 
 
 class SdkCaller:
-    """It need not wait for a reader that is behind: nothing is read from upstream but by that reader."""
+    """Needs no backpressure: upstream is read only when the application reads the reply."""
 
     def __init__(self, post: Post) -> None:
         self._post = post

@@ -13,7 +13,7 @@ from ...gate import Approvals, Request
 from ...gate.identity import known_operator_token
 from ...jsonio import BAD_JSON, Json, dumps
 from ...upstream import api
-from .stores import store_so_far
+from .stores import open_store_or_empty
 
 _SECONDS = 15
 
@@ -41,7 +41,7 @@ class StoreDesk:
 
     @asynccontextmanager
     async def _approvals(self) -> AsyncIterator[Approvals]:
-        async with store_so_far(self._config) as store:
+        async with open_store_or_empty(self._config) as store:
             yield Approvals(self._config.approvals, store)
 
 

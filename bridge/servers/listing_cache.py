@@ -13,7 +13,7 @@ from ..jsonio import BAD_JSON, Json, digest, dumps
 log = structlog.get_logger()
 
 
-class Remembered(msgspec.Struct):
+class CachedListing(msgspec.Struct):
     tools: list[Json]
     instructions: str | None
     # Whether it speaks the handshake protocol, which spares the next start a probe.
@@ -30,13 +30,13 @@ class ListingCache:
         # The same relative command is another program in another directory.
         self._path = folder / f"listing-{digest(fingerprint(server), server.command and os.getcwd())}.json"
 
-    def load(self) -> Remembered | None:
+    def load(self) -> CachedListing | None:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=Remembered)
+            return msgspec.json.decode(self._path.read_bytes(), type=CachedListing)
         except (OSError, *BAD_JSON):
             return None
 
-    def save(self, remembered: Remembered) -> None:
+    def save(self, remembered: CachedListing) -> None:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # A temporary file is owner-only, and the rename hides half-written ones from other bridges.

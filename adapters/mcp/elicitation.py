@@ -38,7 +38,7 @@ class Questions:
         self._paused: dict[str, _Run] = {}
 
     async def around(self, request: ServerRequestContext, caller: McpCaller, work: Work) -> Json:
-        """Do a request's work, with whatever way its client has of reaching a person."""
+        """Run `work`, giving it a way to ask the user if the client supports one."""
         params = request.params or {}
         if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             return await work(_context(caller, partial(_send, request) if _has_forms(request) else None))
@@ -70,7 +70,9 @@ class Questions:
             except Exception as error:
                 run.outcome = error
             run.changed.set()
-            await anyio.sleep_forever()  # Until the client has the outcome, or is given up on.
+            await (
+                anyio.sleep_forever()
+            )  # Keep the call until the client has its outcome, or the wait for the client times out.
         self._paused.pop(run.key, None)
 
 
@@ -132,7 +134,7 @@ class _Run:
 
 def _has_forms(request: ServerRequestContext) -> bool:
     offered = (request.session.client_capabilities or types.ClientCapabilities()).elicitation
-    # A client that names no mode has forms.
+    # A client that declares no elicitation mode supports forms.
     return offered is not None and (offered.form is not None or offered.url is None)
 
 

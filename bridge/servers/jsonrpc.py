@@ -1,9 +1,8 @@
-"""What the transports share: reading a message, and recording how far a request got."""
+"""Encodes and decodes JSON-RPC messages for all transports."""
 
 import json
 import re
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Self, TypeVar
 
 import anyio
@@ -22,7 +21,6 @@ from mcp_types import (
 )
 
 from ..jsonio import BAD_JSON, MOST_ITEMS, TOO_MANY_ITEMS, Json, dumps, has_too_many_items, loads
-from .delivery import Delivery
 from .results import members
 
 T = TypeVar("T")
@@ -38,11 +36,8 @@ _ID = rb'"id"\s*:\s*(\d{1,18})'
 _ID_FIRST = re.compile(rb"\s*\{\s*(?:%b\s*,\s*)?%b\s*,(?!\s*\"method\")" % (_VERSION, _ID))
 _ID_LAST = re.compile(rb"%b\s*(?:,\s*%b\s*)?\}\s*$" % (_ID, _VERSION))
 
-# The request that this task, or the SDK task that works for it, is sending.
-delivery: ContextVar[Delivery | None] = ContextVar("delivery", default=None)
 
-
-class Answered(MCPError):
+class ServerSentError(MCPError):
     """An error that the server sent. The SDK makes up plain `MCPError`s for faults in transport."""
 
 
@@ -88,7 +83,7 @@ def decode(data: bytes | bytearray) -> SessionMessage:
     if "error" in fields:
         fields.pop("result", None)
     message = jsonrpc_message_adapter.validate_python(fields, by_name=False)
-    return SessionMessage(message, ErrorMetadata(error_type=Answered) if "error" in fields else None)
+    return SessionMessage(message, ErrorMetadata(error_type=ServerSentError) if "error" in fields else None)
 
 
 def _parse(data: bytes | bytearray) -> object:

@@ -1,4 +1,4 @@
-"""The engine, on a thread of its own. `Host`'s public methods are for any other thread."""
+"""The engine, on a thread of its own. `EngineThread`'s public methods are for any other thread."""
 
 import asyncio
 import atexit
@@ -25,7 +25,7 @@ _CLOSE_SECONDS = 15
 _CLOSED = "The bridge is closed."
 
 
-class Host:
+class EngineThread:
     def __init__(self, config: Config) -> None:
         """Raises what opening the bridge raises. The servers connect in the background."""
         self._pid = os.getpid()

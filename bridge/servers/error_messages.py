@@ -7,9 +7,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import ValidationError
 
 from ..config.models import Server
-from .delivery import Delivery, Failure
 from .http import TooLarge
-from .wire import Answered
+from .jsonrpc import ServerSentError
+from .send_state import Failure, SendState
 
 STATELESS_CODES = (
     types.HEADER_MISMATCH,
@@ -17,7 +17,7 @@ STATELESS_CODES = (
     types.UNSUPPORTED_PROTOCOL_VERSION,
 )
 # What the SDK says for an HTTP error that has no JSON-RPC body.
-PLACEHOLDERS = ("Server returned an error response", "Not Found", "Session terminated")
+PLACEHOLDERS = ("Server returned an error response", "Not Found", "McpClientSession terminated")
 BEFORE_SENDING = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, OAuthError)
 
 
@@ -29,32 +29,32 @@ def cause_of(error: BaseException) -> BaseException:
     return (isinstance(error, ConnectionClosedError) and error.__cause__) or error
 
 
-def is_verdict(error: BaseException, delivery: Delivery) -> bool:
-    """Whether the server itself judged the request, which a stateless one does with an HTTP 4xx."""
-    if isinstance(error, Answered):
+def is_server_error(error: BaseException, state: SendState) -> bool:
+    """Whether the MCP server itself sent this error. A stateless server sends it as an HTTP 4xx."""
+    if isinstance(error, ServerSentError):
         return True
-    if delivery.status not in (400, 404) or not isinstance(error, MCPError) or error.message in PLACEHOLDERS:
+    if state.status not in (400, 404) or not isinstance(error, MCPError) or error.message in PLACEHOLDERS:
         return False
     return error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND, *STATELESS_CODES)
 
 
-def suggests_sse(error: BaseException, delivery: Delivery) -> bool:
+def suggests_sse(error: BaseException, state: SendState) -> bool:
     is_stateless = isinstance(error, MCPError) and error.code in STATELESS_CODES
-    return delivery.status in (400, 404, 405) and not is_stateless
+    return state.status in (400, 404, 405) and not is_stateless
 
 
-def _missing_scopes(error: BaseException, delivery: Delivery) -> tuple[str, ...]:
+def _missing_scopes(error: BaseException, state: SendState) -> tuple[str, ...]:
     challenge = error.challenge if isinstance(error, AuthorizationRequiredError) else None
-    return challenge.scopes if challenge and challenge.insufficient_scope else delivery.missing_scopes
+    return challenge.scopes if challenge and challenge.insufficient_scope else state.missing_scopes
 
 
-def explain(error: BaseException, delivery: Delivery, name: str, server: Server) -> str:
+def explain(error: BaseException, state: SendState, name: str, server: Server) -> str:
     error = cause_of(error)
-    status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else delivery.status
+    status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else state.status
     if isinstance(error, Failure | TooLarge):
         return str(error)
     needs_sign_in = isinstance(error, AuthorizationRequiredError)
-    if scopes := " ".join(_missing_scopes(error, delivery)):
+    if scopes := " ".join(_missing_scopes(error, state)):
         advice = "Its token lacks them"
         if needs_sign_in and not server.per_user:
             advice = f"Add them to its oauth.scopes, and run `ptc-bridge login {name}`"
@@ -77,7 +77,7 @@ def explain(error: BaseException, delivery: Delivery, name: str, server: Server)
         return f"the connection to {host} failed: {detail or type(error).__name__}"
     if status:
         detail = f": {error}" if isinstance(error, MCPError) and error.message not in PLACEHOLDERS else ""
-        retry = f" (retry after {delivery.retry_after})" if delivery.retry_after else ""
+        retry = f" (retry after {state.retry_after})" if state.retry_after else ""
         return f"it answered HTTP {status}{detail}{retry}"
     if isinstance(error, ConnectionClosedError):
         return "the connection closed"

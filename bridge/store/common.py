@@ -1,4 +1,4 @@
-"""The terms on which all three stores keep entries."""
+"""Constants and helpers that all three stores share."""
 
 from ..errors import StoreError
 

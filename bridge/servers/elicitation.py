@@ -7,7 +7,7 @@ from typing import Any
 import structlog
 
 from ..jsonio import Json
-from .delivery import Elicit, Failure
+from .send_state import Elicit, Failure
 
 log = structlog.get_logger()
 
