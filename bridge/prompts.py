@@ -1,9 +1,140 @@
-"""What the bridge says to the model about its calls and scripts."""
+"""The bridge's words to the model: the descriptions of its own tools, and its notes and advice.
+
+Only the message of an error, and the notation of tables and stubs, are written where they arise.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from .config.models import MB, Limits
 from .jsonio import dumps
+from .redaction_mark import REDACTED
+
+# The bridge's own tools
+
+_ONE_SCRIPT = "Do the whole job in one script, with asyncio.gather for independent calls."
+READ_RESULT = "Get all of a result that was cut or held an image, by its id. With an offset, one page."
+# It is short, as it is loaded only once it has been paid for.
+RUN_PYTHON_FOR_CLIENT = (
+    "Run Python that calls your loaded mcp__* tools (write - as _): `await name({...})` returns a str. "
+    "Use it for many calls, with asyncio.gather, or large results. You see only what you print. "
+    "Standard library only; none of the user's files."
+)
+
+
+def search_tools(overview: str, runner: str | None) -> str:
+    use = f"load them to call from {runner}" if runner else "load them"
+    advice = f" {_ONE_SCRIPT}" if runner == "code_execution" else ""
+    return (
+        f"Find tools by keywords or exact names, and {use}. `NAME*` lists a server's tools. "
+        f"Search before you say that you cannot do something.{advice}\n{overview}"
+    )
+
+
+def run_python(limits: Limits) -> str:
+    return (
+        "Run Python that calls tools: `await name({...})` returns a str or raises ToolError. "
+        f"{_ONE_SCRIPT} You see only what you print, so print only what you need. "
+        "`list_resources({})` and `read_resource({server, uri})` reach MCP resources. "
+        "Variables last between runs. Standard library only (no pandas or numpy), and no network. "
+        "Attachments and binary results are in /inputs; write files for the user to /outputs. "
+        f"Limits: {limits.script_cpu_seconds:g} s of CPU, {limits.script_memory_bytes // MB} MB, "
+        f"{limits.script_calls} calls. Tasks left unfinished are cancelled."
+    )
+
+
+def run_python_on_results(read_tool: str) -> str:
+    return (
+        f'Run Python to query a cut result: `await {read_tool}({{"id": ...}})` returns its original text. '
+        "You see only what you print. It has the standard library, and none of your other tools or files."
+    )
+
+
+def also_callable(names: str) -> str:
+    return f"It can also call your tools {names}."
+
+
+# Searches, and tools that the default policy holds back
+
+ALREADY_LOADED = "Already loaded: "
+MORE_MATCHES = "More matches, which a search by name loads: "
+TOOLS_OF_GROUP = "Tools, which a search by name loads: "
+HELD_BACK_SERVERS = "Held back as not read-only, until the user starts ptc-bridge with --allow 'SERVER__*': "
+
+
+def not_connected(servers: str) -> str:
+    return f"These servers are not connected: {servers}. `ptc-bridge doctor` tells the user why."
+
+
+def held_back(name: str) -> str:
+    return (
+        f"{name} exists, but it is held back: by default only read-only tools run. "
+        f"Tell the user that ptc-bridge lets it in with --allow '{name}'."
+    )
+
+
+def held_back_matches(names: str, first: str) -> str:
+    return (
+        f"Held back, as by default only read-only tools run: {names}. If the job needs one, tell "
+        f"the user that ptc-bridge lets it in with --allow, such as --allow '{first}'."
+    )
+
+
+# Secrets
+
+REDACTION = (
+    f"ptc-bridge replaced a secret in this result with {REDACTED}. The source still has the real value. "
+    "A call that holds that mark is refused, so change only the parts around it."
+)
+SECRET_FILE = "ptc-bridge left a file out of this result, because it holds a secret."
+
+
+def holds_redaction_mark(name: str) -> str:
+    return (
+        f"{name} did not run: its arguments hold {REDACTED}, which stands for a secret that ptc-bridge hid "
+        "from you, and would overwrite the real value. Change only the parts around it, or leave it to the "
+        "user."
+    )
+
+
+# Parts of a result that are not shown
+
+
+def preview_of(chars: int) -> str:
+    return f"A preview of {chars:,} characters of JSON."
+
+
+def characters_left_out(start: int, end: int, total: int) -> str:
+    return f"{end - start:,} of {total:,} characters are left out here, from offset {start}"
+
+
+def lines_left_out(count: int) -> str:
+    return f"{count:,} lines are left out here"
+
+
+def next_page(total: int, offset: int) -> str:
+    return f"\n[Of {total:,} characters. Go on with offset {offset}.]"
+
+
+def media_pointer(kinds: str, read_tool: str, result_id: str) -> str:
+    return f'[{kinds}: to see it, call {read_tool} directly with id "{result_id}"]'
+
+
+def files_not_shown(first: int, last: int, read_tool: str, result_id: str) -> str:
+    ids = f'"{result_id}#{first}" to "{result_id}#{last}"'
+    return f"Files {first} to {last} are not shown. {read_tool} shows each, with the ids {ids}."
+
+
+def file_may_not_show(subject: str, read_tool: str, file_id: str) -> str:
+    return f'{subject} may not be shown. In code, {read_tool} gives its base64 for "{file_id}".'
+
+
+def file_changed(subject: str, change: str, read_tool: str, file_id: str, parts: int) -> str:
+    ids = f'"{file_id}.1" to "{file_id}.{parts}"'
+    return f"{subject} is {change}. {read_tool} shows it in parts, with the ids {ids}."
+
+
+# Calls, scripts and retries
 
 NO_MATCH = (
     "No tool matches. Try other words, in the language of the tools (usually English): "
@@ -149,3 +280,15 @@ def files_refused(read_tool: str, result_id: str) -> str:
 
 def result_refused(read_tool: str, result_id: str) -> str:
     return f"[The call ran, but the API refused its result. Code can read it: {read_tool} has id {result_id}]"
+
+
+def earlier_output(output: str) -> str:
+    return f"An earlier script printed:\n{output}"
+
+
+def middle_of_list(left_out: int, total: int, result_id: str) -> str:
+    return f"- {left_out} more. All {total} are listed under id {result_id}"
+
+
+def more_notes(total: int, result_id: str) -> str:
+    return f"There are {total} such notes, under id {result_id}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from . import prompts
 from .jsonio import BAD_JSON, Json, digest
 
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
@@ -41,7 +42,7 @@ class Result:
         if not self.media:
             return self
         kinds = ", ".join(dict.fromkeys(map(media_type, self.media)))
-        pointer = f'[{kinds}: to see it, call {read_tool} directly with id "{self.id}"]'
+        pointer = prompts.media_pointer(kinds, read_tool, self.id)
         # A script that prints the pointer spares the note. JSON and a file's text must stay as they are.
         is_caption = not (
             is_json(self.text) or any("text" in item.get("resource", ()) for item in self.media)

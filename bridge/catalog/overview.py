@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from .. import prompts
 from .search.tokenize import terms, words
 from .search.word_lists import ACTIONS
 from .tool import Tool
@@ -37,10 +38,7 @@ def held_back_overview(held: Iterable[Tool], offered: Iterable[Tool]) -> str:
         f"{name[:64]} ({len(tools)})" if name in known else _line(name, tools)
         for name, tools in servers.items()
     ]
-    return (
-        "Held back as not read-only, until the user starts ptc-bridge with --allow 'SERVER__*': "
-        f"{_listing(parts, MAX_CHARS // 2)}"
-    )
+    return prompts.HELD_BACK_SERVERS + _listing(parts, MAX_CHARS // 2)
 
 
 def _prefix(tool: Tool) -> str:

@@ -46,7 +46,7 @@ class Report:
         self.cited.append(whole := Result(dumps(rows).decode()))
         self.parts += [
             *(self._line(*entry) for entry in entries[:_FIRST]),
-            f"- {len(entries) - _FIRST - _LAST} more. All {len(entries)} are listed under id {whole.id}",
+            prompts.middle_of_list(len(entries) - _FIRST - _LAST, len(entries), whole.id),
             *(self._line(*entry) for entry in entries[-_LAST:]),
         ]
 
@@ -79,7 +79,7 @@ def script_report(account: ScriptAccount | None, output: str, *, stopped: bool) 
     notes = [line for line in lines if line not in output]
     if len(notes) > _NOTES:
         report.cited.append(whole := Result("\n".join(notes)))
-        notes[_NOTES:] = [f"There are {len(notes)} such notes, under id {whole.id}"]
+        notes[_NOTES:] = [prompts.more_notes(len(notes), whole.id)]
     report.parts += notes
     return report
 

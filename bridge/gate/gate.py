@@ -13,13 +13,14 @@ from traceback import format_exception
 import anyio
 import structlog
 
+from .. import prompts
 from ..catalog import Catalog, Embedder, Tool
 from ..catalog.names import identifier
 from ..config.models import Config
 from ..errors import BridgeError, ServerError
 from ..jsonio import Json, digest
 from ..listing import Listing
-from ..redaction_mark import REDACTED, holds_mark
+from ..redaction_mark import holds_mark
 from ..result import Result
 from ..saved_scripts import SERVER, Library
 from ..saved_scripts.definition import BadScriptError
@@ -34,7 +35,6 @@ from .arguments import InvalidArguments, Review, snapshot
 from .audit import Audit, argument_fields, printable
 from .calls import CallContext, Outcome, Status
 from .catalogs import Catalogs, Explanation, subject_of, subject_of_request
-from .held_back import held_back_refusal
 from .labels import Labels
 from .policy import Decision, Plan, Policy, Subject
 from .redaction import Scrubber
@@ -42,10 +42,6 @@ from .redaction import Scrubber
 log = structlog.get_logger()
 
 _JOURNAL_SECONDS = 10
-_HOLDS_MARK = (
-    f"{{}} did not run: its arguments hold {REDACTED}, which stands for a secret that ptc-bridge hid from "
-    "you, and would overwrite the real value. Change only the parts around it, or leave it to the user."
-)
 
 
 class _Stop(BridgeError):
@@ -272,7 +268,7 @@ class Gate:
                     return tool
                 call.decision = plan.otherwise
                 if plan.is_held_back:
-                    raise _Stop("refused", held_back_refusal(tool))
+                    raise _Stop("refused", prompts.held_back(tool.name))
         # The audit line shows what was tried.
         with suppress(InvalidArguments):
             call.arguments = snapshot(arguments, self.config.limits.nesting)
@@ -302,7 +298,7 @@ class Gate:
         if call.decision.effect == "deny":
             raise _Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
         if holds_mark(arguments):
-            raise _Stop("refused", _HOLDS_MARK.format(subject.name))
+            raise _Stop("refused", prompts.holds_redaction_mark(subject.name))
         return plan
 
     def _confirm(self, call: _Call, subject: Subject, arguments: Json) -> None:

@@ -2,26 +2,15 @@
 
 from collections.abc import Sequence
 
+from .. import prompts
 from ..catalog import Tool
 
 _NAMES_TOLD = 5
 
 
-def held_back_refusal(tool: Tool) -> str:
-    return (
-        f"{tool.name} exists, but it is held back: by default only read-only tools run. "
-        f"Tell the user that ptc-bridge lets it in with --allow '{tool.name}'."
-    )
-
-
 def held_back_note(tools: Sequence[Tool]) -> str:
     """For a search that matches these tools. Empty if there are none."""
-    if not tools:
-        return ""
-    return (
-        f"Held back, as by default only read-only tools run: {_names(tools)}. If the job needs one, tell "
-        f"the user that ptc-bridge lets it in with --allow, such as --allow '{tools[0].name}'."
-    )
+    return prompts.held_back_matches(_names(tools), tools[0].name) if tools else ""
 
 
 def relabelled_advice(tools: Sequence[Tool]) -> str:

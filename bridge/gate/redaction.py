@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from .. import prompts
 from ..config.models import Config
 from ..jsonio import dumps
 from ..redaction_mark import REDACTED, base64_forms
@@ -19,12 +20,6 @@ from ..result import Result
 from ..scope import Scope
 from .config_secrets import DECLARED_CHARS, Secret, config_secrets, declared, server_secrets
 from .identity import known_operator_token
-
-REDACTION_NOTE = (
-    f"ptc-bridge replaced a secret in this result with {REDACTED}. The source still has the real value. "
-    "A call that holds that mark is refused, so change only the parts around it."
-)
-FILE_NOTE = "ptc-bridge left a file out of this result, because it holds a secret."
 
 _BASE64_MARK = b64encode(REDACTED.encode()).decode()
 _BASE64_BYTES = 12
@@ -137,8 +132,8 @@ class Scrubber:
         is_changed = text != result.text or any(block != clean for block, clean in kept)
         scrubbed = replace(result, text=text, media=media, note=self(result.note))
         if is_changed or REDACTED in text:  # A server's error may have been scrubbed already.
-            scrubbed = scrubbed.noting(REDACTION_NOTE)
-        return scrubbed.noting(FILE_NOTE) if len(kept) < len(blocks) else scrubbed
+            scrubbed = scrubbed.noting(prompts.REDACTION)
+        return scrubbed.noting(prompts.SECRET_FILE) if len(kept) < len(blocks) else scrubbed
 
 
 def _payload(block: dict[str, Any]) -> object:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 
+from .. import prompts
 from ..core import events as e
 from ..core.accounts import Report, closing_events
 from ..core.apply import apply
@@ -52,7 +53,7 @@ def _hidden_calls(messages: Iterable[Json], calls: set[str], shown: Collection[s
             if answered := block.get("tool_use_id"):
                 keep = answered in calls
                 if not keep and answered not in shown and block["type"] == "code_execution_tool_result":
-                    kept.append(note(f"An earlier script printed:\n{script_output(block)}"))
+                    kept.append(note(prompts.earlier_output(script_output(block))))
             elif block["type"].endswith("tool_use"):
                 script = script_of(block)
                 if keep := block["id"] not in shown and (script is None or script in calls):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import anyio
 
+from .. import prompts
 from ..jsonio import Json
 from ..result import Result, media_type
 from .view import Unviewable, View
@@ -64,19 +65,13 @@ def _fit(result: Result, read_tool: str, place: Place | None) -> Result:
             continue
         room -= len(content_of(fitted))
         if shown and (room < 0 or len(shown) == MAX_FILES):
-            rest = f'"{id}#{number}" to "{id}#{count}"'
-            notes.append(
-                f"Files {number} to {count} are not shown. {read_tool} shows each, with the ids {rest}."
-            )
+            notes.append(prompts.files_not_shown(number, count, read_tool, id))
             break
         shown.append(fitted)
         if view is None:
-            notes.append(
-                f'{subject} may not be shown. In code, {read_tool} gives its base64 for "{id}#{number}".'
-            )
+            notes.append(prompts.file_may_not_show(subject, read_tool, f"{id}#{number}"))
         elif view.change:
-            ids = f'"{id}#{number}.1" to "{id}#{number}.{view.parts}"'
-            notes.append(f"{subject} is {view.change}. {read_tool} shows it in parts, with the ids {ids}.")
+            notes.append(prompts.file_changed(subject, view.change, read_tool, f"{id}#{number}", view.parts))
     return replace(result, media=tuple(shown)).noting("\n".join(notes))
 
 

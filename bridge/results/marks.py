@@ -1,5 +1,6 @@
 """The mark that stands wherever something was left out of a result."""
 
+from .. import prompts
 from ..jsonio import dumps
 
 # No ordinary text has this, so a write that holds it was copied from a cut result.
@@ -30,9 +31,9 @@ def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
     """The start and the end of a text. `offsets` is false if it is not the text that was kept."""
     start, end = _ends(text, room)
     left_out = (
-        f"{end - start:,} of {len(text):,} characters are left out here, from offset {start}"
+        prompts.characters_left_out(start, end, len(text))
         if offsets
-        else f"{text.count(chr(10), start, end):,} lines are left out here"
+        else prompts.lines_left_out(text.count("\n", start, end))
     )
     return f"{text[:start]}\n{mark(f'{left_out}. {advice}')}\n{text[end:]}"
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from .. import prompts
 from ..jsonio import Json
 from .fields import words_of
 from .marks import cut_text, mark
@@ -92,7 +93,7 @@ def _preview(
 ) -> str | None:
     if (shown := preview(value, len(whole), limit, _text_room(limit), asked)) is None:
         return None
-    note = " ".join(filter(None, [f"A preview of {len(text):,} characters of JSON.", shown.notes, advice]))
+    note = " ".join(filter(None, [prompts.preview_of(len(text)), shown.notes, advice]))
     return f"{mark(note)}\n{shown.text}"
 
 

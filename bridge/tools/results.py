@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from .. import media
+from .. import media, prompts
 from ..core.blocks import NOTE_PREFIX
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, Json, dumps
@@ -90,11 +90,7 @@ class Results:
             return Result.error(f"That offset is past the end: it has {len(result.text):,} characters.")
         page = self.whole_chars if arguments.get("offset") is None else self.context_chars
         end = offset + page if paged else len(result.text)
-        more = (
-            f"\n[Of {len(result.text):,} characters. Go on with offset {end}.]"
-            if end < len(result.text)
-            else ""
-        )
+        more = prompts.next_page(len(result.text), end) if end < len(result.text) else ""
         if paged and not offset:
             return await self._with_files(result.text[:end] + more, result)
         return Result(result.text[offset:end] + more, media=() if offset else result.media)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .. import prompts
 from ..catalog import Matches, Tool
 from ..gate.held_back import held_back_note
 
@@ -11,16 +12,16 @@ _MATCHES_TOLD, _GROUP_TOLD = 8, 200
 
 def search_note(matches: Matches, unlisted_servers: Sequence[str], in_view: Sequence[Tool] = ()) -> str:
     """`in_view` are the best matches whose definitions the model has already. Empty if there is no more."""
-    lines = [f"Already loaded: {_names(in_view, len(in_view))}"] if in_view else []
+    lines = [prompts.ALREADY_LOADED + _names(in_view, len(in_view))] if in_view else []
     if matches.others:
-        label = "More matches" if matches.best else "Tools"
+        label = prompts.MORE_MATCHES if matches.best else prompts.TOOLS_OF_GROUP
         told = _GROUP_TOLD if matches.is_group else _MATCHES_TOLD
-        lines.append(f"{label}, which a search by name loads: {_names(matches.others, told)}")
+        lines.append(label + _names(matches.others, told))
     if matches.held_back:
         lines.append(held_back_note(matches.held_back))
     if unlisted_servers:
         servers = ", ".join(unlisted_servers[:_MATCHES_TOLD])
-        lines.append(f"These servers are not connected: {servers}. `ptc-bridge doctor` tells the user why.")
+        lines.append(prompts.not_connected(servers))
     return "\n".join(lines)
 
 

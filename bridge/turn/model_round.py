@@ -13,7 +13,6 @@ from ..core import events as e
 from ..core.accounts import script_report
 from ..core.blocks import CODE_TOOLS, INVALID_JSON, references, script_output, tool_result
 from ..formats.base import Cause, ResponseReader, UpstreamError
-from ..gate.redaction import REDACTION_NOTE
 from ..history.lookup import KEY_HEADER
 from ..jsonio import Json, dumps
 from ..result import Result
@@ -29,7 +28,7 @@ from .turn import Turn
 # A little under the API's limit.
 MAX_BODY_BYTES = 30 * MB
 _RETRIES = 2
-_REDACTION_TOLD = REDACTION_NOTE.encode()
+_REDACTION_TOLD = prompts.REDACTION.encode()
 _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")
 
 
