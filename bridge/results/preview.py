@@ -266,7 +266,7 @@ def _notes(root: _Place) -> str:
 
 
 def _left_out(place: _Place, depth: int) -> str:
-    """The fields under `place` that are not shown, as `a,b{c,d}`. Past `depth` objects it is `b{…}`."""
+    """The fields under `place` that are not shown, as `a,b{c},d[]{e}`. Past `depth` objects it is `b{…}`."""
     if place.members and not place.fields:
         return _left_out(place.members, depth)
     parts = []
@@ -275,5 +275,7 @@ def _left_out(place: _Place, depth: int) -> str:
         if not inner.shown:
             parts.append(label((key[:60],)))
         elif deeper := _left_out(inner, depth - 1):
-            parts.append(f"{label((key[:60],))}{{{deeper if depth > 1 else '…'}}}")
+            parts.append(
+                f"{label((key[:60],))}{'[]' * bool(inner.members)}{{{deeper if depth > 1 else '…'}}}"
+            )
     return ",".join(parts)

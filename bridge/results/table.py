@@ -8,7 +8,7 @@
     ]}
 
 A cell is JSON, or a string without its quotes where that is unambiguous. An empty cell is an absent field.
-The column `a=b` stands for two with the same cells, and `labels[].name` lists the `name` of each label.
+The column `a&b` stands for two with the same cells, and `labels[].name` lists the `name` of each label.
 Fields that few rows have share the column `(other)`, since a long run of empty cells is easy to misread.
 """
 
@@ -201,7 +201,7 @@ def _table(items: list[Any]) -> str | None:
         if constants:
             subject = f"those with {label(path)} have in it" if path else "all have"
             head.append(f"{subject} {compact(_nested(constants, len(path)))}")
-    return "\n".join([*head, "|".join(map("=".join, labels.values())), *lines, "]"])
+    return "\n".join([*head, "|".join(map("&".join, labels.values())), *lines, "]"])
 
 
 def _fields(rows: Sequence[int], members: list[Any]) -> Iterator[tuple[str | int, Sequence[int], list[Any]]]:

@@ -15,7 +15,7 @@ ADVICE = "Ask for res_1."
 seeded = settings(max_examples=250, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 awkward = ["", " ", "a|b", "a\nb", "1", "1e3", "-0.5", "true", "null", '"', "[", "]", "{}", "x ", "a\\n", "é"]
-keys = st.sampled_from(["id", "name", "user", "a.b", "a=b", "x|y", "", "0", "[0]", "(other)", "all have"])
+keys = st.sampled_from(["id", "name", "user", "a.b", "a&b", "x|y", "", "0", "[0]", "(other)", "all have"])
 scalars = st.one_of(
     st.sampled_from([*awkward, None, True, False, 0, 1, 1.0, 10**30, "open", "closed"]),
     st.text(max_size=8),
