@@ -36,6 +36,7 @@ class ClientRequest:
         )
         texts = (block.get("text") or "" for block in blocks_of(body, "system"))
         self.system = [text for text in texts if not text.startswith(_ATTRIBUTION)]
+        self._reply_digests: dict[int, str] = {}
 
     @property
     def is_cached(self) -> bool:
@@ -79,7 +80,7 @@ class ClientRequest:
         for index in reversed(range(count)):
             message = self.messages[index]
             if message["role"] == "assistant" and asked is not None:
-                before = reply_digest(blocks_of(message))
+                before = self.reply_digest(index, blocks_of(message))
                 break
             if message["role"] == "user" and asked is None:
                 asked = _normalized_content(message)
@@ -87,20 +88,21 @@ class ClientRequest:
 
     def reply_keys(self, index: int, content: list[Json]) -> list[str]:
         """The keys of a reply at `index`, best first. A client may drop thinking, but not a call."""
-        content = after_fallback(content)
-        calls = [block["id"] for block in content if block["type"] == "tool_use" and block.get("id")]
-        signed = [b.get("signature") or b.get("data") for b in content if b["type"] in THINKING]
+        kept = after_fallback(content)
+        calls = [block["id"] for block in kept if block["type"] == "tool_use" and block.get("id")]
+        signed = [b.get("signature") or b.get("data") for b in kept if b["type"] in THINKING]
         names = [*calls[:1], *filter(None, signed[-1:])]
         if not calls:
-            names.append((self.key(index), reply_digest(content)))
+            names.append((self.key(index), self.reply_digest(index, content)))
         return [f"reply:{digest(name)}" for name in names]
 
-
-def reply_digest(content: list[Json]) -> str:
-    """Tells a reply from an edited one, however the client joins, trims or splits its text."""
-    text = "".join(block.get("text") or "" for block in content if block["type"] == "text")
-    calls = [block.get("id") for block in after_fallback(content) if block["type"] == "tool_use"]
-    return digest("".join(text.split()), calls)
+    def reply_digest(self, index: int, content: list[Json]) -> str:
+        """Tells a reply from an edited one, however the client joins, trims or splits its text."""
+        if index not in self._reply_digests:
+            text = "".join([block.get("text") or "" for block in content if block["type"] == "text"])
+            calls = [block.get("id") for block in after_fallback(content) if block["type"] == "tool_use"]
+            self._reply_digests[index] = digest("".join(text.split()), calls)
+        return self._reply_digests[index]
 
 
 def _normalized_content(holder: Json) -> list[object]:

@@ -11,7 +11,7 @@ from ..core.apply import apply
 from ..core.blocks import blocks_of, move_marker, result_of, script_of, tool_result, user, without
 from ..core.calls import WITH_CLIENT, Call
 from ..core.state import TurnState
-from ..formats.request import ClientRequest, reply_digest
+from ..formats.request import ClientRequest
 from ..jsonio import Json, digest
 from ..result import Result
 from ..tools.builtin import READ
@@ -45,7 +45,7 @@ def restore(request: ClientRequest, profile: ClientProfile, tools: str, stored: 
     for index, message in enumerate(request.messages):
         if message["role"] == "assistant":
             _add_answer(restored, profile, last is not None, request.messages[at + 1 : index])
-            last, at = _add_reply(restored, last is not None, message, stored.get(index)), index
+            last, at = _add_reply(restored, last is not None, request, index, stored), index
     _add_answer(restored, profile, last is not None, request.messages[at + 1 :])
     if last:
         followed = (request.prefixes[at], tools, digest(restored.record_ids[:-1]))
@@ -57,19 +57,19 @@ def restore(request: ClientRequest, profile: ClientProfile, tools: str, stored: 
 
 
 def _add_reply(
-    restored: Restored, after_record: bool, message: Json, stored: tuple[str, list[e.Event]] | None
+    restored: Restored, after_record: bool, request: ClientRequest, index: int, stored: Stored
 ) -> e.TurnStarted | None:
-    state = restored.state
+    state, message = restored.state, request.messages[index]
     if restored.cited:
         restored.cited = []
-    if stored is None:
+    if index not in stored:
         if after_record and state.is_open:
             _close(restored, spare=state.shown)
         state.add_messages(state.transcript.without_ended_results(message))
         # That reply may have come from a script.
         state.variables = state.variables and state.variables.outdated()
         return None
-    record_id, events = stored
+    record_id, events = stored[index]
     start, end = events[0], events[-1]
     assert isinstance(start, e.TurnStarted)
     assert isinstance(end, e.TurnEnded)
@@ -78,7 +78,7 @@ def _add_reply(
         _close(restored, spare=state.shown)
     restored.record_ids.append(record_id)
     content = blocks_of(message)
-    if end.reply == reply_digest(content) and (continues or start.follows is None):
+    if end.reply == request.reply_digest(index, content) and (continues or start.follows is None):
         before, stale = len(state.transcript.messages), [] if continues else list(state.transcript.running)
         if not continues:
             state.calls.clear()

@@ -10,7 +10,6 @@ from ..core.blocks import after_fallback
 from ..core.events import TurnEnded
 from ..errors import StoreError
 from ..formats.base import UpstreamError
-from ..formats.request import reply_digest
 from ..history import records
 from ..jsonio import Json
 from ..report import ledger
@@ -36,7 +35,9 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
     content = without_activity(reply.content)
     still_shown = [call for call in state.shown if call in state.transcript.running]
     shown = [*still_shown, *(block["id"] for block in after_fallback(content) if "id" in block)]
-    ended = TurnEnded(reply_digest(content), shown, list(state.known), state.workspace)
+    ended = TurnEnded(
+        request.reply_digest(len(request.messages), content), shown, list(state.known), state.workspace
+    )
     is_open = bool(state.calls or state.transcript.running)
     record_id, data = records.encode([*turn.events.events, ended], is_open=is_open)
     _close_log(turn, stop_reason, record_id)

@@ -45,7 +45,10 @@ class Parser:
         return [event for frame in frames if (event := self._event(frame))]
 
     def _event(self, frame: bytes) -> Json | None:
-        data = b"\n".join(_DATA.findall(frame))
+        first, _, data = frame.partition(b"\ndata:")
+        # Nearly every frame is one line of name and one of data, which needs no pattern.
+        if not first.startswith(b"event:") or b"\n" in first or b"\n" in data:
+            data = b"\n".join(_DATA.findall(frame))
         try:
             value = loads(data)
         except BAD_JSON:
