@@ -13,6 +13,10 @@ from .routes import bridge_of
 
 # Any other type could be run as a page, a script or a style sheet of the bridge's own origin.
 _INERT = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "text/csv", "application/pdf"})
+_NOT_FOUND = (
+    "You have no such file. A link takes the credentials of the request that made it. "
+    "On the bridge's own machine, save it with: ptc-bridge files LINK"
+)
 _HEADERS = {
     "cache-control": "no-store",
     "content-security-policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
@@ -30,9 +34,7 @@ async def turn_file(request: Request) -> Response:
     if data is None and (owner := await bridge.feed.find(turn_id, is_callers(scope))):
         [data] = await bridge.store.get(owner, [key])
     if data is None:
-        raise RequestError(
-            404, "You have no such file. It takes the credentials of the request that made it."
-        )
+        raise RequestError(404, _NOT_FOUND)
     kind = type_of(name) if type_of(name) in _INERT else "application/octet-stream"
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
     return Response(data, headers={**_HEADERS, "content-type": kind, "content-disposition": disposition})

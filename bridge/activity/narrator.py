@@ -89,7 +89,8 @@ class Narrator:
         return replace(context, progress=progress, ask=partial(self._ask, context.ask))
 
     def file(self, name: str, data: bytes, url: str) -> None:
-        self._tell("file", f"File {quoted(name)} ({len(data):,} bytes): {url}", result=name, url=url)
+        size = f"{len(data):,} byte{'s' * (len(data) != 1)}"
+        self._tell("file", f"File {quoted(name)} ({size}): {url}", result=name, url=url)
 
     def file_not_kept(self, file_id: str, why: str) -> None:
         self._tell("file", f"The container's file {quoted(file_id)} was not copied: {quoted(why)}", failed=1)

@@ -13,6 +13,7 @@ from tests.activity.test_in_reply import SLOW
 from tests.support.commands import cli, started
 from tests.support.mcp_front import DOORS, front
 from tests.support.proxy import KEY, find, text_of
+from tests.support.redis import redis_server  # noqa: F401
 
 ASKS = {"engine": "direct", "rules": [{"effect": "ask", "tools": ["k__write"]}]}
 WRITE = (find("k__write"), Call("k__write", {"entry": 1}), Say("Done."))
@@ -46,12 +47,14 @@ async def statuses(url, *each_headers):
     return [found[n] for n in range(len(found))]
 
 
-@pytest.mark.parametrize("on_another_replica", [False, True])
-async def test_a_turn_is_watched_live_by_its_caller_and_the_operator_alone(rig, on_another_replica):
+@pytest.mark.parametrize("way", ["same replica", "through SQLite", "through Redis"])
+async def test_a_turn_is_watched_live_by_its_caller_and_the_operator_alone(request, rig, way):
     rig.play(*WRITE)
     settings = ASKS | {"operators": {"scraper": {"token": "metrics-0123456789abcdef", "roles": ["metrics"]}}}
+    if "Redis" in way:
+        settings["store"] = request.getfixturevalue("redis_server").url
     proxy = await rig.start(**settings)
-    door = await rig.start(**settings) if on_another_replica else proxy
+    door = proxy if way == "same replica" else await rig.start(**settings)
     own, operator = {"x-api-key": KEY}, {"authorization": f"Bearer {operator_token(proxy.bridge.config)}"}
     others = ({"x-api-key": "another-key"}, own | {"x-bridge-user": "eve"}, {})
     scraper = {"authorization": "Bearer metrics-0123456789abcdef"}
