@@ -13,12 +13,12 @@ from ...errors import Provider, RequestError
 from ...gate import Caller
 from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
 from ...runtime import Bridge
-from ...turn import HANDLERS, OPENAI_HANDLERS
+from ...turn import handler_for
 from ...upstream import sse
 from ...upstream.api import Request, Upstream, relay
 
-# All that an agent may do with the bridge's own key, besides sending messages and counting their tokens.
-_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?")
+# All that an agent may do with the bridge's own key, besides what `handler_for` answers.
+_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?|POST /v1/conversations")
 _STOPPING = RequestError(529, "ptc-bridge is shutting down. Send the request again.")
 # The server adds its own.
 _SERVER_HEADERS = ("date", "server")
@@ -86,8 +86,7 @@ async def _exchange(
     if caller.provider == "openai" and headers.get("upgrade", "").lower() == "websocket":
         # On this status alone, Codex turns to HTTP at once.
         raise RequestError(426, "ptc-bridge has no WebSockets. Send the request over HTTP.")
-    handlers = OPENAI_HANDLERS if caller.provider == "openai" else HANDLERS
-    handler = handlers.get(scope["path"].rstrip("/")) if method == "POST" else None
+    handler = handler_for(caller.provider, method, scope["path"])
     if caller.own_key and not (handler or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
         raise RequestError(
             403, "With the bridge's own API key, only messages, models and token counts are served."

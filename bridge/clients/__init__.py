@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from .claude_code import ClaudeCode
+from .opencode import Opencode
 from .profile import ClientProfile, ContextSizingClient
 
 _DEFAULT = ClientProfile()
 _BY_USER_AGENT = {
     "claude-cli": ClaudeCode(),
-    "opencode": ContextSizingClient(),
+    "opencode": Opencode(),
     "codex": ContextSizingClient(),
 }
 

@@ -66,9 +66,13 @@ class ClientRequest:
         running = sha256(canonical(self.system))
         digests = [running.hexdigest()[:32]]
         for message in self.messages:
-            running.update(canonical((message["role"], _normalized_content(message))))
+            running.update(canonical((message["role"], _normalized_content(self.fingerprinted(message)))))
             digests.append(running.hexdigest()[:32])
         return digests
+
+    def fingerprinted(self, message: Json) -> Json:
+        """The form of a message from which `prefixes` are made."""
+        return message
 
     def key(self, count: int) -> str:
         """A name for this conversation as it stood after `count` messages."""

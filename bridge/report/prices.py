@@ -19,8 +19,11 @@ SMALL_WINDOW, LARGE_WINDOW = 200_000, 1_000_000
 CONTAINER_MINUTES = 5
 CONTAINER_DOLLARS_PER_HOUR = 0.05
 
-# Bedrock puts a region and vendor in front and a version behind, and Vertex dates with an @.
-_SPELLING = re.compile(r"(?:.*claude-)?(.*?)(?:[-@]\d{8})?(?:-v\d+(?::\w+)*|-latest|@\w+)?(?:\[1m\])?")
+# Bedrock puts a region and vendor in front and a version behind, and Vertex dates with an @. Gateways put
+# `openai/` in front, and OpenAI's dates have dashes.
+_SPELLING = re.compile(
+    r"(?:.*claude-|openai/)?(.*?)(?:[-@]\d{8}|-\d{4}-\d\d-\d\d)?(?:-v\d+(?::\w+)*|-latest|@\w+)?(?:\[1m\])?"
+)
 
 
 class Rates(msgspec.Struct, frozen=True):
@@ -32,6 +35,8 @@ class Rates(msgspec.Struct, frozen=True):
     long_prompt: int = 0
     long_factor: float = 1
     window: int = LARGE_WINDOW
+    # For the output of a long prompt, where it is not `long_factor`.
+    long_output_factor: float = 0
 
     def dollars(self, one: Pass) -> float:
         hour = one.cache_creation_1h_tokens
@@ -43,6 +48,8 @@ class Rates(msgspec.Struct, frozen=True):
         )
         if prompt_tokens(one) > self.long_prompt:
             millionths *= self.long_factor
+            if self.long_output_factor:
+                millionths += one.output_tokens * self.output * (self.long_output_factor - self.long_factor)
         if one.speed == "fast":
             millionths *= FAST_MODE
         if one.region == "us":

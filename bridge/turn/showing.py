@@ -21,11 +21,12 @@ def form_for(
     # A subagent's reply is read by another model.
     if wanted == "none" or is_subagent(request):
         return None
-    if wanted == "blocks" and profile.reads_connector_blocks:
+    if wanted == "blocks" and profile.reads_connector_blocks and request.has_server_tools:
         return "blocks"
     is_for_a_program = (
         request.has_output_format
         or request.tool_choice.get("type") in ("tool", "any")
+        or request.adds_nothing_because
         or request.messages[-1]["role"] == "assistant"
     )
     return None if is_for_a_program else "text"

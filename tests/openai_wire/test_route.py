@@ -8,6 +8,8 @@ from bridge.config import Config
 from bridge.errors import RequestError
 from bridge.formats.openai.tools import function_of
 from bridge.gate.identity import identify, require_api_key
+from bridge.report.ledger import Pass
+from bridge.report.prices import dollars_for, rates_for
 from tests.support.playback import KEY, MODEL, chat_round, chat_usage, chunk, events, playback
 
 ASK = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
@@ -84,3 +86,27 @@ def test_our_schemas_are_made_fit_for_the_api():
             "b": {"anyOf": [{"type": ["array", "null"], "items": {}}]},
         },
     }
+
+
+async def test_a_websocket_is_refused_so_that_codex_turns_to_http():
+    async with playback() as api, httpx.AsyncClient() as http:
+        answer = await http.get(f"{api.url}/openai/v1/responses", headers={"upgrade": "websocket"})
+    assert (answer.status_code, api.seen) == (426, [])
+
+
+def test_openais_models_have_prices_by_any_spelling():
+    assert rates_for("openai/gpt-5.5-2026-04-23", {}) == rates_for("gpt-5.5", {})
+    assert dollars_for([Pass(100_000, output_tokens=1000)], {}, "gpt-5.5") == pytest.approx(0.5 + 0.03)
+    assert dollars_for([Pass(300_000, output_tokens=1000)], {}, "gpt-5.5") == pytest.approx(3 + 0.045)
+
+
+async def test_opencodes_own_tools_are_never_adopted():
+    names = ["bash", "read", *(f"crm_tool{n}" for n in range(50))]
+    tools = [{"type": "function", "function": {"name": name, "description": "word " * 200}} for name in names]
+    async with playback(tools=False) as api:
+        api.will(chat_round(False, "Hi."))
+        await api.client.chat.completions.create(
+            **ASK, tools=tools, extra_headers={"user-agent": "opencode/1"}
+        )
+    assert api.bodies[0]["tools"][:2] == tools[:2]
+    assert len(api.bodies[0]["tools"]) < 10

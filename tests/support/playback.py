@@ -144,3 +144,56 @@ def chat_round(stream, text=None, *calls, usage=None, **fields):
         "finish_reason": finish,
     }
     return {**chunk(usage=usage or chat_usage()), "object": "chat.completion", "choices": [choice]}
+
+
+# Responses
+
+
+def reasoning():
+    return {"type": "reasoning", "id": unique("rs"), "summary": [], "encrypted_content": unique("secret")}
+
+
+def said(text, phase="final_answer"):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    message = {"type": "message", "id": unique("msg"), "role": "assistant", "status": "completed"}
+    return {**message, "phase": phase, "content": [part]}
+
+
+def called(name, arguments, **fields):
+    call = {"type": "function_call", "id": unique("fc"), "call_id": unique("call"), "status": "completed"}
+    return {**call, "name": name, "arguments": json.dumps(arguments), **fields}
+
+
+def response(*output, **fields):
+    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    head = {
+        "id": unique("resp"),
+        "object": "response",
+        "created_at": 1,
+        "model": MODEL,
+        "status": "completed",
+    }
+    return {**head, "output": list(output), "usage": usage, "tools": [], **fields}
+
+
+def streamed(body):
+    """A response's events. Like OpenAI's, its encrypted reasoning is different each time that it is sent."""
+
+    def again(item):
+        return {**item, "encrypted_content": unique("other")} if "encrypted_content" in item else item
+
+    stream = [{"type": "response.created", "response": {**body, "status": "in_progress", "output": []}}]
+    for index, item in enumerate(body["output"]):
+        place = {"output_index": index, "item_id": item.get("id")}
+        blank = {key: type(item[key])() for key in ("content", "arguments") if key in item}
+        stream.append({"type": "response.output_item.added", **place, "item": again(item) | blank})
+        for part in item["content"] if item["type"] == "message" else ():
+            place["content_index"] = 0
+            stream.append({"type": "response.content_part.added", **place, "part": {**part, "text": ""}})
+            stream.append(
+                {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []}
+            )
+        stream.append({"type": "response.output_item.done", **place, "item": item})
+    last = {**body, "output": [again(item) for item in body["output"]]}
+    stream.append({"type": f"response.{body['status']}", "response": last})
+    return events(*({**event, "sequence_number": n} for n, event in enumerate(stream)))

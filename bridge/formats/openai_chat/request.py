@@ -1,11 +1,13 @@
 """A Chat Completions request, as the loop reads it."""
 
+from dataclasses import replace
 from itertools import takewhile
 
 import msgspec
 
-from ...jsonio import Json
+from ...jsonio import Json, dumps
 from ...upstream.api import Request
+from ..openai.activity import without_activity
 from ..openai.fields import Body, Function
 from ..openai.request import SYSTEM_ROLES, OpenAIRequest
 from ..openai.tools import read_tool
@@ -51,6 +53,9 @@ class ChatRequest(OpenAIRequest):
 
     def __init__(self, http: Request) -> None:
         raw, tools_key = parse_body(http.body, _Body, "Chat Completions")
+        if (messages := without_activity(raw["messages"], when_empty="…")) is not raw["messages"]:
+            raw["messages"] = messages
+            http = replace(http, body=dumps(raw))
         # The loop needs one message, even if all are the system's.
         lead = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, raw["messages"][:-1]))
         super().__init__(

@@ -1,0 +1,100 @@
+"""OpenAI's Responses API."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...core.blocks import blocks_of
+from ...core.state import TurnState
+from ...jsonio import Json, dumps
+from ...store.base import Store
+from ...upstream.api import Request
+from ..base import ReplyWriter, RoundRequest, UpstreamError
+from ..openai.streams import Show
+from ..openai.wire import OpenAIFormat
+from ..request import ClientRequest
+from .items import calls_in, output_of
+from .links import Link, Links
+from .parsing import Parsed
+from .reply import Reply
+from .request import ResponsesRequest
+from .response import Response
+from .upstream_body import STORED_AS, upstream_body, with_upstream_ids
+
+_UNANSWERED = re.compile(r"No tool output found for function call ([\w-]+)")
+
+
+@dataclass
+class Responses(OpenAIFormat):
+    """It serves one request, since what that request refers to must be loaded before it can be read."""
+
+    parsed: Parsed
+    links: Links
+    chain: Sequence[Link]
+    known_items: Mapping[str, Json]
+    # The calls whose results its conversation has got from turns that then failed. Each round adds to them.
+    answered: set[str] = field(default_factory=set)
+    # Neither is true of a request that was passed on.
+    has_begun: bool = False
+    has_ended: bool = False
+
+    def parse_request(self, http: Request) -> ResponsesRequest:
+        return ResponsesRequest(http, self.parsed, self.chain, self.known_items, self.answered)
+
+    def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
+        assert isinstance(request, ResponsesRequest)
+        self.has_begun = True
+        return dumps(upstream_body(request, round))
+
+    def reply_writer(self, request: ClientRequest) -> Reply:
+        assert isinstance(request, ResponsesRequest)
+        return Reply(request)
+
+    def response_reader(
+        self, request: ClientRequest, reply: ReplyWriter, show: Show, ends_after: Callable[[list[Json]], bool]
+    ) -> Response:
+        assert isinstance(reply, Reply)
+        return Response(reply.request, reply, show)
+
+    def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
+        """A failed turn may have left a hidden call in a conversation. Only the bridge can answer it."""
+        assert isinstance(request, ResponsesRequest)
+        call = _UNANSWERED.search(error.text)
+        if request.conversation and call and call[1] not in request.abandoned:
+            request.abandoned.append(call[1])
+            return True
+        return super().amend(request, error)
+
+    async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
+        assert isinstance(reply, Reply)
+        request, self.has_ended = reply.request, True
+        can_be_named = (request.is_stored or request.conversation) and not request.is_compact_call
+        if can_be_named and (link := _link_of(reply, state)):
+            await self.links.save(owner, link, request.conversation)
+
+
+def _link_of(reply: Reply, state: TurnState) -> Link | None:
+    request, messages = reply.request, state.transcript.messages
+    marks = [block[STORED_AS] for message in messages for block in blocks_of(message) if STORED_AS in block]
+    rounds = [response for response, origin in marks if origin == request.origin]
+    # A script that goes on and pauses again makes a reply without any round.
+    rounds = [*rounds, *filter(None, [reply.latest.get("id")])] or [response for response, _ in marks[-1:]]
+    if not rounds:
+        return None
+    new = request.new_messages
+    # A client that sends its whole history would have it stored again with each reply.
+    start = max((n + 1 for n, message in enumerate(new) if message["role"] == "assistant"), default=0)
+    held = [output_of(call.answer, call.block or {}) for call in state.calls.values() if call.answer]
+    return Link(
+        reply.open()["id"],
+        list(dict.fromkeys(rounds)),
+        request.origin,
+        [request.fingerprinted(message) for message in (new if request.chain else new[start:])],
+        reply.output,
+        with_upstream_ids(held, calls_in(messages), sent={}),
+        [link.id for link in request.chain],
+        request.root,
+        request.lead,
+        {**reply.as_asked, "usage": reply.usage(last_only=False)},
+        request.our_tools,
+    )

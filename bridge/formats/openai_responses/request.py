@@ -1,0 +1,132 @@
+"""A Responses request, as the loop reads it: with the history that the API holds for it, if any."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+
+from ...core.blocks import assistant, user
+from ...jsonio import Json, digest, dumps
+from ...upstream.api import Request
+from ..call_ids import is_distinct
+from ..openai.activity import without_activity
+from ..openai.blocks import FINGERPRINT, RAW
+from ..openai.request import SYSTEM_ROLES, OpenAIRequest
+from ..openai.tools import read_tool
+from .items import block_of, kind_of, read
+from .links import Link
+from .parsing import Parsed
+
+# On the last block of a reply that was read from a link: the link's id.
+LINK = "openai_link"
+
+
+class ResponsesRequest(OpenAIRequest):
+    format = "responses"
+
+    def __init__(
+        self,
+        http: Request,
+        parsed: Parsed,
+        chain: Sequence[Link],
+        known_items: Mapping[str, Json],
+        answered: set[str],
+    ) -> None:
+        """`chain` has the replies that it goes on from, and `known_items` those that it refers to."""
+        raw, self.chain, self.conversation = parsed.raw, chain, parsed.conversation
+        follows = raw.get("previous_response_id") or self.conversation
+        self.is_chained, self.is_stored = bool(follows), raw.get("store") is not False
+        self.root = chain[-1].root if chain else follows
+        self.is_compact_call = http.target.partition("?")[0].rstrip("/").endswith("/compact")
+        self.is_compaction = self.is_compact_call or _ends_in(parsed.items, "compaction_trigger")
+        if self.is_compaction:
+            self.adds_nothing_because = "the request compacts its history"
+        # Hidden calls that the API has in its conversation and that nothing has answered.
+        self.abandoned: list[str] = []
+        # Calls whose results its conversation has, and those that the current round answers.
+        self.answered, self.answering = answered, set[str]()
+        # Set with each round: the names of our tools, and for a compaction the ids of the hidden calls.
+        self.our_tools: list[str] = []
+        self.hidden_calls: set[str] = set()
+
+        items = _own_items(parsed.items, known_items)
+        untouched = _untouched_input(parsed, items, chain)
+        # Codex retries a broken stream with the items that it has got.
+        while len(items) > 1 and _ends_in(items, "reasoning"):
+            items = items[:-1]
+        lead = chain[-1].lead if chain else list(takewhile(_is_lead, items[:-1]))
+        self.new_messages = read(items if chain else items[len(lead) :])
+        self.origin = digest(follows, chain and chain[-1].id, items) if self.is_stored or follows else ""
+        messages = [*(message for link in chain for message in _messages_of(link)), *self.new_messages]
+        tools = [read_tool(tool.get("type", "function"), tool) for tool in raw.get("tools") or ()]
+        super().__init__(
+            replace(http, body=dumps(untouched)) if untouched else http,
+            raw,
+            parsed.tools_key,
+            lead=lead,
+            messages=messages or [user([])],
+            tools=[*tools, *_tools_in(lead, messages)],
+            output_format=(raw.get("text") or {}).get("format"),
+        )
+        self.body["metadata"]["root"] = self.root
+        if raw.get("background"):
+            self.untouched_because = "the response runs in the background"
+        elif raw.get("prompt"):
+            self.untouched_because = "a stored prompt may have tools, which the bridge's would replace"
+        elif not messages:
+            self.untouched_because = "the request has no input"
+
+    def fingerprinted(self, message: Json) -> Json:
+        """With digests in place of the user's words, so that a link need not hold those."""
+        if message["role"] != "user":
+            return message
+        content = message["content"]
+        return user([_fingerprint(block) if block["type"] == "text" else block for block in content])
+
+    def reply_keys(self, index: int, content: list[Json]) -> list[str]:
+        """An item's id outlasts a change of the instructions, as the history's digest does not."""
+        keys = super().reply_keys(index, content)
+        if any(block["type"] == "tool_use" for block in content):
+            return keys
+        ids = (block.get(RAW, {}).get("id") for block in reversed(content))
+        return [*(f"reply:{digest(each)}:item" for each in ids if each and is_distinct(each)), *keys]
+
+
+def _own_items(items: list[Json], known: Mapping[str, Json]) -> list[Json]:
+    """With our items in place of their references, and no activity. The same list if nothing changes."""
+    if known:
+        items = [known.get(i.get("id", ""), i) if kind_of(i) == "item_reference" else i for i in items]
+    return without_activity(items, when_empty=None)
+
+
+def _untouched_input(parsed: Parsed, items: list[Json], chain: Sequence[Link]) -> Json | None:
+    """The body for passing the request on, where the client's own would not make sense to the API."""
+    if not chain:
+        return None if items is parsed.items else {**parsed.raw, "input": items}
+    last = {} if parsed.conversation else {"previous_response_id": chain[-1].rounds[-1]}
+    return {**parsed.raw, **last, "input": [*chain[-1].held, *items]}
+
+
+def _messages_of(link: Link) -> list[Json]:
+    blocks = [block_of(item) for item in without_activity(link.output, when_empty=None)]
+    return [*link.messages, assistant([*blocks, {"type": FINGERPRINT, LINK: link.id}])]
+
+
+def _tools_in(lead: list[Json], messages: list[Json]) -> Iterator[Json]:
+    """Those that the history adds. They are deferred, as they are no part of the prompt's prefix."""
+    items = [*lead, *(b[RAW] for message in messages for b in message["content"] if RAW in b)]
+    for item in items:
+        if item.get("type") in ("additional_tools", "tool_search_output"):
+            for tool in item.get("tools") or ():
+                yield {**read_tool(tool.get("type", "function"), tool), "defer_loading": True}
+
+
+def _fingerprint(text: Json) -> Json:
+    return {"type": FINGERPRINT, "of": digest(text["text"])}
+
+
+def _is_lead(item: Json) -> bool:
+    return item.get("role") in SYSTEM_ROLES
+
+
+def _ends_in(items: list[Json], kind: str) -> bool:
+    return bool(items) and items[-1].get("type") == kind
