@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import anthropic
 import httpx2
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, not_given, omit
 
@@ -14,8 +13,8 @@ from ...runtime import Bridge
 from ...turn import HANDLERS
 from ...upstream.api import Request
 from ...upstream.capabilities import MODELS_API_SECONDS
-from .clients import client_behind, credential_name, platform_of
-from .internals import internal
+from .clients import credential_name, platform_of
+from .sdk_private import client_behind, raw_response_header, request_bytes
 from .thread_messages import Post, SdkCaller, SdkUpstream
 
 R = TypeVar("R", APIResponse[Any], AsyncAPIResponse[Any])
@@ -35,8 +34,8 @@ class SdkRequest:
         self._request = request
         self._client = client_behind(call_next)
         self._credential = credential_name(self._client)
-        self._body: bytes = internal(anthropic, "_utils._json.openapi_dumps")(request.json)
-        self._raw_header: str = internal(anthropic, "_constants.RAW_RESPONSE_HEADER")
+        self._body = request_bytes(request.json)
+        self._raw_header = raw_response_header()
         given = {name.lower(): value for name, value in request.headers.items()}
         given.pop(self._raw_header.lower(), None)
         given.setdefault("x-stainless-retry-count", str(request.retries_taken))

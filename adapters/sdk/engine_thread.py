@@ -16,7 +16,6 @@ from ...config import Config
 from ...errors import BridgeError
 from ...runtime import Bridge, open_bridge
 from .logs import scrubbers
-from .wording import with_keywords
 
 log = structlog.get_logger()
 
@@ -134,5 +133,5 @@ class EngineThread:
 
 
 async def _warn(bridge: Bridge) -> None:
-    for warning in await bridge.gate.warnings():
-        log.warning(with_keywords(warning))
+    for warning in await bridge.gate.warnings(how_to_allow="an argument such as allow=['{}']"):
+        log.warning(warning)

@@ -1,19 +1,19 @@
 """The engine's log in someone else's program. Left unconfigured, structlog would print it on stdout."""
 
 import logging
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 from weakref import WeakSet
 
 import structlog
+from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict
 
 # Those of the bridges that are running.
 scrubbers: WeakSet[Callable[[str], str]] = WeakSet()
 
 _fields = structlog.processors.KeyValueRenderer()
+_callsite = CallsiteParameterAdder([CallsiteParameter.QUAL_MODULE], additional_ignores=[__name__])
 
 
 def divert_logs() -> None:
@@ -27,10 +27,7 @@ def divert_logs() -> None:
 
 
 def _divert(logger: Any, method: str, event: EventDict) -> EventDict:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").startswith("structlog"):
-        frame = frame.f_back
-    module = frame.f_globals.get("__name__", "") if frame else ""
+    module = _callsite(logger, method, {})["qual_module"]
     if not module.startswith("bridge."):
         return event
     target = logging.getLogger(module)

@@ -9,14 +9,13 @@ from typing import Any, Protocol, Self, TypeVar, overload
 import anyio
 from anthropic import APIRequest, APIResponse, AsyncAPIResponse, AsyncCallNext, CallNext, Middleware
 
-from ...config import load_config
-from ...errors import ConfigError, StoreError
+from ...config.loading import load_settings
+from ...errors import ConfigError
 from .call import SdkRequest, is_turn, without_bridge_headers
 from .engine_thread import EngineThread
 from .exchange import AsyncExchange, SyncExchange
 from .functions import register
 from .logs import divert_logs
-from .wording import with_keywords
 
 
 class SdkClient(Protocol):
@@ -55,12 +54,9 @@ class BridgeMiddleware(Middleware):
             raise ConfigError("`tools` and `read_only_tools` each take a list of functions.")
         divert_logs()
         globs = [allow] if isinstance(allow, str) else allow
-        try:
-            self._host = EngineThread(load_config(config, allow=globs, **settings))
-        except (ConfigError, StoreError) as error:
-            raise type(error)(with_keywords(str(error))) from None
-        # The host's own exit handler comes later, after those of the application that may still use it.
-        weakref.finalize(self, self._host.stop).atexit = False
+        self._engine = EngineThread(load_settings(config, globs, settings, "the keyword {}".format))
+        # The thread's own exit handler comes later, after those of the application that may still use it.
+        weakref.finalize(self, self._engine.stop).atexit = False
         try:
             for function in read_only_tools:
                 self.tool(function, read_only=True)
@@ -87,7 +83,7 @@ class BridgeMiddleware(Middleware):
         """Offer a function as the tool `app__<name>`. Unless it is read-only, a rule must let it in."""
 
         def add(function: F) -> F:
-            self._host.call(lambda bridge: register(bridge, function, read_only))
+            self._engine.call(lambda bridge: register(bridge, function, read_only))
             return function
 
         return add if function is None else add(function)
@@ -95,19 +91,19 @@ class BridgeMiddleware(Middleware):
     def handle(self, request: APIRequest, call_next: CallNext) -> APIResponse[Any]:
         if not is_turn(request):
             return call_next(without_bridge_headers(request))
-        return SyncExchange(self._host, SdkRequest(request, call_next), call_next).response()
+        return SyncExchange(self._engine, SdkRequest(request, call_next), call_next).response()
 
     async def handle_async(self, request: APIRequest, call_next: AsyncCallNext) -> AsyncAPIResponse[Any]:
         if not is_turn(request):
             return await call_next(without_bridge_headers(request))
-        return await AsyncExchange(self._host, SdkRequest(request, call_next), call_next).response()
+        return await AsyncExchange(self._engine, SdkRequest(request, call_next), call_next).response()
 
     def close(self) -> None:
         """Cancel the running turns, and wait until the servers and sandboxes have ended."""
-        self._host.close()
+        self._engine.close()
 
     async def aclose(self) -> None:
-        self._host.stop()
+        self._engine.stop()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.close)
 

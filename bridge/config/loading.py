@@ -1,7 +1,7 @@
 """Finding the config file, and merging it with variables and flags."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,16 @@ def config_path(path: Path | str | None = None) -> Path | None:
 
 def load_config(path: Path | str | None = None, *, allow: Sequence[str] = (), **flags: Any) -> Config:
     """`flags` are top-level settings, with None for one that was not given. `upstream` is the URL."""
+    return load_settings(path, allow, flags, lambda name: "--" + name.replace("_", "-"))
+
+
+def load_settings(
+    path: Path | str | None, allow: Sequence[str], flags: Json, spell: Callable[[str], str]
+) -> Config:
+    """As `load_config`. `spell` gives the name that errors use for a setting, such as its flag."""
     path = config_path(path)
     top = Place(str(path or "settings"))
-    given = overrides.collect(flags)
+    given = overrides.collect(flags, spell)
     imported = Imported()
     data = _read(path, top, given, imported) if path else {}
     places: dict[Keys, Place] = {override.keys: override.place for override in given}
@@ -42,7 +49,7 @@ def load_config(path: Path | str | None = None, *, allow: Sequence[str] = (), **
         _parent(data, override.keys, top)[override.keys[-1]] = override.value
     globs = list(allow) or overrides.split(os.environ.get("BRIDGE_ALLOW", ""))
     if globs and isinstance(rules := data.setdefault("rules", []), list):
-        places["rules", len(rules)] = Place("--allow" if allow else "BRIDGE_ALLOW")
+        places["rules", len(rules)] = Place(spell("allow") if allow else "BRIDGE_ALLOW")
         rules.append({"effect": "allow", "tools": globs})
 
     config = validate(Config, data, locate)

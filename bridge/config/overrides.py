@@ -1,7 +1,7 @@
 """Settings from `BRIDGE_*` variables and from flags."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel, SecretStr
@@ -40,9 +40,9 @@ def from_environment() -> Iterator[Override]:
         yield Override(("agents", "default", "token"), token.strip(), Place("BRIDGE_TOKEN"))
 
 
-def from_flags(flags: Mapping[str, Any]) -> Iterator[Override]:
+def from_flags(flags: Mapping[str, Any], spell: Callable[[str], str]) -> Iterator[Override]:
     for name, value in flags.items():
-        place = Place("--" + name.replace("_", "-"))
+        place = Place(spell(name))
         if name == "upstream" and isinstance(value, str):
             yield Override((name, "url"), value, place)
         elif isinstance(value, dict):
@@ -51,9 +51,9 @@ def from_flags(flags: Mapping[str, Any]) -> Iterator[Override]:
             yield Override((name,), value, place)
 
 
-def collect(flags: Mapping[str, Any]) -> list[Override]:
+def collect(flags: Mapping[str, Any], spell: Callable[[str], str]) -> list[Override]:
     """The override that wins for each setting."""
-    winners = {override.keys: override for override in (*from_environment(), *from_flags(flags))}
+    winners = {override.keys: override for override in (*from_environment(), *from_flags(flags, spell))}
     if (port := winners.get(("port",))) and str(port.value).startswith("tcp://"):
         raise port.place.error(
             'should be a number, not a tcp:// address. Kubernetes sets this for a Service named "bridge": '

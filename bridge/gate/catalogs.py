@@ -19,6 +19,7 @@ from .redaction import Scrubber
 
 _CATALOGS_KEPT = 512
 _TOOLS_KEPT = 100_000
+ALLOW_FLAG = "--allow GLOB, such as --allow '{}'"
 _NAMES_TOLD = 3
 
 
@@ -159,7 +160,7 @@ def explain(policy: Policy, who: Principal, catalog: Catalog) -> list[Explanatio
     return explanations
 
 
-def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
+def warnings(config: Config, policy: Policy, catalog: Catalog, how_to_allow: str = ALLOW_FLAG) -> list[str]:
     tools = list(catalog.tools.values())
     subjects = [subject_of_request(server, method) for server in config.servers for method in METHODS]
     subjects += map(subject_of, tools)
@@ -211,7 +212,7 @@ def warnings(config: Config, policy: Policy, catalog: Catalog) -> list[str]:
         count = "1 tool is" if len(left_out) == 1 else f"{len(left_out)} tools are"
         found.append(
             f"{count} left out for not being marked read-only ({names}). "
-            f"Let tools in with --allow GLOB, such as --allow '{left_out[0].server}__*'"
+            f"Let tools in with {how_to_allow.format(left_out[0].server + '__*')}"
         )
     return found
 

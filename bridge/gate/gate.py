@@ -124,10 +124,13 @@ class Gate:
             catalogs.explain, self._policy, self._policy.principal(scope), whole
         )
 
-    async def warnings(self) -> list[str]:
+    async def warnings(self, how_to_allow: str = catalogs.ALLOW_FLAG) -> list[str]:
+        """Likely mistakes in the config. In `how_to_allow`, `{}` stands for a glob of tools."""
         await self._servers.ready()
         whole = await self.whole(Scope())
-        found = await anyio.to_thread.run_sync(catalogs.warnings, self.config, self._policy, whole)
+        found = await anyio.to_thread.run_sync(
+            catalogs.warnings, self.config, self._policy, whole, how_to_allow
+        )
         return [*self._scripts.faults, *found]
 
     async def accept_labels(self, globs: Sequence[str]) -> list[str]:

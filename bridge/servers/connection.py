@@ -13,8 +13,6 @@ import anyio
 import httpx2
 import mcp_types as types
 import structlog
-from mcp.client._probe import negotiate_auto
-from mcp.client._transport import TransportStreams
 from mcp.client.oauth import OAuthError
 from mcp.client.session import ClientRequestContext, IncomingMessage
 from mcp.client.subscriptions import listen
@@ -23,6 +21,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from ..config.models import Limits, Server
 from ..jsonio import Json, dumps
 from . import elicitation, error_messages, http
+from .sdk_private import McpClientSession, TransportStreams, negotiate_auto
 from .send_state import (
     LISTS,
     Elicit,
@@ -34,7 +33,6 @@ from .send_state import (
     SendState,
     current_send,
 )
-from .session import McpClientSession
 from .stdio import StdioProcess
 from .tools import repair
 
@@ -232,7 +230,7 @@ class Connection:
             raise (Failure if state.begun else NotSentError)("the connection closed")
         state.mark_sent()
         try:
-            return await self._session.send(method, params, self._child)
+            return await self._session.send(method, params, self._child.request if self._child else None)
         except (MCPError, OAuthError, httpx2.HTTPError) as error:
             failure = self._classify(error, state)
             # The server refused the headers before it ran anything: its tool has changed.

@@ -2,27 +2,32 @@
 
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 
 import anyio
 import httpx2
-from anyio.abc import TaskGroup
-from mcp.client._message_kind import MESSAGE_KIND_EXTENSION, message_kind
-from mcp.client._transport import TransportStreams
 from mcp.client.oauth import Challenge, OAuthError
-from mcp.client.streamable_http import MCP_SESSION_ID, RequestContext, StreamableHTTPTransport, StreamWriter
-from mcp.shared._context_streams import create_context_streams
-from mcp.shared._httpx_utils import SERVER_URL_EXTENSION, request_within_origin, sse_within_origin
+from mcp.client.streamable_http import MCP_SESSION_ID, StreamWriter
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCError, JSONRPCRequest, JSONRPCResponse, RequestId
 
 from ..config.models import Server
 from . import jsonrpc
+from .sdk_private import (
+    COURTESY_SECONDS,
+    MESSAGE_KIND_EXTENSION,
+    SERVER_URL_EXTENSION,
+    HttpTransport,
+    TransportStreams,
+    cancelled_id,
+    create_context_streams,
+    message_kind,
+    request_within_origin,
+    sse_within_origin,
+)
 from .send_state import Failure, SendState, current_send
-
-COURTESY_SECONDS = 1
 
 # Some servers report a lost session as 400, not 404. A 400 about anything else is a JSON-RPC error.
 ABOUT_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
@@ -97,42 +102,6 @@ def _record(response: httpx2.Response) -> None:
     )
 
 
-class _Streamable(StreamableHTTPTransport):
-    """The SDK's transport with our parser, which is lenient and many times faster on large results."""
-
-    def __init__(self, url: str, limit: int, tasks: TaskGroup) -> None:
-        super().__init__(url, max_sse_event_size=limit, keep_open_on_network_error=True)
-        self._tasks = tasks
-
-    async def _handle_post_request(self, ctx: RequestContext) -> None:
-        if (request_id := jsonrpc.cancelled_id(ctx.session_message)) is None:
-            await super()._handle_post_request(ctx)
-        else:  # The SDK would hold every other message until a server that may have hung takes this one.
-            self._tasks.start_soon(self._cancel, ctx, request_id)
-
-    async def _cancel(self, ctx: RequestContext, request_id: RequestId) -> None:
-        with anyio.move_on_after(COURTESY_SECONDS), suppress(httpx2.HTTPError, OAuthError):
-            await super()._handle_post_request(ctx)
-        if post := self._in_flight_posts.get(request_id):
-            post.scope.cancel()
-
-    async def _handle_json_response(
-        self, response: httpx2.Response, read_stream_writer: StreamWriter, *, request_id: RequestId
-    ) -> None:
-        await _deliver(response.content, read_stream_writer, request_id)
-
-    async def _handle_sse_event(
-        self,
-        sse: httpx2.ServerSentEvent,
-        read_stream_writer: StreamWriter,
-        original_request_id: RequestId | None = None,
-        resumption_callback: Callable[[str], Awaitable[None]] | None = None,
-    ) -> bool:
-        if sse.event != "message" or not sse.data:
-            return False
-        return await _deliver(sse.data.encode(), read_stream_writer, original_request_id)
-
-
 async def _deliver(data: bytes, inbox: StreamWriter, request_id: RequestId | None) -> bool:
     """Pass a message on, and say whether it was a reply."""
     item: SessionMessage | None
@@ -160,7 +129,7 @@ async def streamable(
     inbox, incoming = create_context_streams[SessionMessage | Exception](0)
     outgoing, outbox = create_context_streams[SessionMessage](0)
     async with inbox, incoming, outgoing, outbox, anyio.create_task_group() as tasks:
-        transport = _Streamable(url, limit, tasks)
+        transport = HttpTransport(url, limit, tasks, _deliver)
 
         def open_get_stream() -> None:
             tasks.start_soon(transport.handle_get_stream, client, inbox)
@@ -188,7 +157,7 @@ class _Poster(jsonrpc.Stream):
         if isinstance(item.message, JSONRPCRequest):
             (await self._post(item)).raise_for_status()
             return
-        patience = None if jsonrpc.cancelled_id(item) is None else COURTESY_SECONDS
+        patience = None if cancelled_id(item) is None else COURTESY_SECONDS
         with anyio.move_on_after(patience), suppress(httpx2.HTTPError, OAuthError):
             await self._post(item)
 

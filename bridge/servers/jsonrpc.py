@@ -7,7 +7,6 @@ from typing import Self, TypeVar
 
 import anyio
 import msgspec
-from mcp.shared._error_metadata import ErrorMetadata
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import SessionMessage
 from mcp_types import (
@@ -22,6 +21,7 @@ from mcp_types import (
 
 from ..jsonio import BAD_JSON, MOST_ITEMS, TOO_MANY_ITEMS, Json, dumps, has_too_many_items, loads
 from .results import members
+from .sdk_private import ErrorMetadata
 
 T = TypeVar("T")
 
@@ -122,14 +122,6 @@ def result_of(reply: SessionMessage) -> Json:
 def cancellation(request_id: RequestId) -> SessionMessage:
     params = {"requestId": request_id, "reason": "caller cancelled"}
     return SessionMessage(JSONRPCNotification(jsonrpc="2.0", method="notifications/cancelled", params=params))
-
-
-def cancelled_id(item: SessionMessage) -> RequestId | None:
-    """The request that this message takes back, if it is a cancellation."""
-    match item.message:
-        case JSONRPCNotification(method="notifications/cancelled", params={"requestId": int(request_id)}):
-            return request_id
-    return None
 
 
 def failure(request_id: RequestId, reason: str) -> SessionMessage:

@@ -23,6 +23,7 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest, JSONRPCRe
 from ..config.models import Server
 from ..jsonio import Json
 from . import jsonrpc
+from .sdk_private import cancelled_id
 from .send_state import Failure, SendState, current_send
 
 GRACE_SECONDS = 1
@@ -168,7 +169,7 @@ class StdioProcess(jsonrpc.Stream):
             if state := current_send.get():
                 state.sent = False
             self._outbox[item.message.id] = (jsonrpc.encode(item), state)
-        elif (request_id := jsonrpc.cancelled_id(item)) in self._outbox:
+        elif (request_id := cancelled_id(item)) in self._outbox:
             del self._outbox[request_id]
         elif len(self._outbox) < self._server.max_concurrent_calls + MAX_QUEUED_NOTICES:
             self._outbox[object()] = (jsonrpc.encode(item), None)

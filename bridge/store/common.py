@@ -21,7 +21,7 @@ def next_count(value: bytes | None, by: int) -> int:
 def wrong_format(place: str, found: object) -> StoreError:
     return StoreError(
         f"The store at {place} has format {found}, and this ptc-bridge reads format {FORMAT}. "
-        "Upgrade ptc-bridge, or name another store with --store."
+        "Upgrade ptc-bridge, or name another store (--store, or store= in Python)."
     )
 
 

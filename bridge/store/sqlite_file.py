@@ -112,7 +112,9 @@ def _is_new(db: sqlite3.Connection, path: Path) -> bool:
     if version > FORMAT:
         raise wrong_format(str(path), version)
     if tables and application != APPLICATION_ID:
-        raise StoreError(f"{path} is another program's database. Name another store with --store.")
+        raise StoreError(
+            f"{path} is another program's database. Name another store (--store, or store= in Python)."
+        )
     return not tables
 
 

@@ -79,7 +79,7 @@ def test_a_bad_config_is_raised_by_the_line_that_attaches(settings, cause):
 def test_advice_about_the_store_names_the_keyword(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "other.db")) as database:
         database.execute("CREATE TABLE theirs (id)")
-    with pytest.raises(BridgeError, match="another store with the keyword store"):
+    with pytest.raises(BridgeError, match=r"another store .*store= in Python"):
         bridge_for(store=str(path))
 
 
