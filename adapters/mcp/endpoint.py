@@ -14,7 +14,6 @@ from ...gate.identity import USER_TOKEN, agent_of, operator_of
 from ...jsonio import MOST_ITEMS
 from ...runtime import Bridge
 from ...scope import Scope as CallerScope
-from ...tools.builtin import SEARCH
 from ..http.proxy import read_body
 from .caller import McpCaller
 from .sign_in import challenge
@@ -31,7 +30,6 @@ class McpEndpoint:
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
         self._manager: StreamableHTTPSessionManager | None = None
-        self._quick_manager: StreamableHTTPSessionManager
         self._starting = anyio.Lock(fast_acquire=True)
         self._streams: set[anyio.CancelScope] = set()
         self._is_closing = False
@@ -65,8 +63,6 @@ class McpEndpoint:
         scope = {**scope, "user": owner, "auth": caller}
         if scope["method"] == "GET":
             await self._stream(self._manager, scope, receive, send)
-        elif self._bridge.is_ready and _is_stateless_search(headers):
-            await self._quick_manager.handle_request(scope, receive, send)
         else:
             await self._manager.handle_request(scope, receive, send)
 
@@ -104,11 +100,7 @@ class McpEndpoint:
         front = McpServer(self._bridge, self._tasks, lambda request: request.request.auth)  # type: ignore[union-attr]
         limit = self._bridge.config.limits.request_bytes
         manager = StreamableHTTPSessionManager(front, max_request_body_size=limit)
-        # For what ends at once. It spares the tasks that keep a stream alive and watch for a hang-up.
-        self._quick_manager = StreamableHTTPSessionManager(
-            front, json_response=True, max_request_body_size=limit
-        )
-        async with manager.run(), self._quick_manager.run():
+        async with manager.run():
             task_status.started(manager)
             await anyio.sleep_forever()
 
@@ -141,11 +133,3 @@ def _starting_with(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return again
-
-
-def _is_stateless_search(headers: Mapping[str, str]) -> bool:
-    """In this era the SDK refuses a request whose body does not match these headers."""
-    from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-
-    is_stateless = headers.get("mcp-protocol-version") in MODERN_PROTOCOL_VERSIONS
-    return is_stateless and (headers.get("mcp-method"), headers.get("mcp-name")) == ("tools/call", SEARCH)

@@ -50,7 +50,7 @@ class Subject(NamedTuple):
         return names | {name.removeprefix("mcp__") for name in names} if self.adopted else names
 
     def possible_names(self) -> set[str]:
-        """Also the name that it has beside a rival, which a rule may still use once the rival is gone."""
+        """Also its suffixed name from a name clash, which a rule may still use after the clash ends."""
         server = self.full_name.removesuffix(f"__{self.own_name}")
         origin = (self.own_name,) if self.adopted else (server, self.own_name)
         return {*self.spellings(), identifier(self.full_name), suffixed(origin, self.full_name)}
@@ -67,7 +67,7 @@ class _Matches(NamedTuple):
     """The positions of the rules and the rate limits whose globs match one tool."""
 
     exact: frozenset[int]
-    # However it is spelled.
+    # Rules that match when case and punctuation are ignored.
     near: tuple[int, ...]
     rated: tuple[int, ...]
 
@@ -94,12 +94,16 @@ class CompiledRule:
             reason += f" when {self.condition}"
             reason += "" if rule.effect == "allow" else " (or is missing, or of another type)"
         self.decision = Decision(rule.effect, self.label, reason)
-        # An allow needs certainty. A deny or an ask needs only doubt.
+        # An allow applies only if the arguments surely match. A deny or an ask applies if they might.
         self.threshold = YES if rule.effect == "allow" else DOUBT
 
 
-class _Sieve:
-    """Skips batches of rules that all want other text in one argument, such as a rule for each repository."""
+class _RuleBatches:
+    """Finds the rules that a call could match, where many rules test the same string argument.
+
+    With a rule for each repository, say, one check of the argument rules out a whole batch. Among
+    1,000 such rules that saves about a fifth of a call's time.
+    """
 
     def __init__(self, rules: Sequence[CompiledRule]) -> None:
         self._rules = rules
@@ -118,16 +122,16 @@ class _Sieve:
         try:
             return [rule for accepts, batch in self._batches if accepts(value) for rule in batch]
         except ValueError:
-            return self._rules  # The first that cannot be checked refuses.
+            return self._rules  # Try each rule: the first that cannot be checked denies the call.
 
 
-# Tools under the same rules share one.
-_sieve = lru_cache(maxsize=256)(_Sieve)
+# Tools with the same rules share their batches.
+_shared_batches = lru_cache(maxsize=256)(_RuleBatches)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What is left of the policy for one caller and one tool."""
+    """The rules that apply to one caller and one tool, ready to decide on a call's arguments."""
 
     # Rules with `args`, in the order in which they are tried.
     conditions: tuple[CompiledRule, ...]
@@ -147,8 +151,8 @@ class Plan:
         return self.always_asks or "ask" in effects
 
     @cached_property
-    def _sieve(self) -> _Sieve:
-        return _sieve(self.conditions)
+    def _batches(self) -> _RuleBatches:
+        return _shared_batches(self.conditions)
 
     def decide(self, arguments: Json, user: str | None, doubtful: Collection[str] = ()) -> Decision:
         """The `doubtful` arguments break the tool's schema, so a deny or an ask counts them as missing."""
@@ -157,7 +161,7 @@ class Plan:
             sure = (
                 {key: value for key, value in fields.items() if key not in doubtful} if doubtful else fields
             )
-            for rule in self._sieve.candidates(sure):
+            for rule in self._batches.candidates(sure):
                 try:
                     known = fields if rule.source.effect == "allow" else sure
                     if check_fields(rule.checks, known, user) >= rule.threshold:
@@ -191,7 +195,7 @@ class Policy:
         return Principal(scope.agent, self._groups.intersection(scope.groups or ()) if is_known else None)
 
     def covering(self, subject: Subject) -> list[CompiledRule]:
-        """The rules that match a tool, for any agent. Only a name's true spellings can grant."""
+        """The rules that match a tool, for any agent. An allow rule must match its name exactly."""
         exact, near, _ = self._matching(subject)
         return [self.rules[i] for i in near if i in exact or self.rules[i].source.effect != "allow"]
 

@@ -1,16 +1,21 @@
 """What `/metrics` reports."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import anyio
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ..catalog.tool import server_label
 from ..errors import StoreError
 from ..report.ledger import CallLog, TurnLog
 from ..report.prices import billed_model
 from ..runtime import Bridge
-from .series import Durations, Labels, Numbers, Quota, exposition
+
+Labels = tuple[str, ...]
 
 MAX_TOOLS = 500
 # Clients name these tools, so they have a quota apart and cannot crowd out the operator's.
@@ -21,6 +26,34 @@ _NAME_CHARS = 100
 _OTHER = "other"
 _STATES = ("connecting", "ready", "failed", "per-user")
 _TOOL = ("server", "tool")
+# Histogram buckets. An approval or a script can take minutes.
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0)
+
+
+class Quota:
+    """Admits only the first `size` label values, so that callers cannot add series without limit."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._admitted: set[Hashable] = set()
+
+    def __contains__(self, value: Hashable) -> bool:
+        return value in self._admitted
+
+    def admits(self, value: Hashable) -> bool:
+        if len(self._admitted) < self._size:
+            self._admitted.add(value)
+        return value in self._admitted
+
+
+@dataclass
+class _Scrape:
+    """One response's metrics, in the shape that `generate_latest` takes."""
+
+    families: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
 
 
 class Metrics:
@@ -32,19 +65,22 @@ class Metrics:
         self._tools, self._client_tools = Quota(MAX_TOOLS), Quota(MAX_CLIENT_TOOLS)
         self._models, self._outcomes = Quota(MAX_MODELS), Quota(MAX_OUTCOMES)
 
-        self._turns = Numbers("bridge_turns", "Finished turns.", ("agent", "engine", "outcome"))
-        self._turn_seconds = Durations("bridge_turn_duration_seconds", "How long turns took.", ("engine",))
-        self._histories = Numbers("bridge_histories", "Turns, by the state of their history.", ("history",))
-        self._rounds = Numbers("bridge_rounds", "Requests to the Messages API.", ("model", "outcome"))
-        self._round_seconds = Durations("bridge_round_duration_seconds", "How long rounds took.", ("model",))
-        self._tokens = Numbers("bridge_tokens", "Tokens that the API counted.", ("agent", "model", "type"))
-        self._containers = Numbers("bridge_containers", "Code execution containers started.")
-        self._containers.values[()] = 0
-        self._scripts = Numbers("bridge_scripts", "Scripts that ended.", ("engine", "outcome"))
-        self._calls = Numbers("bridge_tool_calls", "Tool calls.", (*_TOOL, "outcome"))
-        self._call_seconds = Durations("bridge_tool_call_duration_seconds", "How long calls took.", _TOOL)
-        self._decisions = Numbers("bridge_decisions", "What policy decided.", ("agent", "decision"))
-        self._results = Numbers(
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        counter = partial(Counter, registry=self._registry)
+        histogram = partial(Histogram, registry=self._registry, buckets=_SECONDS)
+        self._turns = counter("bridge_turns", "Finished turns.", ("agent", "engine", "outcome"))
+        self._turn_seconds = histogram("bridge_turn_duration_seconds", "How long turns took.", ("engine",))
+        self._histories = counter("bridge_histories", "Turns, by the state of their history.", ("history",))
+        self._rounds = counter("bridge_rounds", "Requests to the Messages API.", ("model", "outcome"))
+        self._round_seconds = histogram("bridge_round_duration_seconds", "How long rounds took.", ("model",))
+        self._tokens = counter("bridge_tokens", "Tokens that the API counted.", ("agent", "model", "type"))
+        self._containers = counter("bridge_containers", "Code execution containers started.")
+        self._scripts = counter("bridge_scripts", "Scripts that ended.", ("engine", "outcome"))
+        self._calls = counter("bridge_tool_calls", "Tool calls.", (*_TOOL, "outcome"))
+        self._call_seconds = histogram("bridge_tool_call_duration_seconds", "How long calls took.", _TOOL)
+        self._decisions = counter("bridge_decisions", "What policy decided.", ("agent", "decision"))
+        self._results = counter(
             "bridge_result_tokens", "Estimated tokens of tool results, by where they went.", ("destination",)
         )
         bridge.observers.append(self.observe)
@@ -55,69 +91,77 @@ class Metrics:
             turn.engine,
             self._model(turn.model, was_answered=bool(turn.passes)),
         )
-        self._turns.values[agent, engine, self._outcome(turn.outcome)] += 1
-        self._turn_seconds.observe((engine,), turn.seconds)
+        self._turns.labels(agent, engine, self._outcome(turn.outcome)).inc()
+        self._turn_seconds.labels(engine).observe(turn.seconds)
         if turn.history:
-            self._histories.values[turn.history,] += 1
-        self._containers.values[()] += turn.new_containers
+            self._histories.labels(turn.history).inc()
+        self._containers.inc(turn.new_containers)
         for exchange in turn.rounds:
-            self._rounds.values[model, self._outcome(exchange.outcome)] += 1
-            self._round_seconds.observe((model,), exchange.seconds)
-        tokens = self._tokens.values
+            self._rounds.labels(model, self._outcome(exchange.outcome)).inc()
+            self._round_seconds.labels(model).observe(exchange.seconds)
         for counts in turn.passes:
             used = self._model(billed_model(counts, turn.model), was_answered=True)
-            tokens[agent, used, "input"] += counts.input_tokens
-            tokens[agent, used, "cache_write"] += counts.cache_creation_input_tokens
-            tokens[agent, used, "cache_read"] += counts.cache_read_input_tokens
-            tokens[agent, used, "output"] += counts.output_tokens
+            self._tokens.labels(agent, used, "input").inc(counts.input_tokens)
+            self._tokens.labels(agent, used, "cache_write").inc(counts.cache_creation_input_tokens)
+            self._tokens.labels(agent, used, "cache_read").inc(counts.cache_read_input_tokens)
+            self._tokens.labels(agent, used, "output").inc(counts.output_tokens)
         for script in turn.scripts:
             if script.seconds:
-                self._scripts.values[engine, "error" if script.failed else "ok"] += 1
+                self._scripts.labels(engine, "error" if script.failed else "ok").inc()
         whole = in_context = 0
         for call in turn.calls:
             tool = self._tool(call)
-            self._calls.values[*tool, call.outcome] += 1
+            self._calls.labels(*tool, call.outcome).inc()
             if call.server != "client":  # The client runs those, and keeps the time.
-                self._call_seconds.observe(tool, call.seconds)
+                self._call_seconds.labels(*tool).observe(call.seconds)
             if call.decision:
-                self._decisions.values[agent, call.decision] += 1
+                self._decisions.labels(agent, call.decision).inc()
             whole += max(call.result_tokens, call.context_tokens)
             in_context += call.context_tokens
-        self._results.values["context",] += in_context
-        self._results.values["kept_out",] += whole - in_context
+        self._results.labels("context").inc(in_context)
+        self._results.labels("kept_out").inc(whole - in_context)
 
     async def render(self, agent: str | None = None) -> bytes:
         """An agent gets only its own counts: the rest name other agents, and hidden tools."""
-        series: list[Numbers | Durations]
-        if agent is None:
-            series = [value for value in vars(self).values() if isinstance(value, Numbers | Durations)]
-            series += await self._present()
-        else:
-            series = [numbers.only(agent) for numbers in (self._turns, self._tokens, self._decisions)]
-        return await anyio.to_thread.run_sync(exposition, series)
+        present = await self._present() if agent is None else []
+        return await anyio.to_thread.run_sync(
+            lambda: generate_latest(_Scrape([*self._counted(agent), *present]))
+        )
 
-    async def _present(self) -> list[Numbers]:
-        bridge, server = self._bridge, ("server",)
-        statuses = bridge.gate.server_status()
-        states: dict[Labels, float] = {
-            (status.name, state): status.state == state for status in statuses for state in _STATES
-        }
-        tools: dict[Labels, float] = {(status.name,): status.tools for status in statuses}
-        restarts: dict[Labels, float] = {(status.name,): status.restarts for status in statuses}
-        waiting = Numbers("bridge_waiting_approvals", "Calls that wait for a person.", kind="gauge")
+    def _counted(self, agent: str | None) -> Iterable[Metric]:
+        sources = [self._registry] if agent is None else [self._turns, self._tokens, self._decisions]
+        for family in (family for source in sources for family in source.collect()):
+            # The library adds a `_created` sample to each series, which would double their number.
+            family.samples = [
+                sample
+                for sample in family.samples
+                if not sample.name.endswith("_created") and agent in (None, sample.labels.get("agent"))
+            ]
+            yield family
+
+    async def _present(self) -> list[Metric]:
+        """The figures that are read at each scrape, and not counted from turns."""
+        bridge, statuses = self._bridge, self._bridge.gate.server_status()
+        states = GaugeMetricFamily(
+            "bridge_server_state", "1 for a server's state.", labels=["server", "state"]
+        )
+        tools = GaugeMetricFamily("bridge_server_tools", "Tools that a server lists.", labels=["server"])
+        restarts = CounterMetricFamily(
+            "bridge_server_restarts", "Times that a server came back.", labels=["server"]
+        )
+        for status in statuses:
+            for state in _STATES:
+                states.add_metric([status.name, state], status.state == state)
+            tools.add_metric([status.name], status.tools)
+            restarts.add_metric([status.name], status.restarts)
+        waiting = GaugeMetricFamily("bridge_waiting_approvals", "Calls that wait for a person.")
         # The other figures matter most when the store is down.
         with suppress(StoreError):
-            waiting.values[()] = len(await bridge.gate.approvals.pending())
-        return [
-            Numbers("bridge_server_state", "1 for a server's state.", (*server, "state"), "gauge", states),
-            Numbers("bridge_server_tools", "Tools that a server lists.", server, "gauge", tools),
-            Numbers("bridge_server_restarts", "Times that a server came back.", server, "counter", restarts),
-            Numbers("bridge_open_turns", "Requests being answered.", (), "gauge", {(): bridge.open_turns}),
-            waiting,
-            *self._sandboxes(),
-        ]
+            waiting.add_metric([], len(await bridge.gate.approvals.pending()))
+        open_turns = GaugeMetricFamily("bridge_open_turns", "Requests being answered.", bridge.open_turns)
+        return [states, tools, restarts, open_turns, waiting, *self._sandboxes()]
 
-    def _sandboxes(self) -> list[Numbers]:
+    def _sandboxes(self) -> list[Metric]:
         pool = self._bridge.sandboxes.pool
         gauges = [
             ("bridge_sandboxes", "Sandbox processes.", pool.processes),
@@ -129,11 +173,10 @@ class Metrics:
                 pool.places.queued + pool.cpu_slots.queued,
             ),
         ]
-        events: dict[Labels, float] = {(event,): count for event, count in pool.events.items()}
-        return [
-            *(Numbers(name, words, (), "gauge", {(): value}) for name, words, value in gauges),
-            Numbers("bridge_sandbox_events", "What the sandbox pool did.", ("event",), "counter", events),
-        ]
+        events = CounterMetricFamily("bridge_sandbox_events", "What the sandbox pool did.", labels=["event"])
+        for event, count in pool.events.items():
+            events.add_metric([event], count)
+        return [*(GaugeMetricFamily(*gauge) for gauge in gauges), events]
 
     def _model(self, model: str, *, was_answered: bool) -> str:
         """A name takes up room only once the API has answered to it."""

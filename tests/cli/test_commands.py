@@ -22,6 +22,11 @@ def test_help_imports_no_engine():
     assert loaded.isdisjoint({"anthropic", "anyio", "mcp", "pydantic", "rich", "structlog"})
 
 
+def test_the_adapters_import_from_the_root_of_a_clone():
+    # Without site-packages, no editable install can help to find them.
+    subprocess.run([sys.executable, "-S", "-c", "import bridge.adapters"], cwd=ROOT, check=True)
+
+
 @pytest.mark.parametrize("name", sorted(main.commands))
 def test_the_manual_has_every_command_and_flag(name):
     manual = (ROOT / "docs" / "cli.md").read_text()

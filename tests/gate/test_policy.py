@@ -231,4 +231,4 @@ def test_skipping_batches_of_rules_changes_no_decision(rules, arguments, batch):
             plan = Policy(Config.model_validate({"rules": written})).plan(None, Subject("t", "t"))
             return plan.decide(arguments, None)
 
-    assert decision("_BATCH", batch) == decision("_Sieve.candidates", lambda sieve, _: sieve._rules)
+    assert decision("_BATCH", batch) == decision("_RuleBatches.candidates", lambda batches, _: batches._rules)

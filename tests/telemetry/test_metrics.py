@@ -5,12 +5,14 @@ import subprocess
 import aiohttp
 import anthropic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from bridge.errors import StoreError
 from bridge.gate import operator_token
 from bridge.report.ledger import CallLog, Pass, RoundLog, TurnLog
-from bridge.telemetry.metrics import MAX_CLIENT_TOOLS, MAX_MODELS, MAX_TOOLS
+from bridge.telemetry.metrics import MAX_CLIENT_TOOLS, MAX_MODELS, MAX_TOOLS, Quota
 from bridge.testing import BUDGET_TASK, Call, Say, StandIn, TaskModel, steps
 from tests.support.outside import ROOT
 from tests.support.proxy import KEY, MODEL, hr, kitchen, proxy_for
@@ -196,3 +198,9 @@ async def test_the_manual_lists_every_metric():
             served = re.findall(r"^# TYPE (bridge_\w+)", (await scrape(proxy)).text, re.MULTILINE)
     manual = (ROOT / "docs" / "observability.md").read_text()
     assert sorted(re.findall(r"^\| `(bridge_\w+)`", manual, re.MULTILINE)) == sorted(served)
+
+
+@given(st.lists(st.integers(0, 10)), st.integers(0, 5))
+def test_a_quota_keeps_admitting_its_first_values_and_no_others(values, size):
+    quota, first = Quota(size), list(dict.fromkeys(values))[:size]
+    assert [quota.admits(value) for value in values] == [value in first for value in values]

@@ -149,7 +149,7 @@ async def test_an_endpoint_that_never_answers_holds_up_neither_replies_nor_the_e
         released.set()
 
 
-def test_without_an_endpoint_neither_library_is_loaded():
+def test_without_an_endpoint_the_tracing_sdk_is_not_loaded():
     code = """
 import sys, anyio
 from bridge.adapters.http.server import listen, serving
@@ -161,7 +161,7 @@ async def main(config):
         await anyio.sleep(0.1)
 
 anyio.run(main, Config(store="memory://", port=0, upstream={"url": sys.argv[1]}))
-print([name for name in ("opentelemetry.sdk", "prometheus_client") if name in sys.modules])
+print([name for name in ["opentelemetry.sdk"] if name in sys.modules])
 """
     with StandIn(steps()) as api:
         assert subprocess.check_output([sys.executable, "-c", code, api.url], text=True).strip() == "[]"
