@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.adapters.cli.claude_code_session import Session
+from bridge.adapters.cli.claude_code_session import ClaudeCodeSession
 from bridge.adapters.cli.takeover import servers_to_give_back, take_over
 from bridge.catalog import Tool
 from bridge.config import Config
@@ -146,12 +146,12 @@ def hook(matcher):
 def test_each_place_that_may_hold_a_limit(project, path, content, flags, stays):
     write(Path(path), content)
     tools = [Explanation(Tool("my_db__drop", "my.db", "drop"), "allow", "")]
-    assert bool(servers_to_give_back(tools, Session(flags))) == stays
+    assert bool(servers_to_give_back(tools, ClaudeCodeSession(flags))) == stays
 
 
 def test_a_server_that_claude_code_never_had_gets_nothing_of_its(project):
     config = Config(servers={"my.db": {"command": "a"}, "ours": {"command": "b"}})
-    servers = take_over(config, Session(["--disallowed-tools", "mcp__ours__drop"]), ()).servers
+    servers = take_over(config, ClaudeCodeSession(["--disallowed-tools", "mcp__ours__drop"]), ()).servers
     assert (servers["my.db"].roots, "PATH" in servers["my.db"].inherited()) == ([Path.cwd()], True)
     assert (servers["ours"].roots, servers["ours"].inherited(), servers["ours"].exclude_tools) == (
         [],
@@ -165,7 +165,7 @@ def test_a_server_that_claude_code_never_had_gets_nothing_of_its(project):
 )
 def test_a_server_under_a_policy_of_claude_codes_is_not_started(project, policy):
     config = take_over(
-        Config(servers={"my.db": {"command": "a"}}), Session(["--settings", json.dumps(policy)]), ()
+        Config(servers={"my.db": {"command": "a"}}), ClaudeCodeSession(["--settings", json.dumps(policy)]), ()
     )
     assert not config.servers
     assert "Claude Code decides" in config.skipped_servers["my.db"]
