@@ -27,10 +27,13 @@ def counter():
 up, count = counter()
 @functools.cache
 def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
-class Kind(enum.Enum): A = 1
+class Kind(enum.Enum):
+    A = 1
+    def __init__(self, n): self.double = 2 * n
 class Point(NamedTuple): x: int
 class Base:
     size: int
+    shared = rows
     def name(self) -> str: return "base"
 @dataclasses.dataclass
 class Order(Base):
@@ -66,7 +69,7 @@ print(scaled(2), rows, await fetch(1), count(), fib(30), order, order.label, dat
 print(order.kind is Kind.A, isinstance(order, Base), point, repr(error), groups[0], pattern.findall("aab"))
 print(await call(), await asyncio.gather(guarded(), guarded()), results, date(2026, 1, 2))
 first["m"] = 1
-print(keys, draw(), Base.__annotations__)
+print(keys, draw(), Base.__annotations__, Base.shared is rows, Kind.A.double)
 print(cursor.execute("select n from t").fetchone()["n"], decimal.Decimal(1) / 3, random.random())
 broken()
 """
@@ -92,15 +95,55 @@ async def saved_keys(store, count):
     return {entry.key: entry.value for entry in entries}
 
 
-async def test_restored_variables_behave_as_live_ones(replicas):
+@pytest.mark.parametrize("unsaved", [[], ["generator"]])
+async def test_restored_variables_behave_as_live_ones(replicas, unsaved):
     one, other = replicas
-    defined = await follow(one, None, DEFINITIONS)
-    assert await other.lost("ann", defined.variables) == []
+    defined = await follow(one, None, DEFINITIONS + "".join(f"{name} = (n for n in 'a')" for name in unsaved))
+    assert await other.lost("ann", defined.variables) == unsaved
+    defined = Finished("", variables=defined.variables.without(unsaved))
     restored, live = await follow(other, defined, USES), await follow(one, defined, USES)
     assert restored.output.startswith("20 [{'n': 5}] {'n': 1} 1 832040 Order(")
     assert "def broken(): return 1 / 0" in restored.output
     assert restored == live
     assert (one.pool.events["restored"], other.pool.events["restored"]) == (0, 1)
+
+
+async def test_restored_databases_behave_as_live_ones(replicas):
+    one, other = replicas
+    code = """import sqlite3
+db = sqlite3.connect(":memory:", detect_types=sqlite3.PARSE_DECLTYPES)
+db.executescript('''
+    create table days (day date); insert into days values ('2026-01-02');
+    attach ':memory:' as "the other"; create table "the other".far as select 1 n;
+    create temp table "a b" (n unique, twice as (n * 2)); insert into "a b" values (1), (2);
+    delete from "a b" where n = 1; create index by_twice on "a b" (twice);
+    create temp table keyed (k primary key) without rowid; insert into keyed values ('k');
+    create temp table ids (id integer primary key); insert into ids values (9);
+    create temp view joined as select * from far, keyed, ids;
+    create temp trigger copy after insert on "a b" begin insert into far values (new.n); end;
+''')
+db.row_factory = sqlite3.Row
+rows = db.execute('select day, 1 "a ""b" from days').fetchall()
+out = sqlite3.connect("/outputs/out.db")
+out.text_factory = bytes
+out.execute("create table t as select 'text'")
+with open("/outputs/note", "w") as file: pass
+"""
+    uses = """db.execute('insert into "a b" values (3)')
+for source in ("days", "joined", '(select rowid, * from "a b")'):
+    print([tuple(row) for row in db.execute(f"select * from {source}")])
+print(dict(rows[0]), file.name, file.closed, out.execute("select * from t").fetchall())
+with out: out.execute("insert into t values (2)")
+print(sqlite3.connect("/outputs/out.db").execute("select count(*) from t").fetchone())
+"""
+    defined = await follow(one, None, code)
+    assert await other.lost("ann", defined.variables) == []
+    restored, live = await follow(other, defined, uses), await follow(one, defined, uses)
+    assert restored.output == live.output
+    assert restored.output.startswith(
+        "[(datetime.date(2026, 1, 2),)]\n[(1, 'k', 9), (3, 'k', 9)]\n[(2, 2, 4), (3, 3, 6)]"
+    )
+    assert restored.output.endswith("(2,)\n")
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -4,6 +4,7 @@ Saved variables refer to the `get_`, `make_` and `set_` functions here by name, 
 """
 
 import contextlib
+import enum
 import functools
 import gc
 import importlib.util
@@ -27,6 +28,7 @@ from .loop import loop
 
 FUNCTION_ATTRIBUTES = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
+CONNECTIONS = (sqlite3.Connection, databases.Connection, databases.FileConnection)
 CachedFunction = type(functools.cache(len))
 
 
@@ -71,6 +73,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and value.__module__ == "__main__":
             with contextlib.suppress(Exception):  # They are evaluated lazily, and only then saved.
                 value.__annotations__  # noqa: B018
+        if isinstance(value, enum.EnumType) and value.__module__ == "__main__":
+            # cloudpickle would drop the attributes that `__init__` gave the members.
+            make, arguments, state, *_, set_state = super().reducer_override(value)
+            members = {
+                name: {key: item for key, item in vars(member).items() if not key.endswith("_")}
+                for name, member in vars(value)["_member_map_"].items()
+            }
+            return make, arguments, (set_state, state, members), None, None, set_enum
         if kind is types.FunctionType and (name := channel.tool_names.get(value)):
             return get_tool, (name,)
         if kind is types.FunctionType and value.__globals__ is self.namespace:
@@ -78,8 +88,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduce_function(value)
         if kind is CachedFunction and value.__module__ == "__main__":
             return make_cached, (value.__wrapped__, value.cache_parameters())
-        if kind is sqlite3.Connection:
+        if kind in CONNECTIONS:
+            self.needs_check |= "temp" in databases.schema_names(value)
             return reduce_connection(value)
+        if kind is sqlite3.Row:
+            return make_row, (tuple(value.keys()), tuple(value))
         if kind is sqlite3.Cursor and not has_rows(value):
             return (
                 sqlite3.Cursor,
@@ -93,6 +106,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Pickle would call its `__init__` with `args`, which need not fit.
             return make_exception, (kind, value.args), vars(value)
         if isinstance(value, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
+            if value.closed:  # Every `with open(...) as f` leaves one.
+                return make_closed_file, (getattr(value, "name", None),)
             raise TypeError("an open file")  # cloudpickle would replace it with a copy of its text.
         return super().reducer_override(value)
 
@@ -133,6 +148,13 @@ def set_attributes(target: object, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
+def set_enum(kind: Any, saved: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
+    set_state, state, members = saved
+    set_state(kind, state)
+    for name, attributes in members.items():
+        vars(kind[name]).update(attributes)
+
+
 def reduce_cell(cell: types.CellType) -> tuple[Any, ...]:
     """The contents are set afterwards, as they may be the function that holds the cell."""
     try:
@@ -162,22 +184,47 @@ def has_rows(cursor: sqlite3.Cursor) -> bool:
 
 
 def reduce_connection(connection: sqlite3.Connection) -> tuple[Any, ...]:
-    query = sqlite3.Cursor(connection).execute
-    if len(query("PRAGMA database_list").fetchall()) > 1:
-        raise TypeError("temporary tables or attached databases")
-    [(foreign_keys,)] = query("PRAGMA foreign_keys")
+    schemas = {name: databases.contents(connection, name) for name in databases.schema_names(connection)}
+    [(foreign_keys,)] = sqlite3.Cursor(connection).execute("PRAGMA foreign_keys")
     attributes = {
         name: getattr(connection, name) for name in ("row_factory", "text_factory", "isolation_level")
     }
-    arguments = (databases.contents(connection), foreign_keys)
+    arguments = (
+        schemas,
+        foreign_keys,
+        getattr(connection, "detect_types", 0),
+        databases.open_outputs.get(connection),
+    )
     return make_connection, arguments, attributes, None, None, set_attributes
 
 
-def make_connection(data: bytes, foreign_keys: int) -> sqlite3.Connection:
-    connection = sqlite3.connect(":memory:")
-    databases.load(connection, data)
+def make_connection(
+    schemas: dict[str, bytes], foreign_keys: int, detect_types: int, output: str | None
+) -> sqlite3.Connection:
+    factory = databases.FileConnection if output else databases.Connection
+    connection = sqlite3.connect(":memory:", detect_types=detect_types, factory=factory)
+    temporary = schemas.pop("temp", None)
+    for name, data in schemas.items():
+        if name != "main":
+            connection.execute("ATTACH ':memory:' AS ?", (name,))
+        databases.load(connection, data, name)
+    if temporary:
+        databases.load_temporary(connection, temporary)
     connection.execute(f"PRAGMA foreign_keys = {foreign_keys}")
+    if output:
+        databases.open_outputs[connection] = output
     return connection
+
+
+def make_row(columns: tuple[str, ...], values: tuple[Any, ...]) -> sqlite3.Row:
+    return sqlite3.Row(databases.cursor_with(columns), values)
+
+
+def make_closed_file(name: str | None) -> io.StringIO:
+    file = io.StringIO()
+    file.name = name
+    file.close()
+    return file
 
 
 def dump(values: object, namespace: dict[str, Any], limit: int) -> bytearray | None:
@@ -188,6 +235,8 @@ def dump(values: object, namespace: dict[str, Any], limit: int) -> bytearray | N
         pickler.dump(values)
         file.add(file.compressor.flush())
         if pickler.needs_check:
+            # Otherwise cloudpickle overwrites the session's classes, which a later dump needs intact.
+            cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
             load(file.data)
     except Exception:
         return None
