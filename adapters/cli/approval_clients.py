@@ -12,8 +12,8 @@ from ...config import Config
 from ...gate import Approvals, Request
 from ...gate.identity import known_operator_token
 from ...jsonio import BAD_JSON, Json, dumps
+from ...store.factory import open_store_or_empty
 from ...upstream import api
-from .stores import open_store_or_empty
 
 _SECONDS = 15
 
@@ -26,7 +26,7 @@ def require_shared_store(config: Config) -> None:
         )
 
 
-class StoreDesk:
+class StoreApprovals:
     def __init__(self, config: Config) -> None:
         require_shared_store(config)
         self._config = config
@@ -45,7 +45,7 @@ class StoreDesk:
             yield Approvals(self._config.approvals, store)
 
 
-class RemoteDesk:
+class RemoteBridge:
     def __init__(self, config: Config, url: str) -> None:
         if not url.startswith(("http://", "https://")):
             raise click.ClickException("--url should start with http:// or https://")
@@ -94,4 +94,4 @@ class RemoteDesk:
             raise click.ClickException(f"--url or the operator's token cannot be used: {error}") from None
 
 
-Desk = StoreDesk | RemoteDesk
+ApprovalClient = StoreApprovals | RemoteBridge

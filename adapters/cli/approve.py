@@ -11,7 +11,7 @@ from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
     from ...gate import Request
-    from .approval_clients import Desk
+    from .approval_clients import ApprovalClient
 
 _POLL_SECONDS = 0.5
 _GONE = "No call waits under the id {!r}. It may have been answered, or have expired."
@@ -40,12 +40,12 @@ def approve(
     if id is not None and (only_list or watch):
         raise click.UsageError("--list and --watch take no ID.")
     config = load(flags, log_level="error")
-    from .approval_clients import RemoteDesk, StoreDesk
+    from .approval_clients import RemoteBridge, StoreApprovals
     from .terminal import is_interactive, note, plain, print_json
 
-    desk = RemoteDesk(config, url) if url else StoreDesk(config)
+    client = RemoteBridge(config, url) if url else StoreApprovals(config)
     if id is not None:
-        if not run(lambda: desk.answer(id, not deny)):
+        if not run(lambda: client.answer(id, not deny)):
             raise click.ClickException(_GONE.format(id))
         if as_json:
             print_json({"id": id, "approve": not deny})
@@ -60,7 +60,7 @@ def approve(
     same = "".join(f", and the same {flag}" for flag, value in given.items() if value)
     seen: set[str] = set()
     while True:
-        new = [request for request in run(desk.pending) if request.id not in seen]
+        new = [request for request in run(client.pending) if request.id not in seen]
         if as_json and (new or not watch):
             print_json(new)
         elif not (new or seen or watch):
@@ -68,7 +68,7 @@ def approve(
         elif asking and new:
             # The list is read again after each answer, as calls come and go while a person reads.
             seen.add(new[0].id)
-            _ask(desk, new[0])
+            _ask(client, new[0])
             continue
         else:
             for request in new:
@@ -96,7 +96,7 @@ def _show(request: Request) -> None:
     )
 
 
-def _ask(desk: Desk, request: Request) -> None:
+def _ask(client: ApprovalClient, request: Request) -> None:
     from .terminal import forget_typing, note
 
     _show(request)
@@ -105,7 +105,7 @@ def _ask(desk: Desk, request: Request) -> None:
     choice = click.prompt("Run it? y: yes, n: no, s: skip", type=choices, show_choices=False)
     if choice == "s":
         return
-    if run(lambda: desk.answer(request.id, choice == "y")):
+    if run(lambda: client.answer(request.id, choice == "y")):
         _confirm(choice == "y")
     else:
         note(_GONE.format(request.id))

@@ -13,14 +13,14 @@ from ...gate import Explanation
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope
 from ...store import EncryptedStore
+from ...store.factory import empty_store, open_store_or_empty
 from .common import start_logging
-from .stores import empty_store, open_store_or_empty
 from .terminal import note, working
 
 
 @dataclass(frozen=True)
-class Survey:
-    # What the agent can call, and that with the tools that are hidden from it.
+class CatalogSnapshot:
+    # The tools that the agent can call, and all tools, including those hidden from it.
     visible: Catalog
     whole: Catalog
     explanations: list[Explanation]
@@ -29,14 +29,14 @@ class Survey:
     warnings: list[str]
 
 
-async def survey(
+async def take_snapshot(
     config: Config,
     agent: str | None,
     *,
     semantic: bool = False,
     accept: Sequence[str] = (),
     groups: Sequence[str] = (),
-) -> Survey:
+) -> CatalogSnapshot:
     """Says on standard error which servers are missing from it, and why.
 
     The new labels of the tools that match `accept` are accepted first.
@@ -58,7 +58,7 @@ async def survey(
             with working("Loading the search model"):
                 await bridge.load_search_model()
         whole = await bridge.gate.whole(scope)
-        return Survey(
+        return CatalogSnapshot(
             await bridge.gate.catalog(scope),
             whole,
             await bridge.gate.explain(scope),

@@ -16,7 +16,7 @@ _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
 
 class CannotRun(click.ClickException):
-    """This and the next have the exit status that a shell gives."""
+    """This error and `NotFound` exit with the status that a shell would give."""
 
     exit_code = 126
 

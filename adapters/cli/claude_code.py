@@ -10,8 +10,8 @@ import click
 
 from ...config.clients.claude_code import user_folder
 from ...jsonio import BAD_JSON, Json, dumps, loads
+from ...takeover.session import ClaudeCodeSession
 from .child import BASE_URL
-from .claude_code_session import ClaudeCodeSession
 
 _PACKAGE = "@anthropic-ai/claude-code"
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")

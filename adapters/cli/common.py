@@ -73,7 +73,7 @@ def load(flags: dict[str, Any], *, log_level: str | None = None, log_to: TextIO 
     from ...logs import configure_logging
 
     try:
-        configure_logging(stream=log_to, level="error")  # Skipped servers are told of at start-up.
+        configure_logging(stream=log_to, level="error")  # Start-up reports skipped servers.
         config = load_config(**flags)
         start_logging(config, log_level or "info", log_to)
     except BridgeError as error:

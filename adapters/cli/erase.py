@@ -78,7 +78,7 @@ def erase(
 
 async def _find(config: Config, whose: EraseFilter) -> list[Owner]:
     from ...erasure import find_owners
-    from .stores import existing_store
+    from ...store.factory import existing_store
 
     async with existing_store(config) as store:
         return await find_owners(store, config, whose)
@@ -87,7 +87,7 @@ async def _find(config: Config, whose: EraseFilter) -> list[Owner]:
 async def _erase(config: Config, owners: list[Owner]) -> tuple[list[Owner], list[str]]:
     """Also says where copies may be left. Erasing again tries to clear those, even if nothing matches."""
     from ...erasure import erase_owners
-    from .stores import existing_store
+    from ...store.factory import existing_store
 
     async with existing_store(config) as store:
         return await erase_owners(store, owners), await store.purge()
@@ -104,7 +104,7 @@ def _show(owners: list[Owner]) -> None:
 
 
 def _read_key() -> str:
-    """Not a flag's value, which other users could read in the process list."""
+    """Read the key from standard input: other users could see a flag's value in the process list."""
     key: str = (
         click.prompt("API key", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.readline()
     )

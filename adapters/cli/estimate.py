@@ -1,11 +1,17 @@
 """`ptc-bridge estimate`."""
 
-from typing import Any, BinaryIO
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from ...errors import BridgeError
 from .common import agent_option, config_options, json_option, load, run
+
+if TYPE_CHECKING:
+    from ...catalog import Catalog
+    from ...config import Config
 
 _MAX_FILE_BYTES = 500_000_000
 
@@ -31,10 +37,10 @@ def estimate(
     config = load(flags, log_level="error")
     from msgspec import to_builtins
 
+    from ...estimate import estimate_for
     from ...replay.reading import is_one_request, read_runs
     from .estimate_replay import replay
     from .estimate_view import show, show_replay
-    from .estimating import estimate_for
     from .terminal import print_json, working
 
     data = saved.read(_MAX_FILE_BYTES + 1) if saved else b""
@@ -48,7 +54,7 @@ def estimate(
     forecast, replayed = None, None
     body = text.encode() if saved and (not runs or is_one_request(text)) else None
     if body is not None or config.servers or not runs:
-        forecast = run(lambda: estimate_for(config, agent, body, model))
+        forecast = run(lambda: estimate_for(config, body, model, lambda: _served_tools(config, agent)))
     if runs:
         with working("Replaying, with the bridge and without it"):
             replayed = run(lambda: replay(config, runs, model))
@@ -60,3 +66,13 @@ def estimate(
     # A replay says more of the agent's own tools than typical jobs do.
     if forecast and (config.servers or not replayed):
         show(forecast)
+
+
+async def _served_tools(config: Config, agent: str | None) -> Catalog:
+    from .catalog_snapshot import take_snapshot
+    from .terminal import note
+
+    found = await take_snapshot(config, agent)
+    for warning in found.warnings:
+        note(warning)
+    return found.visible

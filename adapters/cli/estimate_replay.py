@@ -7,6 +7,7 @@ import aiohttp
 import msgspec
 
 from ...config import Config
+from ...estimate import USUAL_MODEL
 from ...replay.agent import converse
 from ...replay.meter import MeteredApi
 from ...replay.model import RecordedModel
@@ -15,7 +16,6 @@ from ...report.ledger import TurnLog
 from ...report.prices import Cost, rates_for
 from ...runtime import open_bridge
 from ..http.server import listen, serving, url_of
-from .estimating import USUAL_MODEL
 
 # The settings that shape a request. No server, rule or store of the user's takes part in a replay.
 _SETTINGS = ("engine", "search", "prefetch", "keep", "zero_data_retention", "tools", "prices", "limits")

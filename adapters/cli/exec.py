@@ -85,7 +85,7 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
         # It has no log: a script run by hand says nothing of what a model would have spent.
         context = CallContext(scope, new_turn_id(), ask=ask if is_interactive() else None)
         session = ToolSession(bridge, context, await bridge.gate.catalog(scope), EventLog(TurnState()))
-        # It prints only what it says to, as under `python`, and its variables are not stored.
+        # As under `python`, the last expression is not printed, and variables are not stored.
         job = replace(job_for(session, code, "`ptc-bridge search`"), owner="", echo=False)
         finished = await run_to_end(session, "", script, job)
         report = await report_on(session, script, finished.output, stopped=finished.failed)

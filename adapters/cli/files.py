@@ -33,7 +33,7 @@ def files(turn: str, folder: Path, **flags: Any) -> None:
 
 
 def save(folder: Path, name: str, data: bytes) -> Path:
-    """Under another name if this one is taken. A script chose it, so it is never a hidden file's."""
+    """Save without replacing a file or making a hidden one, since a script chose the name."""
     from itertools import count
 
     from ...sandbox import file_name
@@ -53,8 +53,8 @@ def save(folder: Path, name: str, data: bytes) -> Path:
 
 async def _stored(config: Config, turn_id: str) -> dict[str, bytes]:
     from ...report import ledger
+    from ...store.factory import existing_store
     from ...tools.files import file_key
-    from .stores import existing_store
 
     async with existing_store(config) as store:
         for entry in await store.scan(key := ledger.KIND + turn_id, limit=1):

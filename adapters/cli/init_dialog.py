@@ -19,11 +19,11 @@ from ...config.clients.installed import config_files
 from ...config.globs import selects
 from ...config.paths import config_dir
 from ...doctor.isolation import shared_state
+from ...first_config import Found, config_text, find_servers, short_path
 from ...jsonio import Json
 from . import common
-from .catalog_snapshot import survey
+from .catalog_snapshot import take_snapshot
 from .estimate import estimate
-from .init_sources import Found, config_text, find_servers, short_path
 from .terminal import console, count, forget_typing, is_interactive, note, plain, table
 
 _EFFECTS = ("hide", "ask", "allow")
@@ -133,7 +133,7 @@ def _list_tools(chosen: Sequence[Found]) -> list[Tool]:
     config = Config(servers={each.name: each.server for each in chosen}, store="memory://")
     common.start_logging(config, "error")
     try:
-        return list(common.run(lambda: survey(config, None)).whole.tools.values())
+        return list(common.run(lambda: take_snapshot(config, None)).whole.tools.values())
     except click.ClickException as error:
         note(error.message)
         return []

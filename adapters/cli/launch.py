@@ -20,11 +20,11 @@ from ...report.ledger import TurnLog
 from ...report.summary import one_line
 from ...runtime import Bridge
 from ...scope import Scope
+from ...takeover.servers import as_permissions, servers_to_give_back, take_over, without
 from . import common
 from .child import BASE_URL, NotFound, agent_token, environment_for, run_child
 from .claude_code import ClaudeCode
 from .service import running_proxy
-from .takeover import as_permissions, servers_to_give_back, take_over, without
 from .terminal import is_interactive
 
 log = structlog.get_logger()

@@ -60,7 +60,7 @@ async def _turns(config: Config, since: float) -> list[TurnLog]:
     from contextlib import aclosing
 
     from ...report.ledger import read_turns
-    from .stores import open_store_or_empty
+    from ...store.factory import open_store_or_empty
 
     turns = []
     async with open_store_or_empty(config) as store, aclosing(read_turns(store)) as stored:

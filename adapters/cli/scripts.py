@@ -73,7 +73,7 @@ def scripts(
 
 async def _all(config: Config) -> tuple[list[Json], list[str]]:
     from ...saved_scripts import Library, stored_scripts
-    from .stores import open_store_or_empty
+    from ...store.factory import open_store_or_empty
 
     async with open_store_or_empty(config) as store:
         library = Library(config, store)
@@ -90,7 +90,7 @@ async def _all(config: Config) -> tuple[list[Json], list[str]]:
 
 async def _delete(config: Config, row: Json) -> None:
     from ...saved_scripts.library import delete
-    from .stores import existing_store
+    from ...store.factory import existing_store
 
     async with existing_store(config) as store:
         await delete(store, row["scope"], row["name"])

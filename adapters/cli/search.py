@@ -12,7 +12,7 @@ from .tools import tool_fields
 
 if TYPE_CHECKING:
     from ...catalog import Tool
-    from .catalog_snapshot import Survey
+    from .catalog_snapshot import CatalogSnapshot
 
 
 @click.command()
@@ -29,10 +29,10 @@ def search(words: tuple[str, ...], limit: int, agent: str | None, as_json: bool,
     """
     config = load(flags, log_level="error")
     from ...gate.policy import NOT_READ_ONLY
-    from .catalog_snapshot import survey
+    from .catalog_snapshot import take_snapshot
     from .terminal import note, plain, print_json, working
 
-    found = run(lambda: survey(config, agent, semantic=True))
+    found = run(lambda: take_snapshot(config, agent, semantic=True))
     with working(f"Indexing {len(found.whole.tools):,} tools"):
         found.whole.finish_index()
     untold = {each.tool.name for each in found.explanations if each.reason == NOT_READ_ONLY.reason}
@@ -56,7 +56,7 @@ def search(words: tuple[str, ...], limit: int, agent: str | None, as_json: bool,
             )
 
 
-def _show(hits: list[Tool], found: Survey) -> None:
+def _show(hits: list[Tool], found: CatalogSnapshot) -> None:
     from rich.text import Text
 
     from ...catalog import stub

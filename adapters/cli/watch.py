@@ -50,8 +50,8 @@ def watch(turn: str | None, url: str | None, as_json: bool, **flags: Any) -> Non
 
 async def _from_store(config: Config, turn: str | None) -> AsyncIterator[list[Json]]:
     from ...activity.feed import Feed
+    from ...store.factory import existing_store
     from .approval_clients import require_shared_store
-    from .stores import existing_store
 
     require_shared_store(config)
     async with existing_store(config) as store:
@@ -70,10 +70,10 @@ async def _from_bridge(config: Config, url: str, turn: str | None) -> AsyncItera
     from urllib.parse import quote
 
     from ...upstream import sse
-    from .approval_clients import RemoteDesk
+    from .approval_clients import RemoteBridge
 
     path, parser = f"/turns/{quote(turn, safe='')}/events" if turn else "/events", sse.Parser()
-    async with RemoteDesk(config, url).open("GET", path) as response:
+    async with RemoteBridge(config, url).open("GET", path) as response:
         if response.status == 404:
             raise click.ClickException(
                 _UNKNOWN.format(turn) if turn else "What answers at --url is not a bridge."

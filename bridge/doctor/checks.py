@@ -52,7 +52,7 @@ async def check_engine(config: Config) -> AsyncIterator[Check]:
     for name, reason in config.skipped_servers.items():
         yield Check(f"server {name}", "warning", f"left out: {reason}", "Mend that entry, or remove it.")
     try:
-        # In memory if it is broken, so that it does not hide the other findings.
+        # Open the store, or one in memory if that fails, so that the other checks still run.
         usable = Config(store="memory://") if store_check.status == "problem" else config
         async with (
             open_configured_store(usable, may_add_key=False) as store,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 from ..config.models import Config, Limits
@@ -35,6 +35,28 @@ async def open_configured_store(
     async with open_store(config.store, KEEP_ALL, create=create) as inner:
         store = EncryptedStore(inner)
         store.keys = await store.prepare_keys(config.store_keys, may_add=may_add_key)
+        yield store
+
+
+def existing_store(config: Config) -> AbstractAsyncContextManager[EncryptedStore]:
+    """Open the store without creating it: a new, empty one would hide a mistake in its name."""
+    return open_configured_store(config, create=False, may_add_key=False)
+
+
+def empty_store() -> AbstractAsyncContextManager[EncryptedStore]:
+    return open_configured_store(Config(store="memory://"))
+
+
+@asynccontextmanager
+async def open_store_or_empty(config: Config) -> AsyncIterator[EncryptedStore]:
+    """The default store is empty until a bridge has run. One that is named must exist."""
+    async with AsyncExitStack() as stack:
+        try:
+            store = await stack.enter_async_context(existing_store(config))
+        except NoStoreError:
+            if config.store:
+                raise
+            store = await stack.enter_async_context(empty_store())
         yield store
 
 

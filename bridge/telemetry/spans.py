@@ -54,7 +54,7 @@ class Spans:
         runner = "code_execution" if turn.engine == "container" else PYTHON
         scripts: dict[str | None, Context] = {}
         for script in turn.scripts:
-            # One that waits for the client has not ended. Its span does so with the turn.
+            # A script that waits for the client has not ended, so its span ends with the turn.
             end = None if script.seconds else turn.started + turn.seconds
             attributes = _of_script(script, runner)
             scripts[script.id] = self._span(root, f"execute_tool {runner}", script, attributes, end=end)

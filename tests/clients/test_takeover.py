@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from bridge.adapters.cli.claude_code_session import ClaudeCodeSession
-from bridge.adapters.cli.takeover import servers_to_give_back, take_over
 from bridge.catalog import Tool
 from bridge.config import Config
 from bridge.gate import Explanation
+from bridge.takeover.servers import servers_to_give_back, take_over
+from bridge.takeover.session import ClaudeCodeSession
 from bridge.testing import Call, Say, StandIn, steps
 from tests.support.claude_code import ClaudeCode, write_servers
 from tests.support.outside import program

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import tomli_w
 
-from ...config import Config, Server
-from ...config.clients import Imported, import_servers, is_clients
-from ...config.clients.base import NoServersError, home
-from ...config.files import parse, read_text
-from ...config.loading import ready_to_start
-from ...config.problems import Place
-from ...errors import ConfigError
-from ...gate import Scrubber
-from ...jsonio import Json
+from .config import Config, Server
+from .config.clients import Imported, import_servers, is_clients
+from .config.clients.base import NoServersError, home
+from .config.files import parse, read_text
+from .config.loading import ready_to_start
+from .config.problems import Place
+from .errors import ConfigError
+from .gate import Scrubber
+from .jsonio import Json
 
 _HEADER = """\
 # Written by `ptc-bridge init`. The servers stay defined in your clients' files, with their secrets.

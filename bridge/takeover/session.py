@@ -6,12 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...config.clients import claude_code
-from ...config.clients.base import Part
-from ...config.files import dig, names, parse_json, read_if_there, read_text, resolve, table
-from ...config.problems import Place
-from ...config.yaml_files import parse_yaml
-from ...errors import ConfigError
+from ..config.clients import claude_code
+from ..config.clients.base import Part
+from ..config.files import dig, names, parse_json, read_if_there, read_text, resolve, table
+from ..config.problems import Place
+from ..config.yaml_files import parse_yaml
+from ..errors import ConfigError
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---", re.DOTALL)
 _RULE = re.compile(r"[^\s,(\[\]\"']+(?:\([^)]*\))?")

@@ -1,25 +1,23 @@
-"""From a config or a saved request to a forecast."""
+"""Forecasts what typical jobs cost with and without the bridge, from a config or a saved request."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
-import click
 import msgspec
 
-from ...catalog import Catalog
-from ...clients.adoption import ClientTools
-from ...clients.profile import ClientProfile
-from ...config import Config
-from ...formats.anthropic import MESSAGES
-from ...jsonio import Json, dumps, estimate_tokens
-from ...report.classic import CODE_EXECUTION_TOKENS
-from ...report.forecast import TOOLS_PER_SEARCH, Job, Sizes, forecast, verdict
-from ...report.prices import rates_for
-from ...tools import builtin
-from ...turn.plan import Situation, cheapest_engine, choose_tools, required_engine
-from ...upstream.api import Request
-from .catalog_snapshot import survey
-from .terminal import note
+from .catalog import Catalog
+from .clients.adoption import ClientTools
+from .clients.profile import ClientProfile
+from .config import Config
+from .errors import BridgeError
+from .formats.anthropic import MESSAGES
+from .jsonio import Json, dumps, estimate_tokens
+from .report.classic import CODE_EXECUTION_TOKENS
+from .report.forecast import TOOLS_PER_SEARCH, Job, Sizes, forecast, verdict
+from .report.prices import rates_for
+from .tools import builtin
+from .turn.plan import Situation, cheapest_engine, choose_tools, required_engine
+from .upstream.api import Request
 
 USUAL_MODEL = "claude-opus-5-5"
 USUAL_PROMPT_TOKENS = 500
@@ -42,9 +40,12 @@ class Estimate(msgspec.Struct, kw_only=True):
     local_jobs: list[Job] = []
 
 
-async def estimate_for(config: Config, agent: str | None, body: bytes | None, model: str | None) -> Estimate:
+async def estimate_for(
+    config: Config, body: bytes | None, model: str | None, served_tools: Callable[[], Awaitable[Catalog]]
+) -> Estimate:
+    """`served_tools` lists the configured servers' tools. It is called only if there are servers."""
     if body is None and not config.servers:
-        raise click.ClickException(
+        raise BridgeError(
             "There are no tools to measure. Pass --config with an MCP client's JSON file, "
             "or the saved body of one of your agent's requests."
         )
@@ -52,16 +53,13 @@ async def estimate_for(config: Config, agent: str | None, body: bytes | None, mo
     request, tools = None, None
     if body is not None:
         if len(body) > config.limits.request_bytes:
-            raise click.ClickException(f"The request is over {config.limits.request_bytes:,} bytes.")
+            raise BridgeError(f"The request is over {config.limits.request_bytes:,} bytes.")
         request = MESSAGES.parse_request(Request("POST", "/v1/messages", {}, body))
         tools = ClientTools(request, ClientProfile(), config.keep)
         model, shared = model or request.model, _shared_tokens(request.body, tools.kept)
         catalogs.append(Catalog([]).adopting(tools.adopted))
     if config.servers:
-        found = await survey(config, agent)
-        catalogs.append(found.visible)
-        for warning in found.warnings:
-            note(warning)
+        catalogs.append(await served_tools())
     model = model or USUAL_MODEL
     if not (catalogs := [catalog for catalog in catalogs if catalog.tools]):
         return Estimate(model=model, verdict="untouched", shared_tokens=shared)

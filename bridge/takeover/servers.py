@@ -8,16 +8,16 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from ...catalog import Tool
-from ...config import Config, Server
-from ...config.clients import claude_code
-from ...config.clients.base import claude_code_globs
-from ...config.files import table
-from ...config.globs import api_spelling, selects
-from ...config.loading import with_environment
-from ...gate import Explanation
-from ...gate.policy import NOT_READ_ONLY
-from .claude_code_session import ClaudeCodeSession, rules_in
+from ..catalog import Tool
+from ..config import Config, Server
+from ..config.clients import claude_code
+from ..config.clients.base import claude_code_globs
+from ..config.files import table
+from ..config.globs import api_spelling, selects
+from ..config.loading import with_environment
+from ..gate import Explanation
+from ..gate.policy import NOT_READ_ONLY
+from .session import ClaudeCodeSession, rules_in
 
 _TOOL_HOOKS = ("PreToolUse", "PermissionRequest", "PostToolUse")
 
@@ -39,7 +39,7 @@ def without(config: Config, names: Collection[str]) -> Config:
 
 
 def servers_to_give_back(tools: Iterable[Explanation], session: ClaudeCodeSession) -> dict[str, str]:
-    """The reason for each. A tool that the bridge does not offer is no reason."""
+    """The servers that must stay with Claude Code, each with its reason. Only offered tools count."""
     reasons: dict[str, str] = {}
     for tool in (each.tool for each in tools if each.effect != "deny"):
         if tool.server not in reasons and (cause := next(_limits_on(tool, session), None)):
@@ -144,7 +144,7 @@ def _hook_matchers(hooks: Any) -> Iterator[str]:
                 str(each.get("matcher") or "") for each in _items(hooks.get(event)) if isinstance(each, dict)
             )
     elif hooks:
-        yield "*"  # They are kept in some other form, and may run on anything.
+        yield "*"  # The hooks are in an unknown form, so assume that they match every tool.
 
 
 def _matches(matcher: str, name: str) -> bool:
