@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from functools import cached_property
 from statistics import fmean
 
 import msgspec
@@ -39,45 +40,62 @@ class Conversation(msgspec.Struct, omit_defaults=True):
     scale: float | None = None
 
 
-class Habits(msgspec.Struct, omit_defaults=True):
+class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     # Oldest first.
     conversations: list[Conversation] = []
     loadout: Loadout | None = None
 
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How many conversations used each tool."""
+        return _uses(self.conversations)
+
+    @cached_property
+    def _totals(self) -> tuple[int, int, float, float]:
+        """The sums of passes and prompt tokens, and the means of warmth and scale."""
+        seen = self.conversations
+        return (
+            sum(each.passes for each in seen),
+            sum(each.prompt_tokens for each in seen),
+            fmean([0.5, *(each.warm for each in seen if each.warm is not None)]),
+            fmean([each.scale for each in seen if each.scale] or [1]),
+        )
+
     def costs(self, prefix_tokens: int, rates: Rates | None) -> Costs:
         """For the next conversation. The usual values count as one conversation more."""
-        seen = self.conversations
-        passes = USUAL_PASSES + sum(each.passes for each in seen)
-        prompts = USUAL_PASSES * (prefix_tokens + _USUAL_MESSAGE_TOKENS)
-        return Costs(
-            passes=passes / (len(seen) + 1),
-            context=(prompts + sum(each.prompt_tokens for each in seen)) / passes,
-            warmth=fmean([0.5, *(each.warm for each in seen if each.warm is not None)]),
-            scale=fmean([each.scale for each in seen if each.scale] or [1]),
-            rates=rates,
-        )
+        passes, prompts, warmth, scale = self._totals
+        passes += USUAL_PASSES
+        prompts += USUAL_PASSES * (prefix_tokens + _USUAL_MESSAGE_TOKENS)
+        return Costs(passes / (len(self.conversations) + 1), prompts / passes, warmth, scale, rates)
 
     def chances(self, given: Collection[str] = ()) -> dict[str, float]:
         """How likely each tool is to be used again, by a conversation that uses one of `given`."""
-        alike = [each for each in self.conversations if not given or any(t in given for t in each.tools)]
-        uses = Counter(tool for each in alike for tool in each.tools)
+        alike, uses = self.conversations, self.uses
+        if given:
+            alike = [each for each in alike if any(tool in given for tool in each.tools)]
+            uses = _uses(alike)
         return {tool: (count - 0.5) / (len(alike) + 0.5) for tool, count in uses.items()}
 
     def new_tools(self) -> float:
         """How many tools the next conversation will be the first to use, going by those used only once."""
-        uses = Counter(tool for each in self.conversations for tool in each.tools)
-        return (_USUAL_SEARCHES + list(uses.values()).count(1)) / (len(self.conversations) + 1)
+        return (_USUAL_SEARCHES + list(self.uses.values()).count(1)) / (len(self.conversations) + 1)
 
     def used_in_code(self) -> set[str]:
         """The tools whose results mostly went to code."""
-        votes: Counter[str] = Counter()
+        return {tool for tool, count in self.uses.items() if 2 * self._reads[tool].count(0) > count}
+
+    @cached_property
+    def _reads(self) -> dict[str, list[int]]:
+        """For each tool, how many of its results the model read in each conversation that used it."""
+        reads: dict[str, list[int]] = {}
         for each in self.conversations:
-            votes.update({tool: -1 if read else 1 for tool, read in each.tools.items()})
-        return {tool for tool, vote in votes.items() if vote > 0}
+            for tool, read in each.tools.items():
+                reads.setdefault(tool, []).append(read)
+        return reads
 
     def results_read(self, tool: str, among: int) -> float:
         """How many results of this tool, one of `among`, the next conversation's model will read."""
-        read = sum(each.tools.get(tool, 0) for each in self.conversations)
+        read = sum(self._reads.get(tool, ()))
         return (USUAL_PASSES / among + read) / (len(self.conversations) + 1)
 
     def with_turn(self, turn: Conversation) -> "Habits":
@@ -95,3 +113,7 @@ class Habits(msgspec.Struct, omit_defaults=True):
             )
         others = [each for each in self.conversations if each is not earlier]
         return Habits([*others, turn][-MAX_CONVERSATIONS:], self.loadout)
+
+
+def _uses(conversations: list[Conversation]) -> Counter[str]:
+    return Counter(tool for each in conversations for tool in each.tools)

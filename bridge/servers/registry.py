@@ -72,6 +72,7 @@ class Servers:
         self.update(configs)
         # Requests wait only for these servers, so one that a reload adds delays no request.
         self._first = list(self._shared.values())
+        self._has_waited = False
 
     async def __aenter__(self) -> Self:
         self._tasks = await anyio.create_task_group().__aenter__()
@@ -150,10 +151,11 @@ class Servers:
 
     async def listed(self) -> None:
         """Wait until every server has a listing, cached or live, has failed once, or is too slow."""
-        for supervisor in self._first:
-            if not supervisor.listed.is_set():
-                with anyio.CancelScope(deadline=self._patience_ends):
+        if not self._has_waited:
+            with anyio.CancelScope(deadline=self._patience_ends):
+                for supervisor in self._first:
                     await supervisor.listed.wait()
+            self._has_waited = True
 
     async def ready(self) -> None:
         """Wait until every server has connected or failed once."""

@@ -65,7 +65,8 @@ def open_exchange(
     bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client, wire: WireFormat
 ) -> Exchange:
     request, turn_id = wire.parse_request(http), new_turn_id()
-    caller = replace(caller, scope=with_claimed_user(caller.scope, request.body))
+    if (scope := with_claimed_user(caller.scope, request.body)) is not caller.scope:
+        caller = replace(caller, scope=scope)
     output = Output(client, wire.reply_writer(request), {"x-bridge-turn": turn_id})
     return Exchange(bridge, caller, wire, request, profile_for(http.headers), upstream, output, turn_id)
 

@@ -20,9 +20,11 @@ _MIN_SCALE, _MAX_SCALE = 0.7, 2.0
 
 
 async def situation_of(turn: Turn) -> Situation:
-    habits = await turn.bridge.habits.get(turn.scope.id, _key(turn))
-    catalog, config = turn.session.catalog, turn.bridge.config
-    return Situation(config, catalog, turn.request, turn.tools, habits, is_one_user=bool(turn.scope.user))
+    if turn.situation is None:
+        habits = await turn.bridge.habits.get(turn.scope.id, _key(turn))
+        catalog, config, is_one_user = turn.session.catalog, turn.bridge.config, bool(turn.scope.user)
+        turn.situation = Situation(config, catalog, turn.request, turn.tools, habits, is_one_user)
+    return turn.situation
 
 
 async def keep_loadout(turn: Turn, habits: Habits, loadout: Loadout) -> None:
@@ -34,7 +36,7 @@ async def keep_loadout(turn: Turn, habits: Habits, loadout: Loadout) -> None:
 async def likely_tools(turn: Turn, found: Sequence[Tool], *, at_start: bool = False) -> list[Tool]:
     """Those worth loading unasked, beside `found`. At a conversation's start, `found` is no clue."""
     situation = await situation_of(turn)
-    if not (turn.bridge.config.prefetch and situation.habits.conversations):
+    if not (turn.bridge.config.prefetch and situation.habits.uses):
         return []
     beside = [] if at_start else [tool.name for tool in found]
     names = worth_loading(situation.sizes(turn.offer.plan.engine), situation.habits, situation.costs, beside)
@@ -48,8 +50,7 @@ async def learn_from(turn: Turn) -> None:
         return
     used = {call.tool: read[call.tool] for call in log.calls if call.tool in catalog.tools}
     situation = await situation_of(turn)
-    earlier = situation.habits.conversations
-    if not used and len(earlier) >= _ENOUGH_WITHOUT_TOOLS and not any(each.tools for each in earlier):
+    if not (used or situation.habits.uses) and len(situation.habits.conversations) >= _ENOUGH_WITHOUT_TOOLS:
         return
     this = Conversation(log.conversation, used, len(log.passes), sum(map(prompt_tokens, log.passes)))
     if not turn.request.has_replies:

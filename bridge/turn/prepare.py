@@ -40,7 +40,9 @@ async def offer_tools(turn: Turn) -> None:
         await _offer_nothing(turn)
         return
     plan = state.plan if state.plan and state.plan.can_read_results else None
-    cheapest = _cheapest(turn)
+    cheapest = cheapest_engine(
+        turn.session.catalog, turn.tools, rates_for(request.model, turn.bridge.config.prices)
+    )
     if not turn.required_engine and (plan or cheapest).engine == "container":
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
     choice = turn.required_engine or free_engine(cheapest, plan, turn.abilities)
@@ -49,12 +51,14 @@ async def offer_tools(turn: Turn) -> None:
         await _use(turn, frozen)
         turn.set_history("restored")
     else:
-        await rebuild_history(turn, choice)
+        await rebuild_history(turn, choice, is_cheapest=choice == cheapest)
         if not request.has_replies:
             turn.set_history("new")
 
 
-async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> None:
+async def rebuild_history(
+    turn: Turn, choice: EngineChoice | None = None, *, is_cheapest: bool = False
+) -> None:
     """Go on with today's tools, and without the thinking so far. By default the engine stays."""
     state = turn.state
     if not (choice or turn.offer.plan.tools):
@@ -71,7 +75,7 @@ async def rebuild_history(turn: Turn, choice: EngineChoice | None = None) -> Non
     chosen, reason = choose_tools(situation, choice.engine), choice.reason
     if chosen.loadout:
         await keep_loadout(turn, situation.habits, chosen.loadout)
-        if choice == _cheapest(turn):
+        if is_cheapest:
             reason = f"{reason}; {chosen.reason}"
     plan = await engine.make_plan(chosen.search, reason, turn.tools, chosen.loadout or Loadout())
     turn.events.add(ToolsOffered(plan))
@@ -133,12 +137,6 @@ async def _offer_deferred(turn: Turn) -> None:
         turn.events.add(ToolsOffered(plan, keeps_history=is_first))
     await _use(turn, plan)
     turn.set_history("restored" if is_frozen else "new" if is_first else "rebuilt")
-
-
-def _cheapest(turn: Turn) -> EngineChoice:
-    return cheapest_engine(
-        turn.session.catalog, turn.tools, rates_for(turn.request.model, turn.bridge.config.prices)
-    )
 
 
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:

@@ -29,7 +29,7 @@ from ..tools.session import ToolSession
 from ..tools.turn_log import LogWriter
 from ..upstream.api import Upstream
 from .output import Output
-from .plan import required_engine
+from .plan import Situation, required_engine
 from .showing import base_url, form_for, show
 
 
@@ -57,6 +57,8 @@ class Turn:
     needs_reader = False
     # No earlier conversation started with its tools, so the cache cannot have them.
     has_new_prefix = False
+    # What the planner goes by, once it has been read.
+    situation: Situation | None = None
 
     def __init__(
         self, exchange: Exchange, tools: ClientTools, catalog: Catalog, served: Catalog, restored: Restored

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, pairwise, takewhile
 from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
@@ -60,6 +60,11 @@ def _passages(tool: Tool) -> tuple[str, str]:
 
 def _brevity(tool: Tool) -> float:
     return math.pow(len(tool.own_terms) or 1, NAME_LENGTH_POWER)
+
+
+@lru_cache(4096)
+def _respelled(term: str, among: tuple[str, ...]) -> list[str]:
+    return get_close_matches(term, among, 1, TYPO_SIMILARITY)
 
 
 def _is_latin(text: str) -> bool:
@@ -144,9 +149,13 @@ class Index:
     def _weighted_terms(self, query: Query) -> dict[str, float]:
         known = self._postings.terms
         asked = {term: 1 + 0.5 * math.log(count) for term, count in Counter(terms(query.text)).items()}
-        unknown = [term for term in asked if len(term) > 4 and term not in known and term not in SYNONYMS]
+        unknown = [
+            term
+            for term in asked
+            if len(term) > 4 and term.isalpha() and term not in known and term not in SYNONYMS
+        ]
         for term in unknown[:MAX_TYPOS]:
-            for meant in get_close_matches(term, self._name_terms.get(term[:2], ()), 1, TYPO_SIMILARITY):
+            for meant in _respelled(term, self._name_terms.get(term[:2], ())):
                 asked.setdefault(meant, 1)
         # "key vault" also finds `keyvault`.
         for term in stems(map("".join, pairwise(words(query.text)))):
@@ -155,12 +164,12 @@ class Index:
         return dict.fromkeys(terms(query.paths), PATH_WEIGHT) | asked
 
     @cached_property
-    def _name_terms(self) -> dict[str, list[str]]:
+    def _name_terms(self) -> dict[str, tuple[str, ...]]:
         """The terms of all tools' names, by their first two letters."""
         by_start: dict[str, list[str]] = {}
         for term in set().union(*(tool.name_terms for tool in self._tools)):
             by_start.setdefault(term[:2], []).append(term)
-        return by_start
+        return {start: tuple(named) for start, named in by_start.items()}
 
     def _strengths(self, term: str, asked: Iterable[str]) -> dict[int, float]:
         """How strongly each tool has a term, or a synonym of it that is not asked for itself."""

@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 
 from ..tool import Tool
 from .index import Hit, Index
@@ -57,23 +58,17 @@ def choose(
 
     subjects = [_subject(hit.tool) for hit in hits]
     total = sum(by_server.values())
+    served_already = {its for hit, its in zip(hits, subjects, strict=True) if hit.tool.family in in_use}
+    leads = _leads(hits, subjects, floor)
 
-    def is_likely(hit: Hit, subject: frozenset[str]) -> bool:
+    def is_likely(hit: Hit, subject: frozenset[str], lead: float) -> bool:
         tool, shared = hit.tool, index.evidence(topics, hit.tool)
         # A word of a description may well be there by chance, so several are needed.
         if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
             return False
-        # Tools with one subject, such as `get_order` and `list_orders`, share their lead over the others.
-        alike = [other for other, its in zip(hits, subjects, strict=True) if its == subject]
         # A look-alike of a tool whose server is in use already is hardly meant.
-        if tool.family not in in_use and any(other.tool.family in in_use for other in alike):
+        if tool.family not in in_use and subject in served_already:
             return False
-        # The hits are in order of score.
-        runner_up = next(
-            (other.score for other, its in zip(hits, subjects, strict=True) if its != subject), floor
-        )
-        best_of_rest = next((other.score for other in hits if other is not hit), floor)
-        lead = max(1 - best_of_rest / hit.score, (1 - runner_up / hit.score) / len(alike), 0)
         odds = (
             bias
             + SHARE_OF_BEST * hit.score / hits[0].score
@@ -86,10 +81,25 @@ def choose(
             odds += SIMILARITY * (hit.similarity - USUAL_SIMILARITY)
         return odds >= LIKELY
 
-    return [
-        *named,
-        *(hit.tool for hit, subject in zip(hits, subjects, strict=True) if is_likely(hit, subject)),
+    return [*named, *(hit.tool for hit in compress(hits, map(is_likely, hits, subjects, leads)))]
+
+
+def _leads(hits: list[Hit], subjects: list[frozenset[str]], floor: float) -> list[float]:
+    """How far each hit is ahead of its rivals, as a share of its score. The hits are in order of score.
+
+    Tools with the best one's subject, such as `get_order` and `list_orders`, share their lead.
+    """
+    if not hits:
+        return []
+    is_alike = [subject == subjects[0] for subject in subjects]
+    rival = next((hit.score for hit, alike in zip(hits, is_alike, strict=True) if not alike), floor)
+    sharing = sum(is_alike)
+    leads = [
+        alike * max(1 - rival / hit.score, 0) / sharing for hit, alike in zip(hits, is_alike, strict=True)
     ]
+    second = hits[1].score if len(hits) > 1 else floor
+    leads[0] = max(leads[0], 1 - second / hits[0].score)
+    return leads
 
 
 def _subject(tool: Tool) -> frozenset[str]:
