@@ -62,7 +62,7 @@ class Files:
     def attached(self) -> dict[str, Json]:
         """The source of each of the user's files in the whole conversation, by title or else by number."""
         sources: dict[str, Json] = {}
-        for number, block in enumerate(_attachments(self.messages), 1):
+        for number, block in enumerate(attachments(self.messages), 1):
             title, source = block.get("title"), block["source"]
             extension = _TYPES.guess_extension(str(source.get("media_type") or "text/plain")) or ""
             name = file_name(title) if title and isinstance(title, str) else f"{number}{extension}"
@@ -140,7 +140,7 @@ class Files:
         return f"{self.base_url}/turns/{self._turn}/files/{quote(name, safe='')}"
 
 
-def _attachments(messages: Sequence[Json]) -> Iterator[Json]:
+def attachments(messages: Sequence[Json]) -> Iterator[Json]:
     """The documents and images whose content the request itself holds."""
     for message in messages:
         for block in blocks_of(message) if message["role"] == "user" else ():

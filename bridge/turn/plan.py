@@ -18,6 +18,7 @@ from ..planning.habits import USUAL_PASSES, Habits, Loadout
 from ..planning.loadout import Sizes, choose_loadout
 from ..report.classic import CODE_EXECUTION_TOKENS
 from ..report.prices import CONTAINER_DOLLARS_PER_HOUR, CONTAINER_MINUTES, Rates, rates_for
+from ..tools.files import attachments
 from ..upstream.capabilities import Abilities
 
 _MAX_DEFERRED = 10_000
@@ -109,9 +110,14 @@ def required_engine(
 
 
 def cheapest_engine(
-    catalog: Catalog, tools: ClientTools | None = None, rates: Rates | None = None
+    catalog: Catalog,
+    request: ClientRequest | None = None,
+    tools: ClientTools | None = None,
+    rates: Rates | None = None,
 ) -> EngineChoice:
     """Under `auto`, if the upstream has a container."""
+    if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages[:1])):
+        return EngineChoice("local", "only local scripts can read the attached text")
     served = sum(tokens for server, tokens in catalog.classic_tokens.items() if server != CLIENT)
     if served > CONTAINER_FROM_TOKENS:
         # On the cheapest models, a container's minimum costs more than all the cached definitions.

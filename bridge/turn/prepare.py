@@ -41,7 +41,7 @@ async def offer_tools(turn: Turn) -> None:
         return
     plan = state.plan if state.plan and state.plan.can_read_results else None
     cheapest = cheapest_engine(
-        turn.session.catalog, turn.tools, rates_for(request.model, turn.bridge.config.prices)
+        turn.session.catalog, request, turn.tools, rates_for(request.model, turn.bridge.config.prices)
     )
     if not turn.required_engine and (plan or cheapest).engine == "container":
         await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
