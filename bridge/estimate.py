@@ -65,7 +65,9 @@ async def estimate_for(
         return Estimate(model=model, verdict="untouched", shared_tokens=shared)
 
     rates = rates_for(model, config.prices)
-    engine = (required_engine(config, request, tools) or cheapest_engine(catalogs[-1], tools, rates)).engine
+    engine = (
+        required_engine(config, request, tools) or cheapest_engine(catalogs[-1], request, tools, rates)
+    ).engine
     whole = all(
         choose_tools(Situation(config, catalog, request, tools), engine).search == "off"
         for catalog in catalogs

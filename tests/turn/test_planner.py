@@ -51,6 +51,13 @@ async def test_the_choice_and_its_reason(rig, start, count, engine, reason):
     assert chat.headers["x-bridge-engine"] == engine and reason in chat.headers["x-bridge-engine-reason"]
 
 
+async def test_a_conversation_that_opens_with_a_text_document_gets_scripts_that_can_read_it(start):
+    source = {"type": "text", "media_type": "text/plain", "data": "region,total\nnorth,1\n"}
+    chat = (await start(80)).chat()
+    await chat.say([{"type": "document", "source": source}, {"type": "text", "text": "Total it."}])
+    assert chat.headers["x-bridge-engine"] == "local"
+
+
 async def test_often_used_tools_are_loaded_for_that_caller_alone_and_the_prefix_holds(rig, start):
     proxy, prefixes = await start(80), []
     for n in range(8):
