@@ -1,7 +1,5 @@
 """A server as a child process. Unlike the SDK's transport, this caps lines and leaves nothing running."""
 
-import asyncio
-import itertools
 import os
 import re
 import shutil
@@ -15,13 +13,10 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import Process
 from mcp.client.stdio import get_default_environment
-from mcp.shared.dispatcher import coerce_request_id
-from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
-from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest, JSONRPCResponse, RequestId
+from mcp_types import JSONRPCRequest
 
 from ..config.models import Server
-from ..jsonio import Json
 from . import jsonrpc
 from .sdk_private import cancelled_id
 from .send_state import Failure, SendState, current_send
@@ -29,8 +24,6 @@ from .send_state import Failure, SendState, current_send
 GRACE_SECONDS = 1
 STDERR_BYTES = 4096
 MAX_QUEUED_NOTICES = 1000
-# Far above the ids that the SDK uses for the handshake.
-FIRST_REQUEST_ID = 1_000_000
 
 # Beyond the SDK's few, a child needs these to reach the network and to read text as the user does.
 INHERITED = re.compile(
@@ -87,7 +80,7 @@ class Lines:
 
 
 class StdioProcess(jsonrpc.Stream):
-    """Both of the SDK's message streams, over one process, and a shorter way for our own requests."""
+    """Both of the SDK's message streams, over one process."""
 
     def __init__(self, server: Server, limit: int, on_end: Callable[[], None]) -> None:
         self._server = server
@@ -97,10 +90,6 @@ class StdioProcess(jsonrpc.Stream):
         # By request id, so that a request cancelled before it is written can be taken back.
         self._outbox: dict[object, tuple[bytes, SendState | None]] = {}
         self._has_mail = anyio.Event()
-        self._request_ids = itertools.count(FIRST_REQUEST_ID)
-        # None stands for the reply once nothing more will be read.
-        self._replies: dict[RequestId, asyncio.Future[SessionMessage | None]] = {}
-        self._is_closed = False
         self._stderr = b""
         self._stderr_is_cut = False
         self._stderr_ended = anyio.Event()
@@ -135,34 +124,6 @@ class StdioProcess(jsonrpc.Stream):
         code = "" if self._exit_code is None else f" (exit code {self._exit_code})"
         return code + (f". Its stderr ended with:\n{text.strip()}" if text.strip() else "")
 
-    async def request(self, method: str, params: Json) -> Json:
-        """As the SDK's `send_raw_request`, without the stream and the cancel scope for each call."""
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        reply = None if self._is_closed else await self._exchange(method, params)
-        if reply is None:
-            raise ConnectionClosedError(code=CONNECTION_CLOSED, message="Connection closed")
-        return jsonrpc.result_of(reply)
-
-    async def _exchange(self, method: str, params: Json) -> SessionMessage | None:
-        request_id = next(self._request_ids)
-        request = JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=params or None)
-        self._replies[request_id] = asyncio.get_running_loop().create_future()
-        try:
-            await self.send(SessionMessage(request))
-            return await self._replies[request_id]
-        except asyncio.CancelledError:
-            await self.send(jsonrpc.cancellation(request_id))
-            raise
-        finally:
-            del self._replies[request_id]
-
-    async def __aexit__(self, *_: object) -> None:
-        """The SDK has stopped reading."""
-        self._is_closed = True
-        for reply in self._replies.values():
-            if not reply.done():
-                reply.set_result(None)
-
     async def send(self, item: SessionMessage, /) -> None:
         """Never waits, so a child that has stopped reading cannot hold a call past its deadline."""
         if isinstance(item.message, JSONRPCRequest):
@@ -176,18 +137,6 @@ class StdioProcess(jsonrpc.Stream):
         self._has_mail.set()
 
     async def receive(self) -> SessionMessage:
-        """The next message that is for the SDK."""
-        while True:
-            item = await self._next_message()
-            message = item.message
-            if not isinstance(message, JSONRPCResponse | JSONRPCError) or message.id is None:
-                return item
-            reply = self._replies.get(coerce_request_id(message.id))
-            if reply is None or reply.done():
-                return item
-            reply.set_result(item)
-
-    async def _next_message(self) -> SessionMessage:
         assert self._process.stdout
         while not self._inbox:
             try:
