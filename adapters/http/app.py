@@ -9,7 +9,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ...errors import Provider, RequestError, StoreError
-from ...gate.identity import identify, require_api_key
+from ...gate.identity import identify, refuse_misdirected, require_api_key
 from ...runtime import Bridge
 from ...upstream.api import Upstream
 from ..mcp.endpoint import McpEndpoint
@@ -67,6 +67,7 @@ class App:
             if scope["path"].startswith("/v1/"):
                 signed = await self._bridge.signed_user(headers)
                 caller = identify(config, headers, signed, provider=client.provider)
+                refuse_misdirected(config, caller, scope["path"])
                 require_api_key(config, caller)
                 upstream = self._bridge.limited(self._upstreams[caller.provider], caller.scope)
                 await proxy(self._bridge, upstream, caller, scope, receive, client)

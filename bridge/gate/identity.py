@@ -11,6 +11,7 @@ from hashlib import sha256
 from hmac import compare_digest
 from pathlib import Path
 from typing import get_args
+from urllib.parse import urlsplit
 
 from ..config.models import Config, Role, Show, Upstream
 from ..config.paths import state_dir
@@ -26,8 +27,10 @@ _MAX_USER_CHARS = 256
 _SHOWS: dict[str, Show] = {name: name for name in get_args(Show)}
 # A shorter token can occur inside an honest header by chance.
 _DISTINCT_CHARS = 8
-# How each provider's keys begin.
-_KEY_PREFIXES = {"anthropic": ("sk-ant-",), "openai": ("sk-proj-", "sk-svcacct-", "sk-admin-")}
+# How each provider's keys begin. OpenAI's older keys have nothing after `sk-` that marks them.
+_KEYS = {"anthropic": re.compile("sk-ant-"), "openai": re.compile("sk-(?!ant-)")}
+_HOSTS = {"anthropic": "api.anthropic.com", "openai": "api.openai.com"}
+_OPENAI_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/conversations", "/v1/embeddings")
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +120,7 @@ def require_api_key(config: Config, caller: Caller) -> None:
     Another upstream, such as a gateway, may need no key, or take either.
     """
     prefix, other = ("openai_", "anthropic") if caller.provider == "openai" else ("", "openai")
-    if getattr(config.upstream, f"{prefix}url") != Upstream.model_fields[f"{prefix}url"].default:
+    if not _is_api_of(caller.provider, getattr(config.upstream, f"{prefix}url")):
         return
     credentials = _api_credentials(caller.headers)
     if caller.scope.agent and not credentials:
@@ -127,12 +130,33 @@ def require_api_key(config: Config, caller: Caller) -> None:
             f"upstream.{prefix}api_key (BRIDGE_UPSTREAM_{prefix.upper()}API_KEY), or send your own key "
             "beside x-bridge-token.",
         )
-    if any(credential.startswith(_KEY_PREFIXES[other]) for credential in credentials):
+    if any(_KEYS[other].match(credential) for credential in credentials):
         raise RequestError(
             401,
             "This key is the other provider's, so it was not sent on. The bridge serves Anthropic's API "
             "under /v1, and OpenAI's under /openai/v1.",
         )
+
+
+def refuse_misdirected(config: Config, caller: Caller, path: str) -> None:
+    """Refuse a request in OpenAI's formats whose base URL lacks `/openai`, as it would go to Anthropic.
+
+    Anthropic serves Chat Completions to its own keys, and a gateway may serve both providers' formats.
+    """
+    if caller.provider == "openai" or not path.startswith(_OPENAI_PATHS):
+        return
+    url, openai_url = config.upstream.url, config.upstream.openai_url
+    is_gateway = not _is_api_of("anthropic", url) and openai_url in (url, Upstream().openai_url)
+    has_anthropics_key = any(map(_KEYS["anthropic"].match, _api_credentials(caller.headers)))
+    if caller.own_key or not (is_gateway or has_anthropics_key):
+        raise RequestError(
+            404, "The bridge serves OpenAI's formats under /openai/v1. End the client's base URL with that."
+        )
+
+
+def _is_api_of(provider: Provider, url: str) -> bool:
+    """Whether this is the provider's own API, or a regional one such as `eu.api.openai.com`."""
+    return f".{urlsplit(url).hostname}".endswith(f".{_HOSTS[provider]}")
 
 
 def operator_token(config: Config) -> str:
