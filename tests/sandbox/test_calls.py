@@ -71,6 +71,18 @@ async def test_a_call_that_is_never_awaited_does_not_run(sandboxes):
     assert tools.calls == []
 
 
+async def test_calls_that_stay_in_a_variable_unawaited_are_named(sandboxes):
+    code = """async def pay(): await echo({})
+left = [echo({}), echo({}), {'a': pay()}, echo({})]
+await left[0]
+print('ok')"""
+    assert (await run(sandboxes, code)).output.splitlines() == [
+        "ok",
+        "(Never awaited, and so not run: 2 of the calls to echo.)",
+        "(Never awaited, and so not run: 1 of the calls to pay.)",
+    ]
+
+
 async def test_a_thousand_calls_are_in_flight_at_once(sandboxes):
     arrived, everyone = [], anyio.Event()
 

@@ -3,6 +3,7 @@
 import ast
 import base64
 import builtins
+import contextlib
 import decimal
 import errno
 import gc
@@ -15,6 +16,8 @@ import sys
 import traceback
 import types
 import urllib.error
+import weakref
+from collections import Counter
 from typing import Any
 
 from . import databases, library, literals, pickling, wasi_fixes
@@ -108,6 +111,7 @@ class Session:
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
         self.tools: dict[str, Any] = {}
         self.scripts = 0
+        self.unawaited: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def offer(self, names: list[str]) -> None:
         """Define these tools and no others. The script's own variables keep their names."""
@@ -144,6 +148,18 @@ class Session:
         finally:
             databases.write_out()
 
+    def note_unawaited(self) -> None:
+        """Python warns of an unawaited call only once it is dropped, and variables outlast a script."""
+        calls = [
+            each
+            for each in gc.get_objects()
+            if type(each) is types.CoroutineType
+            if inspect.getcoroutinestate(each) == inspect.CORO_CREATED and each not in self.unawaited
+        ]
+        self.unawaited.update(calls)
+        for name, count in sorted(Counter(call.__name__ for call in calls).items()):
+            channel.write(f"(Never awaited, and so not run: {count} of the calls to {name}.)\n")
+
     def run(
         self,
         code: str,
@@ -178,6 +194,9 @@ class Session:
                 channel.write(SENT_AS_BASE64)
             if failure:
                 channel.write(failure)
+            else:
+                with contextlib.suppress(MemoryError):
+                    self.note_unawaited()
         except (KeyboardInterrupt, SystemExit):
             channel.output.append((failure or "")[-2000:].encode(errors="replace").decode())
         if out_of_memory:
