@@ -19,6 +19,10 @@ _TEXT_TYPE = re.compile(r"(text/|[^;]*[/+](json|xml|yaml)\s*(;|$))", re.IGNORECA
 
 def to_result(reply: Json, wrapper: Wrapper | None) -> Result:
     """`structuredContent` may be parsed, or still be `msgspec.Raw`."""
+    # Servers on the earliest SDKs answer with `toolResult`.
+    if reply.get("toolResult") is not None and not reply.get("content"):
+        value = reply["toolResult"]
+        reply = {**reply, "content": value if isinstance(value, str) else dumps(value).decode()}
     blocks, decoded, media = _split(reply.get("content"))
     structured = _compact(dumps(reply.get("structuredContent")))
     # Some servers write an absent value as null, so text beside a null is the real result.

@@ -42,6 +42,9 @@ async def it():
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
+        ({"toolResult": "done"}, Result("done")),
+        ({"content": [], "toolResult": {"a": 1}}, Result('{"a":1}')),
+        ({"content": texts("new"), "toolResult": "old"}, Result("new")),
         *(
             ({"content": mirror, "structuredContent": {"n": "é", "rows": [1, {"a": 2}]}}, Result(ROWS_JSON))
             for mirror in (
