@@ -77,9 +77,9 @@ def _tell_of_missing_servers(bridge: Bridge) -> None:
         elif status.error:
             stale = "\nIts tools here are those that it listed before." if status.tools else ""
             note(f"Server {status.name!r} failed: {status.error}{stale}")
-    if not statuses:
+    if not statuses and not bridge.config.skipped_servers:
         note("No MCP server is configured. Pass --config with an MCP client's JSON file or a bridge.toml.")
-    elif all(status.error and not status.tools for status in statuses):
+    elif statuses and all(status.error and not status.tools for status in statuses):
         raise click.ClickException("No server could be reached.")
 
 
