@@ -180,8 +180,12 @@ NOT_RUN_AGAIN = (
 FAILED_WRITES = "These calls of the script failed or were refused, whatever it printed:"
 
 CUT_SHORT = "An earlier attempt at this reply was cut short."
+BEFORE_NEW_MESSAGE = (
+    "An earlier reply did not reach the user whole. Any work above that follows the user's latest message "
+    "is from that reply: it was done before that message came, and does not answer it."
+)
 MAY_BE_RESENT = (
-    "This request was answered before, and may have been resent because that reply was lost. "
+    "This request was answered before, and may have been resent because that reply was lost or cut off. "
     "Any work above that follows the user's message is from then."
 )
 JOURNAL_DAMAGED = "Part of its journal is lost, so other calls may have run too. Check before you write."

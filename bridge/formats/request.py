@@ -1,7 +1,9 @@
 """The client's request, with the fingerprints by which its replies and its retries are found again."""
 
+from copy import copy
 from functools import cached_property
 from hashlib import sha256
+from typing import Self
 
 from ..core.blocks import THINKING, after_fallback, blocks_of
 from ..errors import RequestError
@@ -87,8 +89,16 @@ class ClientRequest:
                 before = self.reply_digest(index, blocks_of(message))
                 break
             if message["role"] == "user" and asked is None:
-                asked = _normalized_content(message)
+                # Claude Code puts a line break after a text when it joins the next message to it.
+                asked = [p.rstrip() if isinstance(p, str) else p for p in _normalized_content(message)]
         return digest(before, asked, self.body.get("metadata"))
+
+    def cut_to(self, count: int, blocks: int) -> Self:
+        """This request with only `count` messages, the last with only its first `blocks` blocks."""
+        shorter, last = copy(self), self.messages[count - 1]
+        shorter.messages = [*self.messages[: count - 1], {**last, "content": last["content"][:blocks]}]
+        vars(shorter).pop("prefixes", None)
+        return shorter
 
     def reply_keys(self, index: int, content: list[Json]) -> list[str]:
         """The keys of a reply at `index`, best first. A client may drop thinking, but not a call."""

@@ -122,6 +122,9 @@ class Journal:
             [(earlier.attempt.origin, earlier.attempt.began_as_first_try) for earlier in self._earlier]
             or [(self._started, job.arrival.mark == "first try")]
         )
+        response = self._events.state.response
+        if status == "delivered" and response and response.stop_reason == "max_tokens":
+            attempt.cut_at = job.max_tokens
         # A delivered job's writes grow older, however many requests have been in doubt about them.
         if self._events.state.writes or any(each.is_taken and each.attempt.wrote for each in self._earlier):
             attempt.wrote = now

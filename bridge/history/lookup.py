@@ -1,12 +1,14 @@
 """Finding the earlier attempt that a request resends, or goes on from."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import anyio
 
+from ..core.blocks import blocks_of
 from ..errors import RequestError
 from ..formats.request import ClientRequest
 from ..jsonio import digest
@@ -15,7 +17,7 @@ from .retries import RETRY_SECONDS, Arrival, Attempt, Verdict, choose
 
 KEY_HEADER = "idempotency-key"
 KEY_SECONDS = 24 * 3600
-# How many of the request's last messages may have been added since the attempt that failed.
+# How many of the request's last messages and blocks may have been added since the attempt that failed.
 _LOOK_BACK = 12
 
 
@@ -27,6 +29,8 @@ class Job:
         headers = request.http.headers
         self.repeat_key = request.repeat_key(len(request.messages))
         self.idempotency_key = digest(KEY_HEADER, headers[KEY_HEADER]) if headers.get(KEY_HEADER) else None
+        limit = request.body.get("max_tokens")
+        self.max_tokens = limit if isinstance(limit, int) else 0
         self._retry_count = headers.get("x-stainless-retry-count")
 
     @cached_property
@@ -42,6 +46,7 @@ class Job:
             "first try" if is_first else "retry" if self._retry_count else "none",
             time.time(),
             bool(self.request.body.get("fallback_credit_token")),
+            self.max_tokens,
         )
 
 
@@ -60,44 +65,73 @@ class Past:
     is_unknown: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class _End:
+    """A request that may have come before this one: the first `count` messages of `request`."""
+
+    request: ClientRequest
+    count: int
+    key: str
+    # The role of what the client has added to it. None if that may be the whole reply, or is nothing.
+    added: str | None
+
+    @property
+    def prefix(self) -> str:
+        return self.request.prefixes[self.count]
+
+
 async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous: Collection[int]) -> Past:
     """`after` is the index of the last reply that has a record, and `ambiguous` those that have two."""
     if job.idempotency_key:
         return await _by_key(attempts, job, job.idempotency_key, turn)
     request, total = job.request, len(job.request.messages)
-    counts = [
-        count
-        for count in range(total, max(after + 1, total - _LOOK_BACK), -1)
-        if request.messages[count - 1]["role"] != "assistant"
-    ]
-    keys = [job.repeat_key if count == total else request.repeat_key(count) for count in counts]
-    names = [*(f"jobs:{key}" for key in keys), *(f"journal:{request.key(count)}" for count in counts)]
+    ends = list(islice(_ends(job, after, ambiguous), _LOOK_BACK))
+    counts = [end.count for end in ends if end.request is request]
+    names = [*(f"jobs:{end.key}" for end in ends), *(f"journal:{request.key(count)}" for count in counts)]
     values = await attempts.store.get(attempts.owner, names) if names else []
     if names and (old_owner := attempts.format_1_owner) and old_owner != attempts.owner:
-        values[len(keys) :] = await attempts.store.get(old_owner, names[len(keys) :])
+        values[len(ends) :] = await attempts.store.get(old_owner, names[len(ends) :])
+    old_heads = dict(zip(counts, values[len(ends) :], strict=True))
     # Another conversation may end in the same words, so attempts with this very history come first.
     is_exact = False
-    for count, key, has_jobs in zip(counts, keys, values, strict=False):
+    for end, has_jobs in zip(ends, values, strict=False):
         if has_jobs and not is_exact:
-            is_exact = any(a.wrote and a.prefix == request.prefixes[count] for a in await attempts.under(key))
+            is_exact = any(a.wrote and a.prefix == end.prefix for a in await attempts.under(end.key))
     past = Past()
-    for count, key, has_jobs, old_head in zip(counts, keys, values, values[len(keys) :], strict=False):
-        # A reply that was sent whole may still not have arrived whole.
-        is_partial = (
-            count < total and request.messages[count]["role"] == "assistant" and count not in ambiguous
-        )
-        if has_jobs and count == total:
+    for end, has_jobs in zip(ends, values, strict=False):
+        repeats = end.request is request and end.count == total
+        if has_jobs and repeats:
             past = await _repeated(attempts, job, turn, is_exact=is_exact)
         elif has_jobs:
-            prefix = request.prefixes[count]
-            past.earlier = await _continued(attempts, key, prefix, turn, is_partial, is_exact=is_exact)
+            past.earlier = await _continued(attempts, end, turn, is_exact=is_exact)
+        old_head = old_heads[end.count] if end.request is request else None
         if old_head and not past.earlier and (old := await attempts.of_format_1(old_head)):
-            is_resent = count == total and job.arrival.mark == "retry"
-            past.earlier = old if old.is_taken or is_partial or is_resent else None
+            is_resent = repeats and job.arrival.mark == "retry"
+            past.earlier = old if old.is_taken or end.added == "assistant" or is_resent else None
         if past.earlier:
-            past.repeats = count == total
+            past.repeats = repeats
             break
     return past
+
+
+def _ends(job: Job, after: int, ambiguous: Collection[int]) -> Iterator[_End]:
+    """Where an earlier request may have ended, latest first."""
+    request, messages = job.request, job.request.messages
+    for count in range(len(messages), max(after + 1, len(messages) - _LOOK_BACK), -1):
+        if messages[count - 1]["role"] == "assistant":
+            continue
+        if count == len(messages):
+            yield _End(request, count, job.repeat_key, None)
+        else:
+            added = None if count in ambiguous else messages[count]["role"]
+            yield _End(request, count, request.repeat_key(count), added)
+        # Many clients join the user's next message to one that got no reply.
+        blocks = blocks_of(messages[count - 1]) if messages[count - 1]["role"] == "user" else []
+        for kept in range(len(blocks) - 1, 0, -1):
+            if blocks[kept]["type"] == "tool_result":
+                break
+            shorter = request.cut_to(count, kept)
+            yield _End(shorter, count, shorter.repeat_key(count), "user")
 
 
 async def act_on(attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: str) -> Earlier | None:
@@ -130,18 +164,21 @@ async def _repeated(attempts: Attempts, job: Job, turn: str, *, is_exact: bool) 
             return Past(earlier, seen=seen)
 
 
-async def _continued(
-    attempts: Attempts, key: str, prefix: str, turn: str, is_partial: bool, *, is_exact: bool
-) -> Earlier | None:
+async def _continued(attempts: Attempts, end: _End, turn: str, *, is_exact: bool) -> Earlier | None:
     """The attempt that was made before the client added a further message, or its part of the reply."""
+    prefix = end.prefix
     while True:
+        every = await attempts.under(end.key)
+        latest = max(every, key=lambda a: a.started, default=None)
         found = [
             attempt
-            for attempt in await attempts.under(key)
+            for attempt in every
             if attempt.wrote and time.time() - attempt.updated < RETRY_SECONDS
             if attempt.prefix == prefix or not is_exact
             if attempt.status in ("failed", "refused")
-            or (attempt.prefix == prefix and (is_partial or attempt.status == "running"))
+            # A reply that was sent whole may not have arrived whole, and an empty one cannot be sent back.
+            or (attempt.prefix == prefix and (end.added == "assistant" or attempt.status == "running"))
+            or (attempt.prefix == prefix and attempt is latest and end.added == "user")
         ]
         if not found:
             return None

@@ -30,6 +30,8 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     updated: float = 0
     # When the job's writes were last news to its client. Zero if it has made none.
     wrote: float = 0
+    # Its `max_tokens`, if its reply was cut off there.
+    cut_at: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +43,7 @@ class Arrival:
     mark: Literal["first try", "retry", "none"]
     now: float
     has_credit_token: bool = False
+    max_tokens: int = 0
 
 
 class Verdict(Enum):
@@ -58,10 +61,13 @@ def choose(attempts: Iterable[Attempt], arrival: Arrival) -> tuple[Verdict, Atte
         is_redeemed = attempt.status == "refused" and arrival.has_credit_token
         if is_redeemed or (attempt.status in ("failed", "refused") and attempt.wrote):
             return Verdict.GO_ON, attempt
+    same = [attempt for attempt in recent if attempt.body == arrival.body]
+    # Sending it again with a higher limit is the usual answer to a reply that was cut off.
+    if same and same[0].wrote and 0 < same[0].cut_at < arrival.max_tokens:
+        return Verdict.IN_DOUBT, same[0]
     if arrival.mark == "first try":
         return None
 
-    same = [attempt for attempt in recent if attempt.body == arrival.body]
     # A first try that failed before it wrote owns the retries that come before any later job starts.
     for attempt in same:
         if attempt.status == "failed" and attempt.began_as_first_try and same[0].started <= attempt.updated:

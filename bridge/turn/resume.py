@@ -87,8 +87,8 @@ async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
         for event in hidden_work(state, aside, _shown(earlier.events)):
             turn.events.add(event)
     writes, told = writes_in(earlier.events), Report()
-    was_delivered = earlier.attempt.status == "delivered" and past.repeats
-    told.parts.append(prompts.MAY_BE_RESENT if was_delivered else prompts.CUT_SHORT)
+    why = prompts.MAY_BE_RESENT if earlier.attempt.status == "delivered" else prompts.CUT_SHORT
+    told.parts.append(why if past.repeats else prompts.BEFORE_NEW_MESSAGE)
     told.add_writes(prompts.ALREADY_MADE, writes, dated=True)
     if earlier.has_gaps:
         told.parts.append(prompts.JOURNAL_DAMAGED)

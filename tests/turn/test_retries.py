@@ -9,7 +9,7 @@ import anthropic
 import anyio
 import pytest
 
-from bridge.testing import Fail, Refuse, Say, Stall
+from bridge.testing import Fail, Refuse, Say, Stall, Stop
 from tests.support.ledger import THROUGH_PROXY, WITH_SCRIPTS, payer, running, setups, use
 from tests.support.mcp_kit import eventually
 from tests.support.proxy import KEY, MODEL, Chat, code, text_of, turns
@@ -403,3 +403,60 @@ async def test_a_resend_of_a_turn_that_only_read_runs_anew(office):
         chat = door.chat(**UNMARKED)
         await chat.say("Read")
     assert (len(office.calls("report")), chat.headers["x-bridge-history"]) == (2, "new")
+
+
+# The client goes on without the reply of a turn that wrote.
+
+
+def texts(*parts):
+    return [{"type": "text", "text": part} for part in parts]
+
+
+@THROUGH_PROXY
+async def test_a_message_that_is_joined_to_the_failed_one_pays_once(office):
+    door = await office.start()
+    for paid, (asked, seam) in enumerate([("Pay Ann", ""), ("Pay Bob", "\n")], 1):
+        office.api.model = payer()
+        await office.fail_after_paying(door.chat(), asked)
+        office.play(use("pay", amount=5))
+        await door.chat().say(texts(asked + seam, "[Interrupted]", "Try again"))
+        assert office.paid == paid
+        assert f"receipt-{paid}" in office.context
+        assert "done before that message came" in office.context
+
+
+@ONE_SETUP
+async def test_messages_that_only_begin_alike_are_two_jobs(office):
+    door = await office.start()
+    await office.fail_after_paying(door.chat(), texts("The rules", "Pay Ann"))
+    await door.chat().say(texts("The rules", "Pay Bob"))
+    assert office.paid == 2
+    assert "receipt-1" not in office.context
+
+
+@ONE_SETUP
+async def test_a_further_message_in_place_of_a_delivered_reply_pays_once(office):
+    door = await office.start()
+    chat = door.chat()
+    await chat.say("Pay")
+    chat.messages.pop()  # As a client must, if the reply is empty.
+    office.play(use("pay", amount=5))
+    await chat.say("Hello?")
+    assert office.paid == 1
+    assert "receipt-1" in office.context
+
+
+@setups("proxy-local", "sdk-container")
+async def test_a_resend_with_a_higher_max_tokens_after_a_cut_reply_pays_once(office):
+    door = await office.start()
+    for paid in (1, 2):
+        office.play(use("pay", amount=5), [Say("It went"), Stop("max_tokens")])
+        assert (await door.chat(max_tokens=200).say("Pay")).stop_reason == "max_tokens"
+        assert office.paid == paid
+    office.play(use("pay", amount=5))
+    await door.chat(max_tokens=4000).say("Pay")
+    assert office.paid == 2
+    assert "receipt-2" in office.context
+    office.api.model = payer()
+    await door.chat(max_tokens=4000).say("Pay")
+    assert office.paid == 3
