@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from ...errors import Provider, RequestError
 from ...gate import Caller
 from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
+from ...report.ledger import UNTOUCHED
 from ...runtime import Bridge
 from ...turn import handler_for
 from ...upstream import sse
@@ -87,6 +88,12 @@ async def _exchange(
         # On this status alone, Codex turns to HTTP at once.
         raise RequestError(426, "ptc-bridge has no WebSockets. Send the request over HTTP.")
     handler = handler_for(caller.provider, method, scope["path"])
+    added: dict[str, str] = {}
+    if handler and caller.provider == "openai" and headers.get("content-encoding", "identity") != "identity":
+        handler, added = (
+            None,
+            {"x-bridge-engine": UNTOUCHED, "x-bridge-engine-reason": "the body is compressed"},
+        )
     if caller.own_key and not (handler or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
         raise RequestError(
             403, "With the bridge's own API key, only messages, models and token counts are served."
@@ -105,7 +112,7 @@ async def _exchange(
             watch_for_hang_up()
 
         if not handler and _has_body(headers):
-            await relay(request(upload=upload()), upstream, client, {})
+            await relay(request(upload=upload()), upstream, client, added)
             return
         body = await read_body(receive, headers, bridge.config.limits.request_bytes)
         watch_for_hang_up()

@@ -4,7 +4,8 @@ The loop holds a conversation as messages of typed blocks, as the Messages API d
 roles, types, ids, names and inputs, so whatever else a provider puts in them passes through untouched.
 """
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
@@ -57,6 +58,12 @@ class UpstreamError(Exception):
     @property
     def text(self) -> str:
         return self.body[:4000].decode(errors="replace")
+
+    def find_causes(self, known: Iterable[tuple[Cause, Container[int], re.Pattern[str]]]) -> None:
+        """`known` has each cause with the statuses and the words that tell of it."""
+        for cause, statuses, words in known:
+            if self.status in statuses and words.search(self.text):
+                self.cause |= cause
 
     def wait_before_retry(self, tries: int) -> float | None:
         """None if trying again soon would not help."""

@@ -113,6 +113,7 @@ class TurnLog(msgspec.Struct):
     # a classic loop would have had there instead.
     offered_tokens: int = 0
     catalog_tokens: dict[str, int] = {}
+    provider: str = "anthropic"
 
 
 decode = msgspec.json.Decoder(TurnLog).decode

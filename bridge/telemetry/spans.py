@@ -92,7 +92,7 @@ def _of_model(turn: TurnLog, operation: str, outcome: str) -> Attributes:
     failed = outcome in ("error", "cancelled") or outcome.isdigit()
     return {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": "anthropic" if turn.model else None,
+        "gen_ai.provider.name": turn.provider if turn.model else None,
         "gen_ai.request.model": turn.model[:_NAME_CHARS],
         "gen_ai.conversation.id": turn.conversation,
         "gen_ai.response.finish_reasons": None if failed else [outcome],

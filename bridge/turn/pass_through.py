@@ -49,6 +49,7 @@ async def _log(exchange: Exchange, meter: AnyMeter, started: float, unfinished: 
         agent=scope.agent,
         user=scope.logged_user,
         model=request.model,
+        provider=exchange.caller.provider,
         started=started,
         engine=UNTOUCHED,
         history=_HISTORY,

@@ -75,6 +75,7 @@ class Turn:
             agent=scope.agent,
             user=scope.logged_user,
             model=request.model,
+            provider=exchange.caller.provider,
             started=time.time(),
             catalog_tokens=catalog.classic_tokens,
         )

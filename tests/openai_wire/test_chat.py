@@ -332,3 +332,28 @@ async def test_the_clients_own_messages_go_upstream_as_they_came():
         await complete(api, False, history, tools=[WEATHER, {"type": "custom", "custom": {"name": "patch"}}])
     assert api.bodies[0]["messages"] == history
     assert len(api.bodies[0]["tools"]) > 2
+
+
+async def test_an_image_follows_its_result_and_goes_if_the_model_takes_none():
+    refusal = 404, error("No endpoints found that support image input")
+    async with playback() as api:
+        api.will(chat_round(False, None, chat_call("app__photo", {})), refusal, chat_round(False, "Blind."))
+        assert (await complete(api, False)).choices[0].message.content == "Blind."
+    answer, files = api.bodies[1]["messages"][3:]
+    assert (answer["role"], type(answer["content"]), files["role"]) == ("tool", str, "user")
+    assert files["content"][1]["image_url"]["url"].startswith("data:image/png;base64,")
+    [answer] = api.bodies[2]["messages"][3:]
+    assert "read_result" in answer["content"]
+
+
+async def test_hidden_rounds_are_shed_when_the_context_is_full():
+    words = (
+        "This model's maximum context length is 2000 tokens. However, your messages resulted in 2100 tokens."
+    )
+    calls = [stock("bolts " * 400), stock()]
+    async with playback() as api:
+        api.will(
+            *(chat_round(True, None, call) for call in calls), (400, error(words)), chat_round(True, "7")
+        )
+        assert (await complete(api, True)).choices[0].message.content == "7"
+    assert len(str(api.bodies[3]["messages"])) < len(str(api.bodies[2]["messages"])) / 3

@@ -298,3 +298,21 @@ async def test_activity_is_text_in_both_formats_and_never_goes_upstream(stream, 
             await api.client.chat.completions.create(model=MODEL, messages=history, n=n)
         assert api.bodies[-2]["messages"][:3] == api.bodies[-3]["messages"]
     assert LINE_START not in json.dumps(api.bodies, ensure_ascii=False)
+
+
+async def test_an_image_is_part_of_its_result():
+    async with playback() as api:
+        await turn(api, response(called("app__photo", {})), response(said("A dot")), input="Look")
+    assert api.bodies[1]["input"][-1]["output"][-1]["image_url"].startswith("data:image/png;base64,")
+
+
+async def test_a_long_chain_keeps_its_plan_and_its_links_stay_small():
+    async with playback() as api:
+        logs, follows = [], {}
+        api.bridge.observers.append(lambda log, _: logs.append(log))
+        for number in range(70):
+            reply = await turn(api, response(said("Yes")), input=f"Question {number}", **follows)
+            follows = {"previous_response_id": reply["id"]}
+        links = [json.loads(entry.value) for entry in await api.bridge.store.scan("response:")]
+    assert {(log.history, log.provider) for log in logs[1:]} == {("restored", "openai")}
+    assert max(len(link.get("earlier", ())) for link in links) == 32

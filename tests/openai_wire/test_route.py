@@ -1,5 +1,8 @@
 """`/openai/v1`: its upstream, its key, its errors and its budgets."""
 
+import gzip
+import json
+
 import httpx2 as httpx
 import openai
 import pytest
@@ -110,3 +113,11 @@ async def test_opencodes_own_tools_are_never_adopted():
         )
     assert api.bodies[0]["tools"][:2] == tools[:2]
     assert len(api.bodies[0]["tools"]) < 10
+
+
+async def test_a_compressed_request_passes_untouched():
+    async with playback() as api, httpx.AsyncClient() as http:
+        api.will(chat_round(False, "Hi."))
+        data, headers = gzip.compress(json.dumps(ASK).encode()), {"content-encoding": "gzip"}
+        answer = await http.post(f"{api.url}/openai/v1/chat/completions", content=data, headers=headers)
+    assert (answer.headers["x-bridge-engine-reason"], api.bodies) == ("the body is compressed", [ASK])

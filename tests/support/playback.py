@@ -1,5 +1,6 @@
 """An upstream that answers with the bytes that a test gives it, and a real bridge in front of it."""
 
+import base64
 import json
 import secrets
 from collections import deque
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 
 import openai
 from aiohttp import web
+from mcp.server.mcpserver import Image
 
 from bridge.adapters.http.server import listen, serving, url_of
 from bridge.config import Config
@@ -15,6 +17,9 @@ from bridge.runtime import open_bridge
 
 KEY = "test-openai-key-0123456789"
 MODEL = "gpt-5.5"
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 @dataclass
@@ -54,7 +59,7 @@ class Playback:
 
 @asynccontextmanager
 async def playback(*, tools=True, **settings):
-    """With `tools`, the bridge serves `app__stock`, which reads, and `app__note`, which writes."""
+    """With `tools`, it serves `app__stock` and `app__photo`, which read, and `app__note`, which writes."""
     api = Playback()
 
     def stock(item: str) -> str:
@@ -65,6 +70,10 @@ async def playback(*, tools=True, **settings):
         """Write a note."""
         api.notes.append(text)
         return "noted"
+
+    def photo():
+        """Take a photograph."""
+        return Image(data=PIXEL, format="png")
 
     runner = web.ServerRunner(web.Server(api.serve))
     await runner.setup()
@@ -89,6 +98,7 @@ async def playback(*, tools=True, **settings):
                 if tools:
                     api.bridge.add_function(stock, read_only=True)
                     api.bridge.add_function(note)
+                    api.bridge.add_function(photo, read_only=True)
                 await api.bridge.ready()
                 yield api
     finally:

@@ -38,9 +38,7 @@ _SIZES = re.compile(r"(\d+)(?: \+ (\d+))?(?: tokens)? (?:>|\\u003e) (\d+)")
 
 def classify(status: int, headers: dict[str, str], body: bytes) -> UpstreamError:
     error = UpstreamError(status, headers, body)
-    for cause, statuses, words in _CAUSES:
-        if status in statuses and words.search(error.text):
-            error.cause |= cause
+    error.find_causes(_CAUSES)
     if Cause.CONTEXT_WINDOW in error.cause and (sizes := _SIZES.search(error.text)):
         error.tokens, error.window = int(sizes[1]) + int(sizes[2] or 0), int(sizes[3])
     if place := _PLACE.search(error.text):

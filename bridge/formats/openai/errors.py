@@ -18,11 +18,12 @@ _CAUSES = [
         ),
         (
             Cause.ANY_TOOLS,
-            (400, 404),
-            r"function tools|(support|enable).{0,20}tool|tools?\b.{0,40}not (supported|allowed)"
+            (400, 404, 500),
+            r"function tools|tools param requires"
+            r"|(support|enable).{0,20}tool|tools?\b.{0,40}not (supported|allowed)"
             r'|"param": ?"tools"',
         ),
-        (Cause.FILE, (400,), r"\b(images?|image_url|pdfs?|file_data|multimodal)\b"),
+        (Cause.FILE, (400, 404, 422, 500), r"\b(images?|image_url|pdfs?|file_data|multimodal)\b"),
         (Cause.CONTEXT_WINDOW, (400, 413), r"(prompt|input) is too long|context.(limit|window|length|size)"),
     ]
 ]
@@ -34,9 +35,7 @@ _STATUSES |= dict.fromkeys(("invalid_request_error", "invalid_prompt", "context_
 
 def classify(status: int, headers: dict[str, str], body: bytes) -> UpstreamError:
     error = UpstreamError(status, headers, body)
-    for cause, statuses, words in _CAUSES:
-        if status in statuses and words.search(error.text):
-            error.cause |= cause
+    error.find_causes(_CAUSES)
     if Cause.CONTEXT_WINDOW in error.cause and (sizes := _SIZES.search(error.text)):
         error.window, error.tokens = int(sizes[1]), int(sizes[2])
     if "insufficient_quota" in error.text:

@@ -11,6 +11,7 @@ from ...upstream.api import UnreachableError
 from .request import OpenAIRequest
 
 Show = Callable[[Json], Json | None]
+_MALFORMED = (LookupError, TypeError, AttributeError, ValueError, *BAD_JSON)
 
 
 class Writer:
@@ -66,7 +67,7 @@ class Reader:
             for event in self._parser.feed(chunk):
                 if not self.done:
                     self._take_event(event)
-        except (KeyError, TypeError, AttributeError) as error:
+        except _MALFORMED as error:
             raise _malformed(error) from error
 
     def end(self) -> None:
@@ -76,7 +77,7 @@ class Reader:
             else:
                 self._take_body(loads(self._body))
             self._finish()
-        except (KeyError, TypeError, AttributeError, *BAD_JSON) as error:
+        except _MALFORMED as error:
             raise _malformed(error) from error
 
     def bill(self, model: str) -> list[Pass]:
@@ -110,9 +111,9 @@ def _malformed(error: Exception) -> UnreachableError:
 def _add(total: Json, usage: Json) -> None:
     for key, value in usage.items():
         if type(value) in (int, float):
-            total[key] = (total.get(key) or 0) + value
+            total[key] = value + (total[key] if type(total.get(key)) in (int, float) else 0)
         elif isinstance(value, dict):
-            total[key] = total.get(key) or {}
+            total[key] = total[key] if isinstance(total.get(key), dict) else {}
             _add(total[key], value)
         elif value is not None or key not in total:
             total[key] = value

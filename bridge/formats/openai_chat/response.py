@@ -41,6 +41,7 @@ class Response(Reader):
         self._shown_text: Json | None = None
         # The deltas of all other fields, such as the reasoning.
         self._fields: list[Json] = []
+        self._has_shown_fields = False
         self._calls: list[_Call] = []
         self._finish_reason: str | None = None
         self._first_detail = reply.details
@@ -76,6 +77,8 @@ class Response(Reader):
         text, calls = delta.pop("content", None), delta.pop("tool_calls", None)
         if isinstance(text, list):  # Mistral sends its reasoning and its text as parts.
             text = "".join(part["text"] for part in text if part.get("type") == "text")
+        if not isinstance(text, str | None):
+            raise TypeError("`content` is not text")
         if delta:
             self._take_fields(delta)
         if text:
@@ -90,7 +93,9 @@ class Response(Reader):
         if not any(fields.values()):
             return
         reply = self._reply
-        if not (reply.content and reply.content[-1]["type"] == "thinking" and len(self._fields) > 1):
+        if not self._has_shown_fields:
+            # The loop retries a round only while the client has none of it.
+            self._has_shown_fields = True
             reply.content.append({"type": "thinking"})
         if details := fields.get("reasoning_details"):
             # Clients merge these by index, and each round counts from 0.

@@ -14,7 +14,7 @@ from ..openai.streams import Show
 from ..openai.wire import OpenAIFormat
 from ..request import ClientRequest
 from .items import calls_in, output_of
-from .links import Link, Links
+from .links import Link, Links, latest_run
 from .parsing import Parsed
 from .reply import Reply
 from .request import ResponsesRequest
@@ -92,7 +92,7 @@ def _link_of(reply: Reply, state: TurnState) -> Link | None:
         [request.fingerprinted(message) for message in (new if request.chain else new[start:])],
         reply.output,
         with_upstream_ids(held, calls_in(messages), sent={}),
-        [link.id for link in request.chain],
+        latest_run(request.chain),
         request.root,
         request.lead,
         {**reply.as_asked, "usage": reply.usage(last_only=False)},

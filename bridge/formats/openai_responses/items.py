@@ -99,7 +99,7 @@ def item_of(block: Json) -> Json:
     """One block of a reply."""
     if block["type"] == "text":
         return message_of(block, "assistant")
-    item: Json = block.get(RAW) or {"type": "function_call", "name": block["name"]}
+    item: Json = block[RAW] if RAW in block else {"type": "function_call", "name": block["name"]}
     if block["type"] != "tool_use":
         return item
     if kind_of(item) != "function_call":
@@ -191,8 +191,8 @@ def _reply_items(content: list[Json], is_stored: bool) -> list[Json]:
 def _output_part(part: Json) -> Json:
     if part["type"] == "text":
         return {"type": "input_text", **part.get(RAW, {}), "text": part["text"]}
-    if raw := part.get(RAW):
-        return dict(raw)
+    if RAW in part:
+        return dict(part[RAW])
     if part["type"] == "image":
         return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
     return {"type": "input_file", "filename": "result.pdf", "file_data": data_url(part)}

@@ -12,6 +12,9 @@ import msgspec
 from ...jsonio import Json, dumps, loads
 from ...store.base import Store
 
+# A chain is read in runs of this many links.
+_RUN = 32
+
 
 class Link(msgspec.Struct, omit_defaults=True):
     """This struct is in the store: add fields only with defaults."""
@@ -25,13 +28,18 @@ class Link(msgspec.Struct, omit_defaults=True):
     output: list[Json]
     # The results of hidden calls in the last round, which go upstream with the client's own.
     held: list[Json] = []
-    # The ids of the links before it, oldest first, and the response or conversation that they go on from.
+    # The ids of some links before it, of which the first names more, and what the chain goes on from.
     earlier: list[str] = []
     root: str | None = None
     lead: list[Json] = []
     # Where the client's version of the response differs from the last round's, and the tools that we added.
     fields: Json = {}
     our_tools: list[str] = []
+
+
+def latest_run(chain: Sequence[Link]) -> list[str]:
+    """`earlier` for the link that follows. With all ids in each link, a chain's size would be quadratic."""
+    return [link.id for link in chain[-((len(chain) - 1) % _RUN + 1) :]]
 
 
 _decode = msgspec.json.Decoder(Link).decode
@@ -60,7 +68,13 @@ class Links:
             [latest] = await self.store.get(self.owner, [f"conversation:{conversation}"])
             response_id = latest.decode() if latest else None
         last = await self.find(response_id) if response_id else None
-        return [*await self._all(last.earlier), last] if last else []
+        runs = [[last]] if last else []
+        seen = {response_id}
+        # A server that repeats its ids can make a chain lead back to itself.
+        while runs and (run := await self._all([id for id in runs[-1][0].earlier if id not in seen])):
+            runs.append(run)
+            seen.update(link.id for link in run)
+        return [link for run in reversed(runs) for link in run]
 
     async def items(self, ids: Sequence[str]) -> dict[str, Json]:
         """Those that were in the bridge's replies."""

@@ -14,7 +14,7 @@ class _Tool(Function):
     type: str = "function"
 
 
-class _Item(msgspec.Struct, gc=False):
+class ItemFields(msgspec.Struct, gc=False):
     type: str | None = None
     role: str | None = None
     id: str | None = None
@@ -43,7 +43,7 @@ class _Text(msgspec.Struct, gc=False):
 
 class _Body(Body, kw_only=True):
     model: str | None = None
-    input: str | list[_Item] | None = None
+    input: str | list[ItemFields] | None = None
     tools: list[_Tool] | None = None
     text: _Text | None = None
     previous_response_id: str | None = None

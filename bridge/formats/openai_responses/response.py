@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import msgspec
+
 from ...core.blocks import is_note, without
 from ...jsonio import Json
 from ...upstream.api import UnreachableError
@@ -9,6 +11,7 @@ from ..openai.blocks import RAW, is_sound, opaque, text_of
 from ..openai.errors import error_in_response
 from ..openai.streams import Reader, Show
 from .items import block_of, kind_of, pair_with_reasoning
+from .parsing import ItemFields
 from .reply import Reply
 from .request import ResponsesRequest
 from .upstream_body import STORED_AS
@@ -53,7 +56,7 @@ class Response(Reader):
             raise error_in_response(event.get("error") or without(event, "sequence_number"))
 
     def _take_body(self, body: Json) -> None:
-        self.usage = body.get("usage") or {}
+        self.usage = dict(body.get("usage") or {})
         if body.get("error") or body.get("status") == "failed":
             raise error_in_response(body.get("error") or "The response failed.")
         self._reply.open(body)
@@ -71,6 +74,7 @@ class Response(Reader):
         return next(begun, len(self._items))
 
     def _begin(self, index: int, first: Json, *, is_live: bool) -> _Item:
+        msgspec.convert(first, ItemFields)
         item = self._items[index] = _Item(first)
         block = block_of(first)
         if block["type"] == "tool_use":
@@ -86,6 +90,7 @@ class Response(Reader):
         item = self._items.get(index) or self._begin(index, last, is_live=False)
         if item.block:
             return
+        msgspec.convert(last, ItemFields)
         if self._request.is_compaction:
             item.block = opaque(last)
             if not self._is_hidden(last):
