@@ -22,6 +22,7 @@ from .response import Response
 from .upstream_body import STORED_AS, upstream_body, with_upstream_ids
 
 _UNANSWERED = re.compile(r"No tool output found for function call ([\w-]+)")
+_ANSWERED = re.compile(r"No tool call found for .{0,40} call_id ([\w-]+)")
 
 
 @dataclass
@@ -57,11 +58,14 @@ class Responses(OpenAIFormat):
         return Response(reply.request, reply, show)
 
     def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
-        """A failed turn may have left a hidden call in a conversation. Only the bridge can answer it."""
+        """A conversation keeps what a failed round added: calls that nobody saw, and our results."""
         assert isinstance(request, ResponsesRequest)
         call = _UNANSWERED.search(error.text)
         if request.conversation and call and call[1] not in request.abandoned:
             request.abandoned.append(call[1])
+            return True
+        if (call := _ANSWERED.search(error.text)) and call[1] in request.answering:
+            request.answered.add(call[1])
             return True
         return super().amend(request, error)
 

@@ -1,5 +1,7 @@
 """The body of one upstream request. Where the API holds the history, it gets only what is new."""
 
+from collections.abc import Container
+
 from ... import prompts
 from ...core.blocks import blocks_of, tool_result
 from ...jsonio import Json
@@ -23,18 +25,18 @@ def upstream_body(request: ResponsesRequest, round: RoundRequest) -> Json:
     latest, held, messages = _since_stored(request, round.messages)
     items = written(messages, calls, is_stored=request.is_stored)
     if request.conversation:
+        unknown = Result.error(prompts.MAY_HAVE_RUN)
+        held = [*(output_of(tool_result(call, unknown), {}) for call in request.abandoned), *held]
         held, items = ([i for i in part if not _is_answer_to(i, request.answered)] for part in (held, items))
         request.answering = {
-            item["call_id"] for item in (*held, *items) if "output" in item and "call_id" in item
+            item["call_id"] for item in (*held, *(i for i in items if _is_answer_to(i, calls)))
         }
     if latest:
         items = [*held, *with_upstream_ids(items, calls, sent=calls_in(messages))]
         if not request.conversation:
             body["previous_response_id"] = latest
     else:
-        items = [*request.lead, *items]
-    unknown = Result.error(prompts.MAY_HAVE_RUN)
-    items = [*(output_of(tool_result(call, unknown), {}) for call in request.abandoned), *items]
+        items = [*held, *request.lead, *items]
     if request.is_compaction:
         items.sort(key=lambda item: item.get("type") == "compaction_trigger")
     if isinstance(body.get("input"), str) and items == [{"role": "user", "content": body["input"]}]:
@@ -50,7 +52,7 @@ def with_upstream_ids(items: list[Json], calls: dict[str, Json], sent: dict[str,
     ]
 
 
-def _is_answer_to(item: Json, calls: set[str]) -> bool:
+def _is_answer_to(item: Json, calls: Container[str | None]) -> bool:
     return item.get("call_id") in calls and "output" in item
 
 
