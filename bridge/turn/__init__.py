@@ -25,6 +25,7 @@ _OPENAI_HANDLERS: dict[str, Handler] = {
     "/v1/chat/completions": partial(respond, wire=CHAT),
     "/v1/responses": stored_responses.create,
     "/v1/responses/compact": stored_responses.create,
+    "/v1/responses/input_tokens": stored_responses.count_tokens,
 }
 
 

@@ -24,17 +24,8 @@ log = structlog.get_logger()
 
 
 async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client) -> None:
-    parsed = parse(http.body)
-    scope = with_claimed_user(caller.scope, {"metadata": metadata_of(parsed.raw)})
-    links, conversation = Links(bridge.store, scope.id, caller.scope.id), parsed.conversation
-    wire = Responses(parsed, links, [], {})
-    try:
-        wire.known_items = await links.items(parsed.references)
-        wire.chain = await links.chain(parsed.raw.get("previous_response_id"), conversation)
-        if conversation and wire.chain:
-            wire.answered = await links.answered(conversation, wire.chain[-1].id)
-    except StoreError as error:
-        log.warning("going on without the stored responses", error=str(error))
+    wire = await _wire_for(bridge, caller, http)
+    links, conversation = wire.links, wire.parsed.conversation
     is_answered = False
     try:
         await respond(bridge, caller, http, upstream, client, wire)
@@ -47,6 +38,14 @@ async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstre
                     await links.save_answered(conversation, wire.chain[-1].id, wire.answered)
                 elif is_answered and KEY_HEADER not in http.headers:
                     await links.leave(conversation)
+
+
+async def count_tokens(
+    bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
+) -> None:
+    """The client's own request is counted, after the last round of the response that it follows."""
+    wire = await _wire_for(bridge, caller, http)
+    await relay(wire.parse_request(http).http, upstream, client, {})
 
 
 async def retrieve_or_delete(
@@ -81,6 +80,21 @@ async def retrieve_or_delete(
             await links.delete(link)
     await client.start(status, headers)
     await client.send(_as_the_client_knows_it(data, link) if status == 200 else data, last=True)
+
+
+async def _wire_for(bridge: Bridge, caller: Caller, http: Request) -> Responses:
+    parsed = parse(http.body)
+    scope = with_claimed_user(caller.scope, {"metadata": metadata_of(parsed.raw)})
+    links, conversation = Links(bridge.store, scope.id, caller.scope.id), parsed.conversation
+    wire = Responses(parsed, links, [], {})
+    try:
+        wire.known_items = await links.items(parsed.references)
+        wire.chain = await links.chain(parsed.raw.get("previous_response_id"), conversation)
+        if conversation and wire.chain:
+            wire.answered = await links.answered(conversation, wire.chain[-1].id)
+    except StoreError as error:
+        log.warning("going on without the stored responses", error=str(error))
+    return wire
 
 
 def _as_the_client_knows_it(data: bytes, link: Link) -> bytes:

@@ -316,3 +316,28 @@ async def test_a_long_chain_keeps_its_plan_and_its_links_stay_small():
         links = [json.loads(entry.value) for entry in await api.bridge.store.scan("response:")]
     assert {(log.history, log.provider) for log in logs[1:]} == {("restored", "openai")}
     assert max(len(link.get("earlier", ())) for link in links) == 32
+
+
+async def test_a_count_follows_the_last_round_and_a_lost_chain_names_the_cause():
+    first, last = response(stock()), response(said("7"))
+    async with playback() as api:
+        reply = await turn(api, first, last, input="Hi")
+        api.will({"input_tokens": 5})
+        await api.client.responses.input_tokens.count(
+            model=MODEL, input="And?", previous_response_id=reply["id"]
+        )
+        assert api.bodies[2]["previous_response_id"] == last["id"]
+        api.client.api_key = "another-key"
+        refusal = 400, error(f"No tool output found for function call {first['output'][0]['call_id']}.")
+        with pytest.raises(openai.BadRequestError, match="no longer knows this previous_response_id"):
+            await turn(api, refusal, input="And?", previous_response_id=reply["id"])
+
+
+async def test_a_client_whose_tools_are_all_in_an_item_gets_ours_in_one():
+    theirs = {"type": "additional_tools", "role": "developer", "tools": [{**WEATHER, "name": "read_result"}]}
+    async with playback() as api:
+        await turn(api, response(said("Hi")), input=[theirs, ASK], store=False)
+    [body] = api.bodies
+    first, ours, question = body["input"]
+    assert (first, ours["type"], question, "tools" in body) == (theirs, "additional_tools", ASK, False)
+    assert {"run_python", "bridge_read_result"} <= {tool["name"] for tool in ours["tools"]}

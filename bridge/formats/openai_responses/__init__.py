@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ...core.blocks import blocks_of
 from ...core.state import TurnState
+from ...errors import RequestError
 from ...jsonio import Json, dumps
 from ...store.base import Store
 from ...upstream.api import Request
@@ -23,6 +24,11 @@ from .upstream_body import STORED_AS, upstream_body, with_upstream_ids
 
 _UNANSWERED = re.compile(r"No tool output found for function call ([\w-]+)")
 _ANSWERED = re.compile(r"No tool call found for .{0,40} call_id ([\w-]+)")
+_LINK_LOST = (
+    "No tool output found for function call {}. If you never saw that call, it was one of ptc-bridge's, which "
+    "no longer knows this previous_response_id: it has expired, or belongs to another key, agent or user. "
+    "Send the history in `input`, or start anew."
+)
 
 
 @dataclass
@@ -64,6 +70,8 @@ class Responses(OpenAIFormat):
         if request.conversation and call and call[1] not in request.abandoned:
             request.abandoned.append(call[1])
             return True
+        if call and request.is_chained and not (request.chain or request.conversation):
+            raise RequestError(400, _LINK_LOST.format(call[1]), headers={"x-should-retry": "false"})
         if (call := _ANSWERED.search(error.text)) and call[1] in request.answering:
             request.answered.add(call[1])
             return True

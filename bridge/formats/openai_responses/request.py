@@ -75,6 +75,12 @@ class ResponsesRequest(OpenAIRequest):
         elif not messages:
             self.untouched_because = "the request has no input"
 
+    @property
+    def has_tools_as_items(self) -> bool:
+        """Codex's default models get their tools in a first item, and may not take a `tools` field."""
+        opens_with_tools = bool(self.lead) and self.lead[0].get("type") == "additional_tools"
+        return opens_with_tools and not (self.raw.get("tools") or self.is_chained)
+
     def fingerprinted(self, message: Json) -> Json:
         """With digests in place of the user's words, so that a link need not hold those."""
         if message["role"] != "user":

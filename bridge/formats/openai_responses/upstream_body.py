@@ -19,6 +19,13 @@ def upstream_body(request: ResponsesRequest, round: RoundRequest) -> Json:
     body = request.upstream_fields(round, lambda function: {"type": "function", **function})
     theirs = {id(tool) for tool in request.raw.get("tools") or ()}
     request.our_tools = [tool["name"] for tool in body.get("tools") or () if id(tool) not in theirs]
+    lead = request.lead
+    if request.has_tools_as_items and request.our_tools:
+        lead = [
+            lead[0],
+            {"type": "additional_tools", "role": "developer", "tools": body.pop("tools")},
+            *lead[1:],
+        ]
     calls = calls_in(round.messages)
     if request.is_compaction:
         request.hidden_calls = calls.keys() - calls_in(request.messages).keys()
@@ -36,7 +43,7 @@ def upstream_body(request: ResponsesRequest, round: RoundRequest) -> Json:
         if not request.conversation:
             body["previous_response_id"] = latest
     else:
-        items = [*held, *request.lead, *items]
+        items = [*held, *lead, *items]
     if request.is_compaction:
         items.sort(key=lambda item: item.get("type") == "compaction_trigger")
     if isinstance(body.get("input"), str) and items == [{"role": "user", "content": body["input"]}]:
