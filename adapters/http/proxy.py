@@ -19,7 +19,7 @@ from ...upstream import sse
 from ...upstream.api import Request, Upstream, relay
 
 # All that an agent may do with the bridge's own key, besides what `handler_for` answers.
-_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?|POST /v1/conversations")
+_WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?")
 _STOPPING = RequestError(529, "ptc-bridge is shutting down. Send the request again.")
 # The server adds its own.
 _SERVER_HEADERS = ("date", "server")

@@ -23,6 +23,7 @@ Handler = Callable[[Bridge, Caller, Request, Upstream, Client], Awaitable[None]]
 HANDLERS: dict[str, Handler] = {"/v1/messages": respond, "/v1/messages/count_tokens": count_tokens}
 _OPENAI_HANDLERS: dict[str, Handler] = {
     "/v1/chat/completions": partial(respond, wire=CHAT),
+    "/v1/conversations": stored_responses.start_conversation,
     "/v1/responses": stored_responses.create,
     "/v1/responses/compact": stored_responses.create,
     "/v1/responses/input_tokens": stored_responses.count_tokens,

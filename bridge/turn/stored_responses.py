@@ -19,6 +19,7 @@ from ..jsonio import BAD_JSON, dumps, loads
 from ..runtime import Bridge
 from ..upstream.api import Client, Request, Upstream, relay
 from .entry import respond
+from .response_owners import noting_ids, require_own
 
 log = structlog.get_logger()
 
@@ -26,6 +27,8 @@ log = structlog.get_logger()
 async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client) -> None:
     wire = await _wire_for(bridge, caller, http)
     links, conversation = wire.links, wire.parsed.conversation
+    if wire.parsed.raw.get("store") is not False:
+        client = noting_ids(bridge.store, caller, client)
     is_answered = False
     try:
         await respond(bridge, caller, http, upstream, client, wire)
@@ -48,6 +51,13 @@ async def count_tokens(
     await relay(wire.parse_request(http).http, upstream, client, {})
 
 
+async def start_conversation(
+    bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
+) -> None:
+    await require_own(bridge.store, caller, parse(http.body or b"{}").named_ids)
+    await relay(http, upstream, noting_ids(bridge.store, caller, client), {})
+
+
 async def retrieve_or_delete(
     bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
 ) -> None:
@@ -59,9 +69,8 @@ async def retrieve_or_delete(
     except StoreError as error:
         raise RequestError(503, f"The bridge cannot tell which rounds this response has: {error}") from None
     if link is None or "stream=true" in query:
-        if caller.own_key:
-            raise RequestError(404, "With the bridge's own API key, only this caller's turns are served.")
-        await relay(http, upstream, client, {})
+        await require_own(bridge.store, caller, [unquote(name)])
+        await relay(http, upstream, noting_ids(bridge.store, caller, client), {})
         return
 
     async def ask(round_id: str) -> tuple[int, dict[str, str], bytes]:
@@ -84,6 +93,7 @@ async def retrieve_or_delete(
 
 async def _wire_for(bridge: Bridge, caller: Caller, http: Request) -> Responses:
     parsed = parse(http.body)
+    await require_own(bridge.store, caller, parsed.named_ids)
     scope = with_claimed_user(caller.scope, {"metadata": metadata_of(parsed.raw)})
     links, conversation = Links(bridge.store, scope.id, caller.scope.id), parsed.conversation
     wire = Responses(parsed, links, [], {})

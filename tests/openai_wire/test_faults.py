@@ -106,3 +106,34 @@ async def test_each_job_writes_once_and_the_model_remembers_them_all(way, seed):
     assert failed
     # Only from a refusal can the bridge learn what a failed round has added to a conversation.
     assert [each for each in stand_in.refusals if way != "conversation" or "No tool" not in str(each)] == []
+
+
+@pytest.mark.parametrize("fault", [Cut(3), Fail(403)], ids=["cut", "refused"])
+@pytest.mark.parametrize("way", ["whole", "chain", "conversation"])
+async def test_a_new_message_after_a_failed_turn_reaches_a_model_that_knows_of_the_write(way, fault):
+    is_failing = False
+
+    def play(view):
+        nonlocal is_failing
+        if "Write" in view.question and not view.results:
+            is_failing = True
+            return [Call("app__note", {"text": "once"})]
+        return [Say("Fine.")]
+
+    def failure(body):
+        return fault if is_failing else None
+
+    with OpenAIStandIn(play, fault=failure) as stand_in:
+        async with playback(upstream={"openai_url": stand_in.url}) as api:
+            client = Responses(api.client, way, (await api.client.conversations.create()).id)
+            await client.send([{"role": "user", "content": "Hello"}])
+            asked = [{"role": "user", "content": "Write"}]
+            with pytest.raises(openai.APIError):
+                await client.send(asked)
+            is_failing, seen = False, []
+            stand_in.model = lambda view: seen.append(view) or [Say("Fine.")]
+            again = [] if way == "conversation" else asked
+            await client.send([*again, {"role": "user", "content": "What happened?"}])
+    assert api.notes == ["once"]
+    assert "What happened?" in str(seen[-1].messages)
+    assert "noted" in str(seen[-1].messages) or "may have run" in str(seen[-1].messages)

@@ -13,7 +13,19 @@ from bridge.formats.openai.tools import function_of
 from bridge.gate.identity import identify, require_api_key
 from bridge.report.ledger import Pass
 from bridge.report.prices import dollars_for, rates_for
-from tests.support.playback import KEY, MODEL, chat_round, chat_usage, chunk, events, playback
+from tests.support.playback import (
+    KEY,
+    MODEL,
+    chat_round,
+    chat_usage,
+    chunk,
+    events,
+    playback,
+    reasoning,
+    response,
+    said,
+    streamed,
+)
 
 ASK = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
 AGENTS = {"a": {"token": KEY}}
@@ -121,3 +133,39 @@ async def test_a_compressed_request_passes_untouched():
         data, headers = gzip.compress(json.dumps(ASK).encode()), {"content-encoding": "gzip"}
         answer = await http.post(f"{api.url}/openai/v1/chat/completions", content=data, headers=headers)
     assert (answer.headers["x-bridge-engine-reason"], api.bodies) == ("the body is compressed", [ASK])
+
+
+@pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
+@pytest.mark.parametrize("tools", [True, False], ids=["a turn", "untouched"])
+async def test_under_the_bridges_key_an_agent_can_name_only_its_own_responses(tools, stream):
+    agents = {**AGENTS, "b": {"token": "token-of-agent-b"}}
+    made = response(thought := reasoning(), text := said("Secret"))
+    async with playback(tools=tools, upstream={"openai_api_key": "key-of-openai"}, agents=agents) as api:
+        api.will({"id": "conv_a"}, streamed(made) if stream else made)
+        await api.client.conversations.create()
+        reply = await api.client.responses.create(model=MODEL, input="Hi", stream=stream)
+        assert not stream or [event async for event in reply]
+        other, reference = api.client.with_options(api_key="token-of-agent-b"), [{"id": text["id"]}]
+        for named in (
+            {"previous_response_id": made["id"]},
+            {"previous_response_id": made["id"], "background": True},
+            {"conversation": "conv_a"},
+            {"input": reference},
+            {"input": [{"type": "reasoning", "id": thought["id"], "summary": []}]},
+        ):
+            params = {"model": MODEL, "input": "What was it?", **named}
+            with pytest.raises(openai.NotFoundError):
+                await other.responses.create(**params)
+            api.will(response(said("Secret")))
+            await api.client.responses.create(**params)
+        sent = len(api.seen)
+        for attempt in (
+            other.responses.compact(model=MODEL, previous_response_id=made["id"]),
+            other.responses.input_tokens.count(model=MODEL, previous_response_id=made["id"]),
+            other.responses.retrieve(made["id"]),
+            other.responses.delete(made["id"]),
+            other.conversations.create(items=reference),
+        ):
+            with pytest.raises(openai.NotFoundError):
+                await attempt
+    assert len(api.seen) == sent == 7

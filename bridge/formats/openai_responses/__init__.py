@@ -25,9 +25,9 @@ from .upstream_body import STORED_AS, upstream_body, with_upstream_ids
 _UNANSWERED = re.compile(r"No tool output found for function call ([\w-]+)")
 _ANSWERED = re.compile(r"No tool call found for .{0,40} call_id ([\w-]+)")
 _LINK_LOST = (
-    "No tool output found for function call {}. If you never saw that call, it was one of ptc-bridge's, which "
-    "no longer knows this previous_response_id: it has expired, or belongs to another key, agent or user. "
-    "Send the history in `input`, or start anew."
+    "No tool output found for function call {}. If you never saw that call, it was one of ptc-bridge's, "
+    "which no longer knows this previous_response_id: it has expired, or belongs to another key, agent or "
+    "user. Send the history in `input`, or start anew."
 )
 
 

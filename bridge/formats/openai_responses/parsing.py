@@ -46,6 +46,7 @@ class _Body(Body, kw_only=True):
     input: str | list[ItemFields] | None = None
     tools: list[_Tool] | None = None
     text: _Text | None = None
+    items: list[ItemFields] | None = None
     previous_response_id: str | None = None
     conversation: str | _Conversation | None = None
 
@@ -64,8 +65,22 @@ class Parsed(NamedTuple):
     def references(self) -> list[str]:
         return [item["id"] for item in self.items if kind_of(item) == "item_reference" and item.get("id")]
 
+    @property
+    def named_ids(self) -> list[str]:
+        """All that the API would look up. A new conversation's first `items` are looked up too."""
+        first = self.raw.get("items") or ()
+        ids = [item.get("id") for item in (*self.items, *first) if _is_only_an_id(item)]
+        return list(filter(None, [self.raw.get("previous_response_id"), self.conversation, *ids]))
+
 
 def parse(data: bytes) -> Parsed:
     raw, tools_key = parse_body(data, _Body, "Responses")
     given = raw.get("input") or []
     return Parsed(raw, tools_key, [{"role": "user", "content": given}] if isinstance(given, str) else given)
+
+
+def _is_only_an_id(item: Json) -> bool:
+    has_content = item.get("encrypted_content") or item.get("content")
+    return kind_of(item) == "item_reference" or (
+        kind_of(item) in ("reasoning", "compaction") and not has_content
+    )

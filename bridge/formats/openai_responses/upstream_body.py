@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 from ... import prompts
-from ...core.blocks import blocks_of, tool_result
+from ...core.blocks import blocks_of, tool_result, user
 from ...jsonio import Json
 from ...result import Result
 from ..base import RoundRequest
@@ -30,6 +30,8 @@ def upstream_body(request: ResponsesRequest, round: RoundRequest) -> Json:
     if request.is_compaction:
         request.hidden_calls = calls.keys() - calls_in(request.messages).keys()
     latest, held, messages = _since_stored(request, round.messages)
+    if request.conversation:
+        messages = _new_to_conversation(messages)
     items = written(messages, calls, is_stored=request.is_stored)
     if request.conversation:
         unknown = Result.error(prompts.MAY_HAVE_RUN)
@@ -57,6 +59,22 @@ def with_upstream_ids(items: list[Json], calls: dict[str, Json], sent: dict[str,
     return [
         {**item, "call_id": ids[item["call_id"]]} if item.get("call_id") in ids else item for item in items
     ]
+
+
+def _new_to_conversation(messages: list[Json]) -> list[Json]:
+    """It has the calls of a failed attempt already. Their results go first, as nothing may come between."""
+    blocks = [block for message in messages for block in blocks_of(message)]
+    stored = {block.get("id") for block in blocks if STORED_AS in block} - {None}
+    rest = [
+        {
+            **message,
+            "content": [
+                b for b in blocks_of(message) if STORED_AS not in b and b.get("tool_use_id") not in stored
+            ],
+        }
+        for message in messages
+    ]
+    return [user([block for block in blocks if block.get("tool_use_id") in stored]), *rest]
 
 
 def _is_answer_to(item: Json, calls: Container[str | None]) -> bool:

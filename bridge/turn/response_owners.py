@@ -1,0 +1,79 @@
+"""Whose stored responses, items and conversations are whose.
+
+Under the bridge's own key all callers share one account, and the API would show any of them any id.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import structlog
+
+from ..errors import RequestError, StoreError
+from ..gate import Caller
+from ..jsonio import BAD_JSON, Json, loads
+from ..store.base import Store
+from ..upstream import sse
+from ..upstream.api import Client, UnreachableError
+
+log = structlog.get_logger()
+
+
+async def require_own(store: Store, caller: Caller, ids: Sequence[str]) -> None:
+    if not (caller.own_key and ids):
+        return
+    try:
+        owned = await store.get(caller.scope.id, [f"owned:{each}" for each in ids])
+    except StoreError as error:
+        raise RequestError(503, f"The bridge cannot tell whose {ids[0][:100]!r} is: {error}") from None
+    for each, is_owned in zip(ids, owned, strict=True):
+        if not is_owned:
+            message = (
+                "With the bridge's own API key, a caller can use only the ids that it got from the bridge."
+            )
+            raise RequestError(404, f"{each[:100]!r} was not found. {message}")
+
+
+def noting_ids(store: Store, caller: Caller, client: Client) -> Client:
+    return _NotingClient(store, caller.scope.id, client) if caller.own_key else client
+
+
+class _NotingClient:
+    """Each id is stored as the caller's before the caller has it."""
+
+    def __init__(self, store: Store, owner: str, client: Client) -> None:
+        self._store, self._owner, self._client = store, owner, client
+        self._parser: sse.DataParser | None = None
+        # A body that is not a stream waits here until it is whole.
+        self._body = bytearray()
+
+    async def start(self, status: int, headers: Mapping[str, str]) -> None:
+        if "event-stream" in headers.get("content-type", ""):
+            self._parser = sse.DataParser()
+        await self._client.start(status, headers)
+
+    async def send(self, data: bytes, *, last: bool = False) -> None:
+        with suppress(UnreachableError, TypeError, AttributeError, *BAD_JSON):
+            if self._parser:
+                for event in self._parser.feed(data):
+                    if "response" in event and event.get("type") != "response.in_progress":
+                        await self._note(event["response"])
+            else:
+                self._body += data
+                if not last:
+                    return
+                data = bytes(self._body)
+                await self._note(loads(data))
+        await self._client.send(data, last=last)
+
+    async def _note(self, made: Json) -> None:
+        """The items before a compaction may be the caller's own, with ids that it chose."""
+        output = made.get("output") or []
+        last_compaction = max(
+            (n for n, item in enumerate(output) if item.get("type") == "compaction"), default=0
+        )
+        items = output[last_compaction:]
+        try:
+            if owned := {f"owned:{each['id']}": b"1" for each in (made, *items) if each.get("id")}:
+                await self._store.put(self._owner, owned)
+        except StoreError as error:
+            log.warning("the caller will not be able to name this response", error=str(error))
