@@ -176,6 +176,7 @@ async def test_what_cannot_be_saved_is_named_and_the_rest_comes_back(store):
 small, huge, lines = 1, os.urandom(2 * 10**6), (n for n in "ab")
 holder = {"inner": lines}
 import sqlite3; unread = sqlite3.connect("").execute("select 1")
+pending = sqlite3.connect("/outputs/a.db"); pending.execute("begin").execute("create table t (n)")
 Id = typing.NewType("Id", int)
 class Odd:
     def __reduce__(self): return int, ("not a number",)
@@ -186,9 +187,9 @@ odd = Odd()
         kept = await follow(one, None, code)
         assert await one.lost("ann", kept.variables) == []
         lost = await other.lost("ann", kept.variables)
-        assert lost == ["huge", "lines", "holder", "unread", "Id", "odd"]
+        assert lost == ["huge", "lines", "holder", "unread", "pending", "Id", "odd"]
         untold = await follow(other, kept, "print(small)")
-        assert untold.output.endswith("are gone: huge, lines, holder, unread, Id, odd.)\n1\n")
+        assert untold.output.endswith("are gone: huge, lines, holder, unread, pending, Id, odd.)\n1\n")
         told = Finished("", variables=kept.variables.without(lost))
         assert await follow(other, told, "print(small)") == Finished("1\n")
         assert await follow(one, kept, "print(next(lines), len(huge))") == Finished("a 2000000\n")

@@ -24,7 +24,7 @@ function turnRow(turn) {
     h("td.called", turn.engine === "none" ? h("span.muted", "untouched") : h("code", turn.tools.join(", "))),
     h(
       "td.number.wide",
-      turn.failed_calls > 0 && h("span.bad", `${number(turn.failed_calls)} failed · `),
+      turn.failed_calls > 0 && h("span.bad", `${number(turn.failed_calls)} failed of `),
       number(turn.calls),
     ),
     h("td.number.wide", number(turn.input_tokens)),

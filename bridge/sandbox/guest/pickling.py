@@ -184,6 +184,9 @@ def has_rows(cursor: sqlite3.Cursor) -> bool:
 
 
 def reduce_connection(connection: sqlite3.Connection) -> tuple[Any, ...]:
+    output = databases.open_outputs.get(connection)
+    if output and connection.in_transaction:
+        raise TypeError("changes that would reach the user's file without a commit")
     schemas = {name: databases.contents(connection, name) for name in databases.schema_names(connection)}
     [(foreign_keys,)] = sqlite3.Cursor(connection).execute("PRAGMA foreign_keys")
     attributes = {
@@ -193,7 +196,7 @@ def reduce_connection(connection: sqlite3.Connection) -> tuple[Any, ...]:
         schemas,
         foreign_keys,
         getattr(connection, "detect_types", 0),
-        databases.open_outputs.get(connection),
+        output,
     )
     return make_connection, arguments, attributes, None, None, set_attributes
 
