@@ -141,6 +141,7 @@ NO_MATCH = (
     "what the tool does, or the service that it belongs to."
 )
 WRITES = "Writes."
+MAY_WRITE = "May write."
 ASKS = "May wait for approval."
 SAVE_SCRIPT = (
     "Keep a Python script as the tool scripts__NAME, for this user's later conversations. `code` must define "
@@ -189,6 +190,11 @@ MAY_BE_RESENT = (
     "Any work above that follows the user's message is from then."
 )
 JOURNAL_DAMAGED = "Part of its journal is lost, so other calls may have run too. Check before you write."
+
+
+def script_saved(name: str, *, replaces: bool) -> str:
+    replaced = " It replaces the earlier one." * replaces
+    return f"Saved as {name}. A search finds it, for your next script and later conversations.{replaced}"
 
 
 def saved_by_client(path: str) -> str:
@@ -261,8 +267,12 @@ def in_inputs(names: Sequence[str]) -> str:
     return f"{ATTACHED}{dumps([f'/inputs/{name}' for name in names]).decode()}"
 
 
+def download_links(urls: Sequence[str]) -> str:
+    return f"[The user can download: {_some_of(urls, 10)} ]" * bool(urls)
+
+
 def files_offered(urls: Sequence[str], left_out: Sequence[str], limit: int) -> str:
-    offered = f"[The user can download: {_some_of(urls, 10)} ]" * bool(urls)
+    offered = download_links(urls)
     why = f"a turn's files may have {limit:,} bytes in all, or the store failed"
     return offered + f"[The user did NOT get {_some_of(left_out)}: {why}.]" * bool(left_out)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -54,6 +55,8 @@ async def _from_store(config: Config, turn: str | None) -> AsyncIterator[list[Js
     from .approval_clients import require_shared_store
 
     require_shared_store(config)
+    if not (turn or config.store):
+        await _wait_for_default_store(config)
     async with existing_store(config) as store:
         feed = Feed(store)
         if turn is None:
@@ -64,6 +67,23 @@ async def _from_store(config: Config, turn: str | None) -> AsyncIterator[list[Js
             raise click.ClickException(_UNKNOWN.format(turn))
         async for events in batches:
             yield events
+
+
+async def _wait_for_default_store(config: Config) -> None:
+    """The first bridge to start makes it."""
+    import anyio
+
+    from ...errors import NoStoreError
+    from .stores import existing_store
+    from .terminal import note
+
+    for attempt in count():
+        with suppress(NoStoreError):
+            async with existing_store(config):
+                return
+        if not attempt:
+            note("Waiting for a bridge to start. If one runs, give its --config or --store.")
+        await anyio.sleep(0.5)
 
 
 async def _from_bridge(config: Config, url: str, turn: str | None) -> AsyncIterator[list[Json]]:

@@ -1,7 +1,9 @@
 """The reader that turns a turn's events into steps."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,6 +22,8 @@ RESULT_CHARS = 300
 _WRITES_SHOWN = 50
 # Counts and progress are told this often at first, and more rarely the longer a turn has run.
 _SECONDS_BETWEEN = 2.0
+# A call that takes this long is named while it runs.
+_SLOW_CALL_SECONDS = 10.0
 _NAMES_SHOWN = 5
 _CODE_CHARS = 2000
 _WRITE_OUTCOMES = {
@@ -27,6 +31,12 @@ _WRITE_OUTCOMES = {
     "error": "Failed to write with",
     "replayed": "Did not repeat",
     "unknown_outcome": "May have written with",
+}
+# For a tool that may only have read.
+_UNLABELLED_OUTCOMES = _WRITE_OUTCOMES | {
+    "ok": "Ran",
+    "error": "Failed to run",
+    "unknown_outcome": "May have run",
 }
 
 
@@ -48,7 +58,7 @@ class Narrator:
         self._folds: dict[str, _Fold] = {}
         self._folded_since = self._progress_at = 0.0
         self._writes = 0
-        # The scripts whose start or end has been told, and the tools that were found.
+        # The scripts whose start or end has been told, and the tools that were found or slow.
         self._told: set[tuple[str, str]] = set()
         self._found: list[str] = []
 
@@ -79,14 +89,16 @@ class Narrator:
             self._tell_found()
 
     def hearing(self, context: CallContext) -> CallContext:
-        """`context`, with its calls' progress and their waits for approval told as steps."""
+        """`context`, with its slow calls, their progress and their waits for approval told as steps."""
 
         def progress(call: str, report: Progress) -> None:
             self._progress(report)
             if context.progress:
                 context.progress(call, report)
 
-        return replace(context, progress=progress, ask=partial(self._ask, context.ask))
+        return replace(
+            context, progress=progress, ask=partial(self._ask, context.ask), while_sent=self._timing
+        )
 
     def file(self, name: str, data: bytes, url: str) -> None:
         size = f"{len(data):,} byte{'s' * (len(data) != 1)}"
@@ -105,7 +117,8 @@ class Narrator:
             if fold.count == 1:
                 self._tell_call("calls", "Failed to call" if fold.failed else "Called", call)
             else:
-                text = f"{'Called the write' if call.is_write else 'Called'} {self._quote(call.name)}{times}"
+                verb = "Called the write" if call.is_write and not call.is_unlabelled else "Called"
+                text = f"{verb} {self._quote(call.name)}{times}"
                 if fold.failed:
                     text += f", {fold.failed:,} failed: {self._quote(call.error)}"
                 about: Json = self._about(call)
@@ -121,7 +134,8 @@ class Narrator:
             self._writes += 1
             self.flush()
             self._tell_found()
-            self._tell_call("write", _WRITE_OUTCOMES.get(call.outcome, "Did not run"), call)
+            verbs = _UNLABELLED_OUTCOMES if call.is_unlabelled else _WRITE_OUTCOMES
+            self._tell_call("write", verbs.get(call.outcome, "Did not run"), call)
         else:
             if not self._folds:
                 self._folded_since = time.time()
@@ -165,6 +179,19 @@ class Narrator:
             output = self._scrubber()(output).strip()
             text = "The script failed" if failed else "The script finished"
             self._tell("script_end", text, result=clipped(output, RESULT_CHARS), failed=int(failed))
+
+    @contextmanager
+    def _timing(self, tool: str) -> Iterator[None]:
+        timer = asyncio.get_running_loop().call_later(_SLOW_CALL_SECONDS, self._slow_call, tool)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _slow_call(self, tool: str) -> None:
+        if ("slow", tool) not in self._told:
+            self._told.add(("slow", tool))
+            self._tell("progress", f"Waiting for {self._quote(tool)}")
 
     def _progress(self, report: Progress) -> None:
         if self._is_due(self._progress_at):

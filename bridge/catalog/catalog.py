@@ -315,6 +315,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
                 and name not in listing.relabelled,
                 always_asks=mapping(entry, "_meta").get(ALWAYS_ASKS) is True,
                 is_script=name in listing.scripts,
+                is_unlabelled="readOnlyHint" not in hints and not hints.get("destructiveHint"),
                 title=_text(entry, "title") or _text(hints, "title"),
             )
             tools.setdefault((listing.server, name), tool)

@@ -34,6 +34,8 @@ class Tool:
     always_asks: bool = False
     # A saved script. It can do only what its own calls are allowed to.
     is_script: bool = False
+    # Its server does not say whether it writes, so it counts as a write that may only read.
+    is_unlabelled: bool = False
 
     @cached_property
     def full_name(self) -> str:

@@ -276,6 +276,8 @@ class CallFinished(_Event):
     approver: str = ""
     # The start of the result, for the activity.
     head: str = ""
+    # As `Tool.is_unlabelled`.
+    is_unlabelled: bool = False
 
 
 class CallAnswered(_Event):

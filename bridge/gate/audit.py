@@ -53,10 +53,12 @@ def argument_fields(arguments: Json | None, scrub: Scrubber) -> Json:
 def cut_values(arguments: Json) -> Json:
     """Large arguments, cut value by value, so that padding one cannot hide the others."""
     shortest = sorted(((dumps(v).decode(), k) for k, v in arguments.items()), key=lambda pair: len(pair[0]))
-    return {
-        key[:_VALUE_CHARS]: arguments[key] if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
-        for text, key in shortest[:_FIELDS]
-    }
+    return {key[:_VALUE_CHARS]: _cut(arguments[key], text) for text, key in shortest[:_FIELDS]}
+
+
+def _cut(value: object, as_json: str) -> object:
+    text = value if isinstance(value, str) else as_json
+    return value if len(text) <= _VALUE_CHARS else f"{text[:_VALUE_CHARS]}…"
 
 
 def _append(path: Path, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """What a front door gives the gate with a call, and what it gets back."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -43,6 +44,8 @@ class CallContext:
     elicit: Elicit | None = None
     # Hears a server's progress, with the id of its call. The gate scrubs it first. It must not block.
     progress: Callable[[str, Progress], None] | None = None
+    # Is entered, with the tool's name, for as long as a server has a call.
+    while_sent: Callable[[str], AbstractContextManager[object]] = nullcontext
     # Runs a saved script, given its tool's name, its source and the arguments.
     run_script: Callable[[str, str, Json], Awaitable[Result]] | None = None
 

@@ -352,9 +352,10 @@ class Gate:
             if tool.server == SERVER and self._scripts.serves(scope):
                 raw = await self._use_scripts(call, tool, arguments)
             else:
-                raw = await self._servers.call(
-                    scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
-                )
+                with call.context.while_sent(tool.name):
+                    raw = await self._servers.call(
+                        scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
+                    )
             result = call.scrub.result(raw)
         except Exception as error:
             call.sent = error.may_have_run if isinstance(error, ServerError) else True

@@ -30,6 +30,7 @@ _LISTINGS_KEPT = 1024
 _SAVE_TOOL: Json = {
     "name": SAVE,
     "description": prompts.SAVE_SCRIPT,
+    "annotations": {"readOnlyHint": False},
     "inputSchema": {
         "type": "object",
         "properties": {"name": {"type": "string"}, "code": {"type": "string"}},
@@ -101,8 +102,7 @@ class Library:
             own.agent, own.user, own.scripts[name] = scope.agent, scope.logged_user, saved
 
         before = await _change(self._store, scope.id, add)
-        replaced = " It replaces the earlier one." if name in before else ""
-        return f"Saved as {SERVER}__{name}, which later conversations can find and call.{replaced}"
+        return prompts.script_saved(f"{SERVER}__{name}", replaces=name in before)
 
     async def _offer(self, scope: Scope) -> _Offered:
         try:

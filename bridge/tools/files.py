@@ -88,27 +88,32 @@ class Files:
             self._scripts[script_id].remove(script)
 
     async def take_from(self, tool: str, whole: Result, given: Result, script: str | None) -> Result:
-        """Offer a result's images, and give its files to the script that called. `given` says where."""
-        paths = []
+        """Offer a result's files, and give them to the local script that called. `given` says where.
+
+        Such a script passes on what the user needs through /outputs, so of its files only images are offered.
+        """
+        paths, urls = [], []
         for block in whole.media:
             if (data := _bytes_of(block)) is None:
                 continue
             name = _name_for(tool, block, data)
-            if media_type(block).startswith("image/") and name not in self._sizes:
-                await self.offer(name, data)
+            is_for_user = media_type(block).startswith("image/") or not self._scripts[script]
+            if is_for_user and (name in self._sizes or await self.offer(name, data)):
+                urls.append(self.url(name))
             for running in self._scripts[script]:
                 try:
                     running.add_input(name, data)
                     paths.append(f"/inputs/{name}")
                 except SandboxError as error:
                     given = given.noting(f"{name} is not in /inputs. {error}")
-        if not paths:
-            return given
-        where = f"[Saved as {', '.join(dict.fromkeys(paths))}]"
-        # JSON and a file's text must stay as they are, and the note then comes at the script's end.
-        return (
-            given.noting(where) if given.text == whole.text else replace(given, text=f"{given.text}\n{where}")
-        )
+        where = f"[Saved as {', '.join(dict.fromkeys(paths))}]" * bool(paths)
+        # Without activity in the reply, only the model can give the user a link. MCP clients get the files.
+        is_linked = self.base_url.startswith("http")
+        links = prompts.download_links(list(dict.fromkeys(urls))) * is_linked
+        # JSON and a file's text must stay as they are, and the notes then come at the script's end.
+        if given.text == whole.text:
+            return given.noting(where).noting(links)
+        return replace(given, text="\n".join(filter(None, (given.text, where, links)))).noting(links)
 
     async def offer_outputs(self, files: Mapping[str, bytes]) -> str:
         """Gives the words that tell the model where the user gets them."""

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from ..result import Result
 from ..results import holds_cut_mark
 from ..runtime import Bridge
 from ..saved_scripts import SERVER
+from ..saved_scripts.library import SAVE
 from . import resources
 from .builtin import PYTHON, SEARCH
 from .files import Files
@@ -50,6 +51,8 @@ class ToolSession:
         self.shortener = Shortener(self.results, self.state, bridge.result_habits, PYTHON)
         # The tools whose definitions leave out the learned shape of their results.
         self.unshaped: set[str] = set()
+        # Gives the catalog anew once a script has been saved, where a session lasts for several calls.
+        self.current_catalog: Callable[[], Awaitable[Catalog]] | None = None
 
     async def search(self, query: object) -> Matches:
         started = time.time()
@@ -120,6 +123,8 @@ class ToolSession:
             outcome = await self._through_gate(id, name, arguments, script, nesting)
             if outcome.tool and outcome.status == "ok":
                 await self.learn(outcome.tool, arguments, outcome.result)
+                if self.current_catalog and (outcome.tool.server, outcome.tool.tool) == (SERVER, SAVE):
+                    self.catalog = await self.current_catalog()
             result = await self.for_caller(name, arguments, outcome.result, script)
         self.note_call(id, name, arguments, script, outcome, started, result)
         return result
@@ -140,7 +145,7 @@ class ToolSession:
         if script:
             self.shortener.watch(script, Given(name, arguments, result.text))
             return await self.files.take_from(name, result, await self.results.for_script(result), script)
-        await self.files.take_from(name, result, result, None)
+        result = await self.files.take_from(name, result, result, None)
         text = await self.shortener.for_model(name, arguments, result)
         result = replace(await self.results.with_fitted_files(result) if result.media else result, text=text)
         return replace(result, text=f"{result.text}\n{NOTE_PREFIX}{result.note}") if result.note else result
@@ -177,6 +182,7 @@ class ToolSession:
                 decision=outcome.decision,
                 rule=outcome.rule,
                 approver=outcome.approver,
+                is_unlabelled=bool(tool and tool.is_unlabelled),
                 head=whole.text[:_HEAD_CHARS],
             )
         )
@@ -184,9 +190,8 @@ class ToolSession:
     def _effect(self, tool: Tool) -> str:
         """What the model should know before it calls a tool. The client judges its own."""
         writes = not (tool.read_only or tool.adopted or tool.is_script)
-        return " ".join(
-            filter(None, [prompts.WRITES * writes, prompts.ASKS * (tool.name in self.catalog.may_ask)])
-        )
+        effect = prompts.MAY_WRITE if tool.is_unlabelled else prompts.WRITES
+        return " ".join(filter(None, [effect * writes, prompts.ASKS * (tool.name in self.catalog.may_ask)]))
 
     async def _shapes(self, tools: Sequence[Tool]) -> dict[str, str]:
         shaped = [tool for tool in tools if tool.name not in self.unshaped]

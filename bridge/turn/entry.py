@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from urllib.parse import quote
 from weakref import WeakKeyDictionary
 
@@ -84,11 +85,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     has_connectors = _take_over_connectors(exchange)
     scope, tools = exchange.caller.scope, ClientTools(request, exchange.profile, bridge.config.keep)
     served = await bridge.gate.catalog(scope)
-    if tools.searched and not served.tools and bridge.config.engine != "direct":
-        catalog = await bridge.gate.catalog(scope, tools.searched)
-    else:
-        both = await bridge.gate.catalog(scope, tools.adopted, tools.adopted_key) if tools.adopted else served
-        catalog = _without_duplicates(both, tools)
+    catalog = await _offered_catalog(exchange, tools, served)
     choice = request.tool_choice
     is_forced_elsewhere = choice.get("type") == "tool" and choice.get("name") not in catalog.tools
     # Tools that are all held back, or that a connector may yet list, still need ours beside them.
@@ -118,7 +115,19 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
         need = await need_of(exchange, restored.state, learns=learns)
     turn = Turn(exchange, tools, catalog, served, restored)
     turn.learns, turn.needs_reader = learns, need is Need.READER or has_more
+    turn.session.current_catalog = partial(_offered_catalog, exchange, tools, None)
     return turn, max(stored, default=-1), ambiguous
+
+
+async def _offered_catalog(exchange: Exchange, tools: ClientTools, served: Catalog | None) -> Catalog:
+    """The servers' tools, with those of the client's that the bridge adopts."""
+    gate, scope = exchange.bridge.gate, exchange.caller.scope
+    if served is None:
+        served = await gate.catalog(scope)
+    if tools.searched and not served.tools and exchange.bridge.config.engine != "direct":
+        return await gate.catalog(scope, tools.searched)
+    both = await gate.catalog(scope, tools.adopted, tools.adopted_key) if tools.adopted else served
+    return _without_duplicates(both, tools)
 
 
 def _should_pass_through(exchange: Exchange) -> bool:

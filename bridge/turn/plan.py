@@ -35,6 +35,9 @@ class EngineChoice:
     reason: str
 
 
+_FOR_ATTACHED_TEXT = EngineChoice("local", "only local scripts can read the attached text")
+
+
 @dataclass(frozen=True, slots=True)
 class ToolChoice:
     # As `ToolPlan.search`.
@@ -116,8 +119,8 @@ def cheapest_engine(
     rates: Rates | None = None,
 ) -> EngineChoice:
     """Under `auto`, if the upstream has a container."""
-    if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages[:1])):
-        return EngineChoice("local", "only local scripts can read the attached text")
+    if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages)):
+        return _FOR_ATTACHED_TEXT
     served = sum(tokens for server, tokens in catalog.classic_tokens.items() if server != CLIENT)
     if served > CONTAINER_FROM_TOKENS:
         # On the cheapest models, a container's minimum costs more than all the cached definitions.
@@ -136,8 +139,9 @@ def free_engine(
     """`frozen` is the conversation's plan so far. Without `abilities`, the upstream is Anthropic."""
     if abilities and abilities.no_container:
         return EngineChoice("local", abilities.no_container)
-    # A change of engine costs a conversation its thinking and its cache.
-    if frozen:
+    # A change of engine costs a conversation its thinking and its cache. Only attached text is worth that,
+    # as the model would have to retype it into a script in the container.
+    if frozen and not (frozen.engine == "container" and cheapest is _FOR_ATTACHED_TEXT):
         return EngineChoice(frozen.engine, frozen.reason)
     if cheapest.engine == "container" and abilities and not abilities.has_container:
         return EngineChoice("local", "the upstream does not confirm programmatic tool calling")

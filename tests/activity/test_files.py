@@ -118,6 +118,18 @@ print(await p__checksum({"data": open(path, "rb").read()}))
     assert (await get(url)).content == picture.content
 
 
+@pytest.mark.parametrize("engine", ["container", "local", "direct"])
+async def test_without_activity_the_model_has_the_link_to_a_tools_file(rig, engine):
+    proxy = await rig.start(engine=engine, servers=PICTURES)
+    for tool, start in (("p__screenshot", b"\x89PNG"), ("p__workbook", bytes(range(256)))):
+        rig.play(find(tool), Call(tool) if engine == "direct" else code(f"await {tool}({{}})"), Say("Done."))
+        await proxy.chat().say(tool)
+        urls = set(re.findall(r"The user can download: (\S+)", rig.api.contexts[-1].text))
+        # A local script has /outputs, and the files that it only reads must not use up the turn's limit.
+        is_offered = (engine, tool) != ("local", "p__workbook")
+        assert [(await get(url)).content.startswith(start) for url in urls] == [True] * is_offered
+
+
 async def test_the_model_is_told_of_a_file_past_the_limit(rig):
     rig.play(code("for n in 'ab': open(f'/outputs/{n}', 'w').write('x' * 60)"), Say("Done."))
     proxy = await rig.start(engine="local", show="text", limits={"file_bytes": 100})

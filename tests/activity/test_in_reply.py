@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.activity import narrator
 from bridge.activity.in_reply import as_blocks, as_text, remove_from, without_activity
 from bridge.activity.step import Step, quoted
 from bridge.testing import Call, Say
@@ -167,7 +168,19 @@ async def test_progress_and_a_wait_for_approval_arrive_while_the_call_waits(rig)
                 if waiting := re.search(r"`ptc-bridge approve (\w+)`", text):
                     assert await proxy.bridge.gate.approvals.answer(waiting[1], True)
             reply = await stream.get_final_message()
-    assert lines_of(reply)[2:] == ["Progress 0 of 3: `step 0`", 'Wrote with `slow__work` `{"steps":3}`']
+    assert lines_of(reply)[2:] == ["Progress 0 of 3: `step 0`", 'Ran `slow__work` `{"steps":3}`']
+
+
+async def test_a_slow_call_is_named_once_while_it_runs(rig, monkeypatch):
+    monkeypatch.setattr(narrator, "_SLOW_CALL_SECONDS", 0.05)
+    script = 'for n in (3, 4): await slow__work({"steps": n, "silent": True, "what": "a" * 300})'
+    rig.play(find("slow__work"), code(script), Say("Done."))
+    rules = [{"effect": "allow", "tools": ["slow__work"]}]
+    proxy = await rig.start(engine="local", show="text", servers={"slow": SLOW}, rules=rules)
+    waiting, *ran, _ = lines_of(await proxy.chat().say("Go"))[2:]
+    assert waiting == "Waiting for `slow__work`"
+    # The tool has no label, so it may only have read. Its long argument is cut, and not quoted twice.
+    assert [bool(re.match(r'Ran `slow__work` .*"what":"aaa', line)) for line in ran] == [True, True]
 
 
 async def test_many_writes_end_as_a_count(rig):

@@ -87,6 +87,11 @@ async def test_nothing_is_published_while_nobody_watches(rig):
     assert await proxy.bridge.store.scan("live:") == []
 
 
+async def line(stream):
+    with anyio.fail_after(60):
+        return await anyio.to_thread.run_sync(stream.readline, abandon_on_cancel=True)
+
+
 @pytest.mark.parametrize("way", ["--store", "--url"])
 async def test_watch_shows_every_turn_or_one(rig, way):
     rig.play(*WRITE)
@@ -94,11 +99,6 @@ async def test_watch_shows_every_turn_or_one(rig, way):
     operator_token(proxy.bridge.config)
     where = (way, proxy.url if way == "--url" else proxy.bridge.config.store)
     with started("watch", *where, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as watch:
-
-        async def line(stream):
-            with anyio.fail_after(60):
-                return await anyio.to_thread.run_sync(stream.readline, abandon_on_cancel=True)
-
         assert "Watching every turn" in await line(watch.stderr)
         await (chat := proxy.chat()).say("Go")
         turn, lines = chat.headers["x-bridge-turn"], [await line(watch.stdout) for _ in range(3)]
@@ -108,6 +108,13 @@ async def test_watch_shows_every_turn_or_one(rig, way):
     assert [json.loads(event).get("kind") for event in done.stdout.splitlines()] == ["search", "write", None]
     done = await anyio.to_thread.run_sync(lambda: cli("watch", "nothing", *where, status=1))
     assert "There is no turn with the id 'nothing'" in done.stderr
+
+
+async def test_watch_may_start_before_the_first_bridge(rig):
+    with started("watch", stderr=subprocess.PIPE, text=True) as watch:
+        assert "Waiting for a bridge" in await line(watch.stderr)
+        await rig.start(engine="direct", store=None)
+        assert "Watching every turn" in await line(watch.stderr)
 
 
 @pytest.mark.parametrize(("transport", "mode"), DOORS[1:3])
@@ -126,6 +133,4 @@ async def test_an_mcp_client_gets_the_steps_and_a_servers_own_figures(tmp_path, 
     assert values == sorted(set(values))
     assert (2, 3, "step 2") in seen
     messages = [message for _, _, message in seen]
-    assert (
-        messages[0] == "Running a script of 2 lines" and 'Wrote with `slow__work` `{"steps":3}`' in messages
-    )
+    assert messages[0] == "Running a script of 2 lines" and 'Ran `slow__work` `{"steps":3}`' in messages

@@ -5,7 +5,7 @@ import hashlib
 import io
 
 from mcp.server.mcpserver import Image, MCPServer
-from mcp_types import ToolAnnotations
+from mcp_types import BlobResourceContents, EmbeddedResource, ToolAnnotations
 from PIL import Image as Pixels
 
 server = MCPServer("pictures", log_level="ERROR")
@@ -21,6 +21,13 @@ def screenshot() -> Image:
 @server.tool(annotations=READS, structured_output=False)
 def checksum(data: str) -> str:
     return hashlib.sha256(base64.b64decode(data)).hexdigest()
+
+
+@server.tool(annotations=READS, structured_output=False)
+def workbook() -> EmbeddedResource:
+    blob = base64.b64encode(bytes(range(256))).decode()
+    file = BlobResourceContents(uri="file:///totals.xlsx", mime_type="application/octet-stream", blob=blob)
+    return EmbeddedResource(resource=file)
 
 
 @server.resource("note://days/{day}")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from bridge.testing import Call, Say
+from tests.activity.test_files import IMAGE, document
 from tests.support.proxy import catalog_server, code, find, turns
 
 CODE = "code_execution_20260120"
@@ -56,6 +57,17 @@ async def test_a_conversation_that_opens_with_a_text_document_gets_scripts_that_
     chat = (await start(80)).chat()
     await chat.say([{"type": "document", "source": source}, {"type": "text", "text": "Total it."}])
     assert chat.headers["x-bridge-engine"] == "local"
+
+
+async def test_a_later_text_document_moves_the_conversation_out_of_the_container_once(rig, start):
+    script = code("print(open('/inputs/a.csv').read()[::-1])")
+    rig.play(Say("Hi."), Say("Seen."), script, Say("Ok."), Say("Bye."))
+    chat, ask, seen = (await start(80)).chat(), {"type": "text", "text": "Look."}, []
+    for message in ("Hi.", [IMAGE, ask], [document("a.csv", "id,amount"), ask], "Bye."):
+        await chat.say(message)
+        seen.append((chat.headers["x-bridge-engine"], chat.headers["x-bridge-history"]))
+    assert seen[1:] == [("container", "restored"), ("local", "rebuilt"), ("local", "restored")]
+    assert "tnuoma,di" in rig.context
 
 
 async def test_often_used_tools_are_loaded_for_that_caller_alone_and_the_prefix_holds(rig, start):

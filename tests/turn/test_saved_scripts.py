@@ -15,7 +15,7 @@ from tests.support import mcp_front
 from tests.support.commands import cli
 from tests.support.ledger import THROUGH_PROXY, ledger, running, setups, use
 from tests.support.mcp_kit import eventually
-from tests.support.proxy import code, text_of
+from tests.support.proxy import code, find, text_of
 
 PAY_ALL = '''
 async def main(amounts: list[int], pause: float = 0):
@@ -106,6 +106,14 @@ async def test_what_the_model_saves_is_its_scopes_alone_and_takes_two_passes_nex
     office.play(Call("scripts__weekly_bills", {"amounts": [5]}))
     assert "no tool named" in text_of(await other.chat(**bob).say("Pay the weekly bills"))
     assert (office.paid, "the week's bills" in office.context) == (1, False)
+
+
+@THROUGH_PROXY
+async def test_a_script_can_be_tried_in_the_turn_that_saved_it(office):
+    save = Call("scripts__save", {"name": "bills", "code": PAY_ALL})
+    office.play(save, find("scripts__bills"), calls("bills", amounts=[5]))
+    await (await office.start(rules=MAY_SAVE, search="bridge")).chat().say("Keep that, and try it")
+    assert office.calls("pay") == [{"amount": 5}]
 
 
 @setups("proxy-direct")

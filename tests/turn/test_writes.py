@@ -354,4 +354,5 @@ async def test_a_definition_says_whether_its_tool_writes_or_needs_approval(offic
     office.play()
     rules = [{"effect": "allow", "tools": ["l__pay"]}, {"effect": "ask", "tools": ["l__crash"]}]
     await (await office.start(rules=rules)).chat().say("Hi")
-    assert (office.context.count("Writes."), office.context.count("Writes. May wait for approval.")) == (2, 1)
+    told = ("May write.", "May write. May wait for approval.", "Writes.")
+    assert [office.context.count(words) for words in told] == [2, 1, 0]
