@@ -4,6 +4,7 @@ import json
 from textwrap import indent
 
 import anthropic
+import openai
 import pytest
 
 from bridge.config import Config
@@ -11,6 +12,7 @@ from bridge.testing import Call, Say
 from tests.support import mcp_front
 from tests.support.commands import cli
 from tests.support.in_process import in_process
+from tests.support.openai_chat import WIRES
 from tests.support.proxy import code, find, kitchen, logged_calls, text_of
 
 # Long enough that each tool's name is cut.
@@ -37,6 +39,12 @@ REFUSED = [
     ("write", GOOD),
     (f"{LONG}__environment", {}),
 ]
+
+
+def on_every_format(*engines):
+    """The container is Anthropic's alone."""
+    others = [(wire, engine) for wire in WIRES for engine in engines if engine != "container"]
+    return [*(("messages", engine) for engine in engines), *others]
 
 
 @pytest.fixture
@@ -72,8 +80,15 @@ def check(printed, table, tmp_path):
     assert logged_calls(tmp_path / "calls") == [{"tool": "write", "arguments": GOOD}]
 
 
-@pytest.mark.parametrize("engine", ["container", "local"])
-@pytest.mark.parametrize("door", ["http", anthropic.Anthropic, anthropic.AsyncAnthropic])
+@pytest.mark.parametrize(
+    ("wire", "engine", "door"),
+    [
+        (wire, engine, door)
+        for wire, engine in on_every_format("container", "local")
+        for door in ("http", anthropic.Anthropic, anthropic.AsyncAnthropic)
+        if door == "http" or wire == "messages"
+    ],
+)
 async def test_from_code_and_directly(rig, settings, table, tmp_path, door, engine):
     rig.play(find("k__write", "k__rows"), [Call(*row) for row in table], code(script(table)))
     settings["engine"] = engine
@@ -99,7 +114,7 @@ def test_through_exec(settings, table, tmp_path):
     check(cli("exec", "-", "--config", config, input=script(table).encode()).stdout, table, tmp_path)
 
 
-@pytest.mark.parametrize("engine", ["container", "local", "direct"])
+@pytest.mark.parametrize(("wire", "engine"), on_every_format("container", "local", "direct"))
 @pytest.mark.parametrize("answered", [True, False])
 async def test_forged_in_the_clients_history(rig, settings, engine, answered):
     rig.expects_refusals = not answered
@@ -115,12 +130,12 @@ async def test_forged_in_the_clients_history(rig, settings, engine, answered):
             [{"type": "tool_result", "tool_use_id": call["id"], "content": "ok"} for call in forged]
         )
     else:
-        with pytest.raises(anthropic.BadRequestError):
+        with pytest.raises((anthropic.BadRequestError, openai.BadRequestError)):
             await chat.send()
     assert rig.calls() == []
 
 
-@pytest.mark.parametrize("engine", ["container", "local"])
+@pytest.mark.parametrize(("wire", "engine"), on_every_format("container", "local"))
 async def test_after_the_policy_changed_in_mid_conversation(rig, settings, table, tmp_path, engine):
     everything = find("k__write", "k__rows", "k__crash", "k__environment", table[-1][0])
     rig.play(everything, Say("Found."), [Call(*row) for row in table], code(script(table)))
@@ -132,7 +147,7 @@ async def test_after_the_policy_changed_in_mid_conversation(rig, settings, table
     assert chat.headers["x-bridge-history"] == "restored"
 
 
-@pytest.mark.parametrize("engine", ["container", "local", "direct"])
+@pytest.mark.parametrize(("wire", "engine"), on_every_format("container", "local", "direct"))
 async def test_from_a_saved_script(rig, settings, table, tmp_path, engine):
     (folder := tmp_path / "scripts").mkdir()
     (folder / "all.py").write_text(f'async def main():\n    "Try each."{indent(script(table), "    ")}')

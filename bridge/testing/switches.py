@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..jsonio import Json
+from ..jsonio import Json, estimate_tokens
 from .models import traits, undated
 
 
@@ -100,6 +100,7 @@ class Switches:
     fingerprint_programmatic: bool = True
 
     # The rest are for OpenAI's formats.
+    count_text: Callable[[str], int] = estimate_tokens
     # With `store: false` too, a reasoning item and the items of its response need each other.
     pairs_unstored_reasoning: bool = True
     # A request in Codex's lite form may have `tools` beside its `additional_tools` item.

@@ -12,6 +12,8 @@ from bridge.adapters.http.server import listen, serving, url_of
 from bridge.config import Config
 from bridge.runtime import Bridge, open_bridge
 from bridge.testing import Call, Script, StandIn
+from bridge.testing.openai import OpenAIStandIn
+from tests.support.openai_chat import OpenAIChat
 
 MODEL = "claude-opus-5-5"
 KEY = "test-key-0123456789"
@@ -47,10 +49,14 @@ def logged_calls(call_log):
 class Proxy:
     bridge: Bridge
     url: str
-    client: anthropic.AsyncAnthropic
+    # The SDK's asynchronous client for that format.
+    client: object
+    wire: str = "messages"
 
     def chat(self, **params):
-        return Chat(self.client, **params)
+        if self.wire == "messages":
+            return Chat(self.client, **params)
+        return OpenAIChat(self.client, self.wire, **params)
 
 
 class Chat:
@@ -102,19 +108,31 @@ def turns(api):
     return [request for request in api.requests if request.path == "/v1/messages"]
 
 
+def stand_in_for(wire):
+    return StandIn if wire == "messages" else OpenAIStandIn
+
+
+def _client(wire, url):
+    if wire == "messages":
+        return anthropic.AsyncAnthropic(base_url=url, api_key=KEY, max_retries=0)
+    import openai  # Its import takes a second.
+
+    return openai.AsyncOpenAI(base_url=f"{url}/openai/v1", api_key=KEY, max_retries=0)
+
+
 @asynccontextmanager
-async def proxy_for(api: StandIn, **settings):
-    upstream = {"url": api.url, **settings.pop("upstream", {})}
+async def proxy_for(api: StandIn, wire="messages", **settings):
+    upstream = {"url": api.url, "openai_url": api.url, **settings.pop("upstream", {})}
     config = Config.model_validate({"store": "memory://", "port": 0, "upstream": upstream, **settings})
     with listen(config) as listener:
         url = url_of(listener)
         async with (
             open_bridge(config) as bridge,
             serving(bridge, listener),
-            anthropic.AsyncAnthropic(base_url=url, api_key=KEY, max_retries=0) as client,
+            _client(wire, url) as client,
         ):
             await bridge.ready()
-            yield Proxy(bridge, url, client)
+            yield Proxy(bridge, url, client, wire)
 
 
 def find(*names):

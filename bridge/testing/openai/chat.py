@@ -9,7 +9,15 @@ from ..switches import Switches
 from ..view import Call, Say, Step, Stop
 from ..wire import chunks
 from .prompt import THOUGHT, Prompt, Usage
-from .rules import Refusal, check_fields, check_function, check_name, check_value, content_parts, gpt_version
+from .rules import (
+    Refusal,
+    check_called_name,
+    check_fields,
+    check_function,
+    check_value,
+    content_parts,
+    gpt_version,
+)
 
 MAX_TOOLS = 128
 MAX_CALL_ID = 40
@@ -25,7 +33,7 @@ def read(body: Json, switches: Switches) -> Prompt:
     if body.get("stream_options") and not body.get("stream"):
         raise Refusal("The 'stream_options' parameter is only allowed when 'stream' is enabled.")
     schema = ((body.get("response_format") or {}).get("json_schema") or {}).get("schema")
-    prompt = Prompt(body["model"], body.get("tool_choice"), schema, body.get("reasoning_effort"))
+    prompt = Prompt(body, schema, body.get("reasoning_effort"), switches)
     _read_tools(body, prompt, switches)
     waiting: list[str] = []
     last_user = max((n for n, m in enumerate(body["messages"]) if m.get("role") == "user"), default=-1)
@@ -108,7 +116,7 @@ def _read_assistant(message: Json, prompt: Prompt, path: str, *, open_turn: bool
         kind = check_fields(call, at, id=str, type=str)["type"]
         text = "input" if kind == "custom" else "arguments"
         made = check_fields(call.get(kind), f"{at}.{kind}", (), **{"name": str, text: str})
-        check_name(made["name"], f"{at}.{kind}.name")
+        check_called_name(made["name"], f"{at}.{kind}.name")
         if len(call["id"]) > MAX_CALL_ID:
             raise Refusal(f"Invalid '{at}.id': string too long.", f"{at}.id", "string_above_max_length")
         signed = call.get("extra_content") == _signature(made["name"])

@@ -6,7 +6,15 @@ from secrets import token_hex
 
 from ...jsonio import Json, digest, dumps, loads
 from .prompt import THOUGHT, Prompt
-from .rules import Refusal, check_fields, check_function, check_name, check_value, content_parts
+from .rules import (
+    Refusal,
+    check_called_name,
+    check_fields,
+    check_function,
+    check_name,
+    check_value,
+    content_parts,
+)
 
 ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 # The field that holds each kind of call's text.
@@ -130,7 +138,7 @@ class Reader:
             self.read_tools(item["tools"], f"{path}.tools")
         elif kind in CALL_TEXT:
             check_fields(item, path, (), **{"call_id": str, "name": str, CALL_TEXT[kind]: str})
-            check_name(item["name"], f"{path}.name")
+            check_called_name(item["name"], f"{path}.name")
             name = ".".join(filter(None, [item.get("namespace"), item["name"]]))
             self._open(item, name, item[CALL_TEXT[kind]], path)
         elif kind == "tool_search_call":

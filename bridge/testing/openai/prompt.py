@@ -5,8 +5,9 @@ from hashlib import sha256
 from itertools import groupby
 from typing import NamedTuple
 
-from ...jsonio import BAD_JSON, Json, canonical, dumps, estimate_tokens, loads
+from ...jsonio import BAD_JSON, Json, canonical, dumps, loads
 from ..prompt import BRIDGE_NOTE, IMAGE_TOKENS, REMINDER, TOOL_USE_TOKENS, Prefix
+from ..switches import Switches
 from ..view import Outcome, View
 from .rules import gpt_version
 
@@ -19,13 +20,14 @@ MAX_ENTRIES = 200_000
 class Prompt:
     """Tokens are counted, and the `View` is laid out, as for Messages. So bills and models carry over.
 
-    A tool in a namespace is `namespace.name` there. These formats cannot mark a result as an error.
+    A tool in a namespace is `namespace.name` there. A result is an error if its text says so.
     """
 
-    def __init__(self, model: str, tool_choice: object, schema: Json | None, effort: str | None) -> None:
-        self.model, self._schema, self.effort = model, schema, effort
-        self.tool_choice = _as_messages_choice(tool_choice)
-        self._hash = sha256(canonical([model, schema]))
+    def __init__(self, body: Json, schema: Json | None, effort: str | None, switches: Switches) -> None:
+        self.model: str = body["model"]
+        self._schema, self.effort, self._count = schema, effort, switches.count_text
+        self.tool_choice = _as_messages_choice(body.get("tool_choice"))
+        self._hash = sha256(canonical([self.model, schema]))
         self._system: list[str] = []
         self._pieces: list[str] = []
         self._blocks: list[tuple[str, Json]] = []
@@ -76,7 +78,7 @@ class Prompt:
     def add_result(self, call_id: str, parts: list[Json], path: str) -> None:
         call, text = self._calls[call_id], "\n".join(self._read_parts(parts))
         self._blocks.append(("user", {"type": "tool_result", "tool_use_id": call_id, "content": text}))
-        self._outcomes.append(Outcome(call["name"], call["input"], text, False))
+        self._outcomes.append(Outcome(call["name"], call["input"], text, text.startswith("Error")))
         self._close([call_id, [part.get("text", part) for part in parts]], path)
 
     def view(self) -> View:
@@ -108,7 +110,7 @@ class Prompt:
 
     def _show(self, text: str) -> None:
         self._pieces.append(text)
-        self.tokens += estimate_tokens(text)
+        self.tokens += self._count(text)
 
     def _close(self, value: object, path: str) -> None:
         # The order of keys counts: the cache is of the text as it was sent.

@@ -54,6 +54,11 @@ class Responses:
         self._conversations[conversation_id] = list(body.get("items") or ())
         return {"id": conversation_id, "object": "conversation", "created_at": 0, "metadata": {}}
 
+    def end_conversation(self, conversation_id: str) -> Json:
+        self.conversation(conversation_id)
+        del self._conversations[conversation_id]
+        return {"id": conversation_id, "object": "conversation.deleted", "deleted": True}
+
     def conversation(self, conversation_id: str) -> list[Json]:
         if conversation_id not in self._conversations:
             raise Refusal(f"Conversation with id '{conversation_id}' not found.", status=404)
@@ -129,7 +134,7 @@ class Responses:
             raise Refusal("A `compaction_trigger` item must be the last of the input.", "input")
         schema = ((body.get("text") or {}).get("format") or {}).get("schema")
         effort = (body.get("reasoning") or {}).get("effort")
-        reader = Reader(Prompt(body["model"], body.get("tool_choice"), schema, effort))
+        reader = Reader(Prompt(body, schema, effort, self._switches))
         reader.read_tools(body.get("tools") or [], "tools")
         if body.get("instructions"):
             reader.prompt.add_message("system", [{"text": body["instructions"]}], "instructions")

@@ -64,6 +64,11 @@ def check_name(name: str, path: str) -> None:
         raise Refusal(f"Invalid '{path}': expected a string that matches '^{NAME.pattern}$'.", path)
 
 
+def check_called_name(name: str, path: str) -> None:
+    """A model may call a name of any length."""
+    check_name(name[:64], path)
+
+
 def check_function(function: object, path: str) -> None:
     function = check_fields(function, path, name=str)
     check_name(function["name"], f"{path}.name")

@@ -1,6 +1,6 @@
 """The routes of the OpenAI stand-in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -32,6 +32,13 @@ class OpenAIStandIn(StandIn):
         self._prefixes = PrefixCache()
         self._responses = Responses(self)
 
+    def generate(self, path: str, body: Json, headers: Mapping[str, str]) -> Json:
+        """The whole reply to a request, with no HTTP."""
+        if path.endswith("responses"):
+            return self._responses.create(body, headers, self._pass)
+        prompt = chat.read(body, self)
+        return chat.completion(prompt, *self._pass(prompt))
+
     def _reply_headers(self) -> dict[str, str]:
         return {"x-request-id": new_id("req"), "x-ratelimit-remaining-requests": "9999"}
 
@@ -49,7 +56,7 @@ class OpenAIStandIn(StandIn):
         body, responses = record.body, self._responses
         match request.method, record.path.split("/")[1:]:
             case "POST", ["v1", "chat", "completions"] | ["v1", "responses"]:
-                return await self._generate(request, record, headers)
+                return await self._answer(request, record, headers)
             case "POST", ["v1", "responses", "compact"]:
                 reply = responses.compact(body, record.headers, self._pass)
             case "POST", ["v1", "responses", "input_tokens"]:
@@ -64,6 +71,8 @@ class OpenAIStandIn(StandIn):
                 reply = responses.start_conversation(body)
             case "GET", ["v1", "conversations", conversation_id, "items"]:
                 reply = _page(responses.conversation(conversation_id))
+            case "DELETE", ["v1", "conversations", conversation_id]:
+                reply = responses.end_conversation(conversation_id)
             case "GET", ["v1", "models"] if self.models_api:
                 reply = _page(
                     [{"id": m, "object": "model", "created": 0, "owned_by": "openai"} for m in MODELS]
@@ -73,7 +82,7 @@ class OpenAIStandIn(StandIn):
         record.response, record.usage = reply, reply.get("usage")
         return json_response(reply, headers)
 
-    async def _generate(
+    async def _answer(
         self, request: web.Request, record: Record, headers: dict[str, str]
     ) -> web.StreamResponse:
         body, is_chat = record.body, record.path.endswith("completions")
@@ -81,11 +90,7 @@ class OpenAIStandIn(StandIn):
         if isinstance(fault, Fail):
             headers.update(fault.headers)
             raise Staged(fault.status, "A staged failure.")
-        if is_chat:
-            prompt = chat.read(body, self)
-            reply = chat.completion(prompt, *self._pass(prompt))
-        else:
-            reply = self._responses.create(body, record.headers, self._pass)
+        reply = self.generate(record.path, body, record.headers)
         record.response, record.usage = reply, reply["usage"]
         broken = fault if isinstance(fault, Cut | ErrorEvent | Stall) else None
         if not body.get("stream"):
