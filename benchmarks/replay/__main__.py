@@ -1,6 +1,6 @@
 """The classic bill divided by the bridge's on recorded runs, as Markdown.
 
-RUNS is a folder with a `.jsonl.gz` file for each set. Each option can be given several times.
+RUNS is a folder with a `.jsonl.gz` file for each set. Each option but `--format` can be given several times.
 """
 
 import sys
@@ -15,13 +15,13 @@ from benchmarks.replay.runs import SETS, read_set
 from bridge.logs import configure_logging
 
 
-async def measure(folder, sets, rows, caches):
+async def measure(folder, sets, rows, caches, wire):
     bills = {}
     for name in sets:
         runs = read_set(folder, name)
         for row in (CLASSIC, *rows):
             for cache in caches:
-                bill = bills[name, row, cache] = await replay(runs, row, cache)
+                bill = bills[name, row, cache] = await replay(runs, row, cache, wire)
                 parts = ", ".join(f"{part} {cost:,.0f}" for part, cost in parts_of(bill).items() if cost)
                 print(f"{name}, {row}, {cache}: {total_of(bill):,.0f} ({parts})", file=sys.stderr)
     return bills
@@ -53,9 +53,10 @@ def markdown(bills, sets, row, caches):
 @click.option("--set", "sets", multiple=True, type=click.Choice(SETS), default=SETS)
 @click.option("--row", "rows", multiple=True, type=click.Choice(list(ROWS)), default=list(ROWS))
 @click.option("--cache", "caches", multiple=True, type=click.Choice(CACHES), default=CACHES)
-def main(runs, sets, rows, caches):
+@click.option("--format", "wire", type=click.Choice(["messages", "chat"]), default="messages")
+def main(runs, sets, rows, caches, wire):
     configure_logging(level="error")
-    bills = anyio.run(measure, runs, sets, rows, caches)
+    bills = anyio.run(measure, runs, sets, rows, caches, wire)
     print("\n\n".join(markdown(bills, sets, row, caches) for row in rows))
 
 

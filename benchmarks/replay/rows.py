@@ -5,6 +5,7 @@ from functools import partial
 
 import aiohttp
 
+from benchmarks.replay import chat
 from benchmarks.replay.runs import origin_of
 from benchmarks.replay.servers import recorded_servers
 from bridge.replay.agent import converse
@@ -25,11 +26,11 @@ READ, WRITE, OUTPUT = 0.1, 1.25, 5
 PAST_THE_CACHE_SECONDS = 4000
 
 
-async def replay(runs, row, cache):
+async def replay(runs, row, cache, wire="messages"):
     """The bill for all of `runs`."""
     served = row in ("auto", "local")
     async with AsyncExitStack() as stack:
-        api = stack.enter_context(MeteredApi())
+        api = stack.enter_context(MeteredApi() if wire == "messages" else chat.MeteredChatApi())
         http = await stack.enter_async_context(aiohttp.ClientSession())
         url, settings = api.url, {}
         if served:
@@ -39,12 +40,16 @@ async def replay(runs, row, cache):
             settings = {"servers": servers, "rules": rules, "engine": row, "limits": {"rounds": 500}}
         if row != CLASSIC:
             url = (await stack.enter_async_context(proxy_for(api, **settings))).url
+            url += "" if wire == "messages" else "/openai"
         for run in runs:
             if cache == "cold":
                 api.advance(PAST_THE_CACHE_SECONDS)
             api.model = RecordedModel(run, partial(origin_of, run)) if served else RecordedModel(run)
             tools = [tool for tool in run.tools if not (served and origin_of(run, tool["name"]))]
-            await converse(http, url, MODEL, api.model, tools)
+            if wire == "messages":
+                await converse(http, url, MODEL, api.model, tools)
+            else:
+                await chat.converse(http, url, api.model, tools)
             api.finish_run()
         return api.bill
 

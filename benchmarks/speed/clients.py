@@ -4,7 +4,7 @@ from time import perf_counter
 
 from msgspec import json
 
-from .peers import KEY, MODEL
+from .peers import KEY, MODEL, OPENAI_MODEL
 from .processes import Failed
 
 HEADERS = {"x-api-key": KEY, "anthropic-version": "2023-06-01", "content-type": "application/json"}
@@ -17,6 +17,8 @@ def check(got, expected):
 
 class Chat:
     """A conversation over plain HTTP, since an SDK's own time would drown what is measured."""
+
+    path, request_headers = "/v1/messages", HEADERS
 
     def __init__(self, lab, url, **params):
         self.lab, self.url = lab, url
@@ -32,17 +34,40 @@ class Chat:
         body = json.encode({**self.params, "messages": [*self.messages, question]})
         busy = await self.lab.standin_seconds()
         started = perf_counter()
-        async with self.lab.http.post(f"{self.url}/v1/messages", data=body, headers=HEADERS) as response:
+        async with self.lab.http.post(
+            self.url + self.path, data=body, headers=self.request_headers
+        ) as response:
             raw = await response.read()
         seconds = perf_counter() - started
         if response.status != 200:
             raise Failed(f"Status {response.status}: {raw[:1000].decode(errors='replace')}")
-        content = _streamed(raw) if self.params.get("stream") else json.decode(raw)["content"]
+        content = self.content_of(raw)
         check("".join(block.get("text", "") for block in content), job.answer)
         self.headers = response.headers
         if remember:
             self.messages += [question, {"role": "assistant", "content": content}]
         return seconds, await self.lab.standin_seconds() - busy
+
+    def content_of(self, raw):
+        return _streamed(raw) if self.params.get("stream") else json.decode(raw)["content"]
+
+
+class StreamedCompletions(Chat):
+    """The same on Chat Completions. `url` is the part before `/v1`."""
+
+    path = "/v1/chat/completions"
+    request_headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json"}  # noqa: RUF012
+
+    def __init__(self, lab, url):
+        super().__init__(lab, url)
+        self.params = {"model": OPENAI_MODEL, "stream": True}
+
+    def content_of(self, raw):
+        *chunks, last = (line[5:].strip() for line in raw.splitlines() if line.startswith(b"data:"))
+        if last != b"[DONE]":
+            raise Failed(f"The stream ended with {last}.")
+        deltas = (choice["delta"] for chunk in chunks for choice in json.decode(chunk)["choices"])
+        return [{"type": "text", "text": "".join(delta.get("content") or "" for delta in deltas)}]
 
 
 def _streamed(raw):

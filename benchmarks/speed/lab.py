@@ -78,7 +78,8 @@ class Lab:
 
     def new_bridge(self, upstream, servers, *flags):
         command = [BRIDGE, "serve", "--upstream", upstream, *self.bridge_flags(servers), *flags]
-        return self.launch("bridge", lambda port: [*command, "--port", port], **self.bridge_settings())
+        settings = self.bridge_settings() | {"BRIDGE_UPSTREAM_OPENAI_URL": f"{upstream}/openai"}
+        return self.launch("bridge", lambda port: [*command, "--port", port], **settings)
 
     def new_litellm(self, upstream, servers):
         config = self.json_file("litellm.yaml", peers.litellm_config(upstream, servers))

@@ -7,6 +7,7 @@ from .processes import ROOT
 
 PINS = {"litellm": "litellm[proxy]==1.108.22", "fastmcp": "fastmcp[code-mode]==4.2.12"}
 MODEL = "claude-opus-5-5"
+OPENAI_MODEL = "gpt-5.5"
 KEY = "sk-benchmark-0123456789abcdef0123456789"
 
 LITELLM_ENVIRONMENT = {
@@ -47,8 +48,12 @@ def installed(name):
 
 def litellm_config(upstream, servers):
     route = {"model": f"anthropic/{MODEL}", "api_base": upstream, "api_key": KEY}
+    openai_route = {"model": f"openai/{OPENAI_MODEL}", "api_base": f"{upstream}/openai/v1", "api_key": KEY}
     return {
-        "model_list": [{"model_name": MODEL, "litellm_params": route}],
+        "model_list": [
+            {"model_name": MODEL, "litellm_params": route},
+            {"model_name": OPENAI_MODEL, "litellm_params": openai_route},
+        ],
         "general_settings": {"master_key": KEY},
         "litellm_settings": {"set_verbose": False, "json_logs": True},
         "mcp_servers": {

@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 
 from . import tasks
 from .catalogs import NOUNS, VERBS
-from .clients import Chat, call, check
+from .clients import Chat, StreamedCompletions, call, check
 from .lab import BRIDGE, LOCAL, READY
 from .peers import KEY, MODEL
 from .processes import Failed, Meter, environment
@@ -37,7 +37,7 @@ def time_and_cpu(work, costs, peer, goal):
     ]
 
 
-async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, batch):
+async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, openai=False, batch):
     """Every side gets the same requests. Only the bridge has to attach tools to them."""
 
     async def outside_the_standin(chat):
@@ -48,14 +48,17 @@ async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, ba
     sides = {}
     for name, start in programs.items():
         program = await start()
-        chat = Chat(lab, program.url, stream=stream)
+        if openai:
+            chat = StreamedCompletions(lab, program.url + ("" if name == "LiteLLM" else "/openai"))
+        else:
+            chat = Chat(lab, program.url, stream=stream)
         # The conversation grows through the side itself, so the bridge has a record of each turn.
         for turn in range(history):
             words = random.Random(turn).choices((*NOUNS, *VERBS, '"the"', "and\n"), k=LARGE_TURN_BYTES)
             await chat.ask(tasks.SHORT, preface=[" ".join(words)[: LARGE_TURN_BYTES - 700]], remember=True)
         sides[name] = Side(partial(outside_the_standin, chat), program.meter)
     costs = await race(sides, rounds=7, batch=batch, warm_up=5)
-    check(chat.headers["x-bridge-engine"], "container")
+    check(chat.headers["x-bridge-engine"], "local" if openai else "container")
     check(chat.headers["x-bridge-history"], "restored" if history else "new")
     added = {name: cost.seconds - costs["none"].seconds for name, cost in costs.items()}
     return [
@@ -77,6 +80,15 @@ async def large(lab):
     return await per_request(
         lab, "400 KB, streamed", tasks.LONG, 5, history=LARGE_TURNS, stream=True, batch=8
     )
+
+
+async def chat_small(lab):
+    return await per_request(lab, "Chat Completions, small, streamed", tasks.SHORT, 9, openai=True, batch=30)
+
+
+async def chat_large(lab):
+    work = "Chat Completions, 400 KB, streamed"
+    return await per_request(lab, work, tasks.LONG, 5, history=LARGE_TURNS, openai=True, batch=8)
 
 
 def whole_turn(lab, program, job, **params):
@@ -221,6 +233,8 @@ ROWS = {
     "small": small,
     "streamed": small_streamed,
     "large": large,
+    "chat": chat_small,
+    "chat-large": chat_large,
     "turn": turn,
     "pause": pause,
     "script1": script1,

@@ -46,8 +46,10 @@ def large_result(size):
 
 
 SHORT = talk("What is the capital of France, and which river runs through it?", "Paris, on the Seine.")
-# It streams as 200 deltas.
-LONG = talk("Sum up our discussion so far in a few paragraphs.", "So much was said" * 200)
+# It streams as 200 deltas. LiteLLM ends a stream in which they are all alike.
+LONG = talk(
+    "Sum up our discussion so far in a few paragraphs.", "".join(f"Point {n:03} holds." for n in range(200))
+)
 ONE_CALL = total("Square the number two.", "square", 1, 2)
 TURN = total("Cube twenty numbers and add them up.", "cube", 20, 3)
 PAUSE = total("Slow square twenty numbers and add them up.", "slow_square", 20, 2)

@@ -57,10 +57,14 @@ class MeteredApi(StandIn):
 
     def _sample(self, prompt: Prompt) -> tuple[Sequence[Step], Usage]:
         chosen, usage = super()._sample(prompt)
+        self._charge(prompt.tokens, usage)
+        return chosen, usage
+
+    def _charge(self, tokens: int, usage: Usage) -> None:
+        """Adds a pass over a prompt of this size, and the look that it needed."""
         looked = sum(size for _, size in self._looks)
         cached = sum(size for at, size in self._looks if usage.read >= at)
         self._usages.append((usage, Usage(read=cached, written_5m=looked - cached)))
         if size := self.model.look_tokens:
-            self._usages.append((Usage(read=prompt.tokens + looked, written_5m=size), Usage()))
-            self._looks.append((prompt.tokens, size))
-        return chosen, usage
+            self._usages.append((Usage(read=tokens + looked, written_5m=size), Usage()))
+            self._looks.append((tokens, size))

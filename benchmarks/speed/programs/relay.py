@@ -17,7 +17,7 @@ async def session(app):
 
 async def messages(request):
     body = json.decode(await request.read())
-    sending = request.app[SESSION].post("/v1/messages", data=json.encode(body), headers=forwarded(request))
+    sending = request.app[SESSION].post(request.path, data=json.encode(body), headers=forwarded(request))
     async with sending as upstream:
         if not body.get("stream"):
             reply = json.encode(json.decode(await upstream.read()))
@@ -26,10 +26,11 @@ async def messages(request):
         async for chunk in upstream.content.iter_any():
             *events, rest = (rest + chunk).split(b"\n\n")
             for event in events:
-                json.decode(event.partition(b"data: ")[2])
+                if (data := event.partition(b"data: ")[2]) != b"[DONE]":
+                    json.decode(data)
             await response.write(chunk)
         return response
 
 
 if __name__ == "__main__":
-    serve([web.post("/v1/messages", messages)], session)
+    serve([web.post(path, messages) for path in ("/v1/messages", "/openai/v1/chat/completions")], session)

@@ -10,6 +10,7 @@ from time import perf_counter
 from aiohttp import web
 
 from bridge.testing import StandIn, TaskModel
+from bridge.testing.openai import OpenAIStandIn
 from bridge.testing.wire import Reply
 
 from ..tasks import DELTA_CHARS, TASKS
@@ -27,8 +28,34 @@ class FineReply(Reply):
                 yield event
 
 
-class TimedStandIn(StandIn):
+def fine_chunks(chunks):
+    """The same for Chat Completions."""
+    for chunk in chunks:
+        choices = isinstance(chunk, dict) and chunk["choices"]
+        if text := choices and choices[0]["delta"].get("content"):
+            for start in range(0, len(text), DELTA_CHARS):
+                yield chunk | {
+                    "choices": [choices[0] | {"delta": {"content": text[start : start + DELTA_CHARS]}}]
+                }
+        else:
+            yield chunk
+
+
+class TimedOpenAI(OpenAIStandIn):
     busy = 0.0
+
+    def generate(self, path, body, headers):
+        started = perf_counter()
+        reply = super().generate(path, body, headers)
+        self.busy += perf_counter() - started
+        return reply
+
+
+class TimedStandIn(StandIn):
+    """OpenAI's formats are under `/openai`, as on the bridge."""
+
+    busy = 0.0
+    openai = TimedOpenAI(TaskModel(TASKS), record=False, rewrite_events=fine_chunks)
 
     async def respond(self, body, headers, *, late):
         started = perf_counter()
@@ -37,7 +64,11 @@ class TimedStandIn(StandIn):
         return FineReply(**vars(reply))
 
     async def _handle(self, request):
-        return web.json_response(self.busy) if request.path == "/busy" else await super()._handle(request)
+        if request.path == "/busy":
+            return web.json_response(self.busy + self.openai.busy)
+        if request.path.startswith("/openai/"):
+            return await self.openai._handle(request.clone(rel_url=request.path.removeprefix("/openai")))
+        return await super()._handle(request)
 
     def serve_forever(self, port):
         self._stop = Future()
