@@ -13,7 +13,8 @@ from .common import config_options, json_option, proxy_options, run
 @click.option("--port", type=int, help="As for serve. [default: 8642]")
 @proxy_options
 @click.option("--live", is_flag=True, help="Also ask the real API what its documentation leaves open.")
-@click.option("--model", default="claude-haiku-5-5", show_default=True, help="The model for --live.")
+@click.option("--openai", is_flag=True, help="With --live, ask upstream.openai_url about OpenAI's formats.")
+@click.option("--model", help="The model for --live. [default: claude-haiku-5-5, or gpt-5.4-mini]")
 @click.option(
     "--budget",
     type=click.FloatRange(min=0, min_open=True),
@@ -24,14 +25,18 @@ from .common import config_options, json_option, proxy_options, run
 )
 @click.option("--slow", is_flag=True, help="With --live, also keep a script waiting for 95 seconds.")
 @json_option
-def doctor(live: bool, model: str, budget: float, slow: bool, as_json: bool, **flags: Any) -> None:
+def doctor(
+    live: bool, openai: bool, model: str | None, budget: float, slow: bool, as_json: bool, **flags: Any
+) -> None:
     """Check the config, servers, policy, store, sandbox and port.
 
     Each problem comes with its fix, and makes the exit status 1.
 
     --live takes its key from BRIDGE_LIVE_API_KEY, upstream.api_key or ANTHROPIC_API_KEY, and prints a
-    table to paste into a bug report.
+    table to paste into a bug report. With --openai the key is upstream.openai_api_key or OPENAI_API_KEY.
     """
+    if openai and not live:
+        raise click.UsageError("--openai needs --live.")
     from .checkup import ask_api, examine
     from .checkup_view import show_checks, show_live
     from .terminal import print_json, working
@@ -40,7 +45,7 @@ def doctor(live: bool, model: str, budget: float, slow: bool, as_json: bool, **f
         config, checks = run(lambda: examine(flags))
     report = None
     if live and config:
-        report, verdict = run(lambda: ask_api(config, model, budget, slow))
+        report, verdict = run(lambda: ask_api(config, model, budget, slow=slow, openai=openai))
         checks.append(verdict)
     healthy = all(check.status != "problem" for check in checks)
     if as_json:

@@ -38,12 +38,12 @@ _SEARCH = _tool("search_tools", "query", description="Find tools by keywords, an
 _FOUND = {"content": [{"type": "tool_reference", "tool_name": "probe"}]}
 
 
-def _says(name: str, fact: object, evidence: str = "") -> Answer:
+def says(name: str, fact: object, evidence: str = "") -> Answer:
     return name, "yes" if fact else "no", evidence
 
 
 def _accepted(name: str, reply: Reply) -> Answer:
-    return _says(name, not reply.error, reply.error)
+    return says(name, not reply.error, reply.error)
 
 
 def _result(call: Json) -> Json:
@@ -77,7 +77,7 @@ def _form(name: str, tools: list[Json], *, yes_if_refused: bool = False, **param
 
     async def probe(api: Api) -> Answers:
         reply = await api.send({"max_tokens": 1, "messages": [_HELLO], "tools": tools, **params})
-        yield _says(name, bool(reply.error) == yes_if_refused, reply.error)
+        yield says(name, bool(reply.error) == yes_if_refused, reply.error)
 
     return probe
 
@@ -86,20 +86,20 @@ async def _script(api: Api) -> Answers:
     talk = Talk(api, [_PROBE], _MANY_CALLS, stream=True)
     first = await talk.send()
     if not any(map(script_of, first.calls)):
-        yield _says("programmatic", False, first.error or _printed(first)[-200:])
+        yield says("programmatic", False, first.error or _printed(first)[-200:])
         return
-    yield _says("programmatic", True)
+    yield says("programmatic", True)
     starts = [event["content_block"] for event in first.events if "content_block" in event]
-    yield _says("whole_input", all(block["input"] for block in starts if script_of(block)))
-    yield _says("iterations", any(event.get("usage", {}).get("iterations") for event in first.events))
+    yield says("whole_input", all(block["input"] for block in starts if script_of(block)))
+    yield says("iterations", any(event.get("usage", {}).get("iterations") for event in first.events))
     last = await talk.finish(_result)
     output = _printed(last)
     yield "text_blocks", _line(output, "joined"), ""
     yield "parallel_calls", str(max(len(reply.calls) for reply in talk.replies)), ""
     verb = "raises" if "\nraises " in output else "returns"
     yield "is_error", verb, _line(output, verb)
-    yield _says("bare_pause", all(len(reply.events) == 1 for reply in talk.replies[1:-1]))
-    yield _says("result_first", last.message["content"][0]["type"] == "code_execution_tool_result")
+    yield says("bare_pause", all(len(reply.events) == 1 for reply in talk.replies[1:-1]))
+    yield says("result_first", last.message["content"][0]["type"] == "code_execution_tool_result")
     if last.calls:
         raise Unclear("the model went on after the script")
     yield _accepted("resent", await talk.attempt(talk.messages[:-1]))
@@ -111,7 +111,7 @@ async def _script(api: Api) -> Answers:
     if error := (await talk.attempt(later, max_tokens=1)).error:
         raise Unclear(f"the unchanged history was refused: {error}")
     edited = await talk.attempt([_HELLO, *later[1:]], max_tokens=1)
-    yield _says("thinking_prefix", edited.error, edited.error)
+    yield says("thinking_prefix", edited.error, edited.error)
     spoken = [b for reply in talk.replies for b in reply.message["content"] if not script_of(b)]
     shortened = [later[0], {"role": "assistant", "content": spoken}, _HELLO]
     yield _accepted("dropped_pairs", await talk.attempt(shortened, max_tokens=1))
@@ -128,7 +128,7 @@ async def _found_tool(api: Api) -> Answers:
     last = await talk.finish(_result)
     calls = [call for reply in talk.replies for call in reply.calls if call["name"] == "probe"]
     direct = "the model called it directly" if calls and not all(map(script_of, calls)) else ""
-    yield _says("found_in_code", any(map(script_of, calls)), last.error or direct or _printed(last)[-200:])
+    yield says("found_in_code", any(map(script_of, calls)), last.error or direct or _printed(last)[-200:])
 
 
 async def _loop_thinking(api: Api) -> Answers:
@@ -160,8 +160,8 @@ async def _sizes(api: Api) -> Answers:
     await talk.pause()
     last = await talk.finish(_result)
     length = last.error or _line(_printed(last), "length")
-    yield _says("large_result", length == "1000000", length)
-    yield _says("large_output", "y" * 30_000 in _printed(last))
+    yield says("large_result", length == "1000000", length)
+    yield says("large_output", "y" * 30_000 in _printed(last))
 
 
 async def _odd_names(api: Api) -> Answers:
@@ -176,7 +176,7 @@ async def _mixed_calls(api: Api) -> Answers:
     reply = await Talk(api, [_PROBE, _tool("ping")], _ONE_CALL, both).send()
     if all(map(script_of, reply.calls)) or not reply.blocks("server_tool_use"):
         raise Unclear(reply.error or "the model did not do both at once")
-    yield _says("mixed_calls", any(map(script_of, reply.calls)))
+    yield says("mixed_calls", any(map(script_of, reply.calls)))
 
 
 async def _unknown_container(api: Api) -> Answers:
@@ -206,7 +206,7 @@ async def long_wait(api: Api) -> Answers:
     await anyio.sleep(WAIT_SECONDS)
     last = await talk.finish(_result)
     output = last.error or _printed(last)
-    yield _says("long_wait", "got fine" in output, output[-200:])
+    yield says("long_wait", "got fine" in output, output[-200:])
 
 
 _WRITTEN = {"type": "tool_use", "id": "toolu_doctor", "name": "search_tools", "input": {"query": "probe"}}

@@ -10,6 +10,8 @@ from ..core.blocks import script_of
 from ..engines.container import CODE_VERSION
 from ..errors import BridgeError
 from ..jsonio import Json
+from ..report.ledger import Pass
+from ..report.usage import passes_of
 
 CODE_EXECUTION = {"type": CODE_VERSION, "name": "code_execution"}
 _MAX_TOKENS = 1500
@@ -47,19 +49,20 @@ class Reply:
 
 class Api:
     def __init__(
-        self, client: anthropic.AsyncAnthropic, model: str, budget: float, cost: Callable[[str, Json], float]
+        self,
+        client: anthropic.AsyncAnthropic,
+        model: str,
+        check_budget: Callable[[], None],
+        pay: Callable[[list[Pass]], None],
     ) -> None:
-        """`cost` gives the dollars for a model's `usage`."""
         self.client, self.model = client, model
-        self._budget, self._cost = budget, cost
-        self.spent = 0.0
+        self._check_budget, self._pay = check_budget, pay
 
     async def send(
         self, body: Json, *, stream: bool = False, refusals: tuple[int, ...] = (400, 403)
     ) -> Reply:
         """A status in `refusals` is an answer. Any other failure is not."""
-        if self.spent >= self._budget:
-            raise Unclear("the budget is spent; raise --budget")
+        self._check_budget()
         params: Any = {"model": self.model, "max_tokens": _MAX_TOKENS} | body
         named = {key: params.pop(key) for key in ("model", "max_tokens", "messages")}
         events = []
@@ -73,7 +76,7 @@ class Api:
         except anthropic.APIStatusError as error:
             return refusal(error, refusals)
         message: Json = content
-        self.spent += self._cost(named["model"], message["usage"])
+        self._pay(passes_of(message["usage"], named["model"]))
         return Reply(message, events=events)
 
     async def count(self, tools: list[Json]) -> Reply:
