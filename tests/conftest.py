@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 # No test, and nothing that a test starts, may see the machine's credentials or bridge settings.
 for name in list(os.environ):
     if (
-        name.startswith(("ANTHROPIC_", "BRIDGE_", "CLAUDE_", "OPENAI_", "OTEL_"))
+        name.startswith(("ANTHROPIC_", "BRIDGE_", "CLAUDE_", "CODEX_", "OPENAI_", "OPENCODE_", "OTEL_"))
         and name != "BRIDGE_LIVE_API_KEY"
     ):
         del os.environ[name]

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import anyio
 import click
@@ -11,6 +12,9 @@ import click
 from ...config import Config
 
 BASE_URL = "ANTHROPIC_BASE_URL"
+# Clients do not start without a key.
+HELD_KEY = "held-by-ptc-bridge"
+_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _FROM_KEYBOARD = ("SIGINT", "SIGQUIT")
 
@@ -31,6 +35,22 @@ class NotFound(CannotRun):
         super().__init__(program, "command not found")
 
 
+def arguments_start(command: Sequence[str], program: str, package: str) -> int | None:
+    """Where this program's own arguments begin, if the command runs it or its npm package."""
+    name = Path(command[0]).stem
+    if name == program:
+        return 1
+    if name in _PACKAGE_RUNNERS:
+        for end, word in enumerate(command, 1):
+            if word == package or word.startswith(f"{package}@"):
+                return end
+    return None
+
+
+def add_token_header(variables: dict[str, str], name: str, token: str) -> None:
+    variables[name] = "\n".join([*variables.get(name, "").splitlines(), f"x-bridge-token: {token}"])
+
+
 def agent_token(config: Config, name: str | None) -> str | None:
     if name is None and len(config.agents) <= 1:
         name = next(iter(config.agents), None)
@@ -46,8 +66,8 @@ def environment_for(
     inherited: Mapping[str, str], config: Config, url: str, token: str | None
 ) -> dict[str, str]:
     # With any of these, the command could act as another agent, approve its own calls, or skip the bridge.
-    key = config.upstream.api_key
-    withheld = {*config.tokens, key and key.get_secret_value()} - {token}
+    keys = filter(None, [config.upstream.api_key, config.upstream.openai_api_key])
+    withheld = {*config.tokens, *(key.get_secret_value() for key in keys)} - {token}
     variables = {name: value for name, value in inherited.items() if value.strip() not in withheld}
 
     variables[BASE_URL] = url
@@ -56,11 +76,9 @@ def environment_for(
         variables["ANTHROPIC_API_URL"] = url
     if config.upstream.api_key:
         variables.pop("ANTHROPIC_AUTH_TOKEN", None)
-        # Clients do not start without a key.
-        variables["ANTHROPIC_API_KEY"] = token or "held-by-ptc-bridge"
+        variables["ANTHROPIC_API_KEY"] = token or HELD_KEY
     elif token:
-        headers = variables.get("ANTHROPIC_CUSTOM_HEADERS", "").splitlines()
-        variables["ANTHROPIC_CUSTOM_HEADERS"] = "\n".join([*headers, f"x-bridge-token: {token}"])
+        add_token_header(variables, "ANTHROPIC_CUSTOM_HEADERS", token)
 
     if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in variables):
         # Programs differ in which spelling they read first.

@@ -11,10 +11,7 @@ import click
 from ...config.clients.claude_code import user_folder
 from ...jsonio import BAD_JSON, Json, dumps, loads
 from ...takeover.session import ClaudeCodeSession
-from .child import BASE_URL
-
-_PACKAGE = "@anthropic-ai/claude-code"
-_PACKAGE_RUNNERS = ("npx", "bunx", "pnpx")
+from .child import BASE_URL, arguments_start
 
 
 @dataclass(frozen=True)
@@ -28,14 +25,8 @@ class ClaudeCode:
 
     @classmethod
     def within(cls, command: Sequence[str]) -> Self | None:
-        name = Path(command[0]).stem
-        if name == "claude":
-            return cls(command[:1], command[1:])
-        if name in _PACKAGE_RUNNERS:
-            for end, word in enumerate(command, 1):
-                if word == _PACKAGE or word.startswith(f"{_PACKAGE}@"):
-                    return cls(command[:end], command[end:])
-        return None
+        start = arguments_start(command, "claude", "@anthropic-ai/claude-code")
+        return cls(command[:start], command[start:]) if start else None
 
     @cached_property
     def session(self) -> ClaudeCodeSession:

@@ -22,8 +22,11 @@ from ...runtime import Bridge
 from ...scope import Scope
 from ...takeover.servers import as_permissions, servers_to_give_back, take_over, without
 from . import common
-from .child import BASE_URL, NotFound, agent_token, environment_for, run_child
+from .child import BASE_URL, NotFound, agent_token, arguments_start, environment_for, run_child
 from .claude_code import ClaudeCode
+from .codex import Codex
+from .openai_clients import OpenAIClient, Unreachable
+from .opencode import Opencode
 from .service import running_proxy
 from .terminal import is_interactive
 
@@ -50,14 +53,15 @@ def launch(command: Sequence[str], agent: str | None, flags: dict[str, Any]) -> 
         config = common.load({**flags, "host": "127.0.0.1", "port": 0}, log_to=log_file)
         claude = ClaudeCode.within(command)
         config = _with_defaults(config, command, claude)
+        config, openai = _with_openai(config, command)
         token = agent_token(config, agent)
-        outcome = common.run(lambda: _serve(config, command, claude, token, log_file))
+        outcome = common.run(lambda: _serve(config, command, claude, openai, token, log_file))
     if outcome.turns:
         _say(one_line(outcome.turns, config.prices))
     elif outcome.requests:
         _say("The API answered no request, so nothing was billed.")
     else:
-        _say(f"No request came. Does the command read {BASE_URL}? The log is in {path}.")
+        _say(f"No request came. Does the command read {BASE_URL} or OPENAI_BASE_URL? The log is in {path}.")
     return outcome.status
 
 
@@ -78,6 +82,24 @@ def _with_defaults(config: Config, command: Sequence[str], claude: ClaudeCode | 
     return config
 
 
+def _with_openai(config: Config, command: Sequence[str]) -> tuple[Config, OpenAIClient | None]:
+    """The config with OpenAI's upstream, and the client to point at the bridge, if it can be."""
+    if start := arguments_start(command, "codex", "@openai/codex"):
+        client: OpenAIClient = Codex(command, start)
+    elif start := arguments_start(command, "opencode", "opencode-ai"):
+        client = Opencode(command, start)
+    else:
+        client = OpenAIClient(command)
+    try:
+        return client.with_upstream(config), client
+    except Unreachable as reason:
+        # Any other command may still use the Messages API.
+        if isinstance(client, Codex):
+            raise click.ClickException(f"Codex cannot use the bridge: {reason}.") from None
+        _say(f"Requests in OpenAI's formats go past the bridge: {reason}.")
+        return config, None
+
+
 def _is_chat(command: Sequence[str], claude: ClaudeCode | None) -> bool:
     """Whether a person reads its replies. Any other program may parse them, even on a terminal."""
     one_shot = _ONE_SHOT_WORDS.get("claude" if claude else Path(command[0]).stem)
@@ -85,7 +107,12 @@ def _is_chat(command: Sequence[str], claude: ClaudeCode | None) -> bool:
 
 
 async def _serve(
-    config: Config, command: Sequence[str], claude: ClaudeCode | None, token: str | None, log_file: TextIO
+    config: Config,
+    command: Sequence[str],
+    claude: ClaudeCode | None,
+    openai: OpenAIClient | None,
+    token: str | None,
+    log_file: TextIO,
 ) -> _Outcome:
     outcome = _Outcome()
     variables = dict(os.environ)
@@ -100,6 +127,8 @@ async def _serve(
         )
         bridge.observers.append(lambda turn, _: outcome.turns.append(turn))
         variables = environment_for(variables, config, url, token)
+        if openai:
+            command = openai.prepare(variables, config, f"{url}/openai/v1", token)
         if claude:
             # It gives up only the servers that work here, and its user should know first what is missing.
             await bridge.ready()

@@ -13,13 +13,14 @@ from . import common
 @click.option("--agent", metavar="NAME", help="Whose token COMMAND gets, if the config has several agents.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(command: tuple[str, ...], agent: str | None, **flags: Any) -> None:
-    """Run COMMAND with ANTHROPIC_BASE_URL pointed at a bridge of its own.
+    """Run COMMAND with ANTHROPIC_BASE_URL and OPENAI_BASE_URL pointed at a bridge of its own.
 
     A base URL that is already set becomes the upstream. The exit status is that of COMMAND.
 
     \b
       ptc-bridge run --config mcp.json -- python agent.py
       ptc-bridge run -- claude
+      ptc-bridge run --config mcp.json -- codex
     """
     from .launch import launch
 

@@ -145,6 +145,13 @@ def dig(data: Any, place: Place, *keys: str | int) -> Any:
     return data
 
 
+def merged(below: Any, above: Any) -> Any:
+    """One layer of settings laid over another, table by table."""
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: merged(below.get(key), value) for key, value in above.items()}
+
+
 def names(value: Any, place: Place) -> list[str]:
     """None is an empty list, and one name is a list of one."""
     items = [value] if isinstance(once(value, place), str) else [] if value is None else value

@@ -45,6 +45,6 @@ def script(engine, code):
 
 def assert_clean(api, raw):
     """Nothing was refused, the cached prefix held, and the model never saw the text `raw`."""
-    assert api.refusals == []
-    assert api.cache_breaks == []
+    assert api.refusals == [], api.refusals
+    assert api.cache_breaks == [], api.cache_breaks
     assert not any(raw in view.text for view in api.contexts)

@@ -24,6 +24,7 @@ def program(name):
     """A third-party program that `make test` installs."""
     for folder in (
         "node/node_modules/.bin",
+        "coders/node_modules/.bin",
         "servers/bin",
         "agents/bin",
         "linters/bin",

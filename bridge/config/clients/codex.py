@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ...jsonio import Json
-from ..files import dig, names, read_if_there, table
+from ..files import dig, merged, names, read_if_there, table
 from ..problems import Place
 from ..variables import NoVariables, Variables, lookup
 from .base import ClientFile, Entries, entries_at, home, ordered_limits
@@ -35,7 +35,7 @@ class CodexFile(ClientFile):
     def entries(self) -> Entries:
         entries = entries_at([("mcp_servers",)], self.data, self.top)
         return {
-            name: (_merged(dig(self._users, self.top, "mcp_servers", name), value), place)
+            name: (merged(dig(self._users, self.top, "mcp_servers", name), value), place)
             for name, (value, place) in entries.items()
         }
 
@@ -85,9 +85,3 @@ def _headers(entry: Json, place: Place) -> Json:
     elif token := entry.pop("bearer_token", None):
         headers["Authorization"] = f"Bearer {token}"
     return headers
-
-
-def _merged(below: Any, above: Any) -> Any:
-    if not (isinstance(below, dict) and isinstance(above, dict)):
-        return above
-    return below | {key: _merged(below.get(key), value) for key, value in above.items()}

@@ -34,7 +34,7 @@ def is_opencode(path: Path, data: Json) -> bool:
 
 
 @dataclass(frozen=True)
-class _Variables(Variables):
+class OpencodeVariables(Variables):
     # Where the path of a {file:…} starts.
     folder: Path = Path()
 
@@ -53,7 +53,7 @@ class OpencodeFile(ClientFile):
 
     @cached_property
     def variables(self) -> Variables:
-        return _Variables(self.project or Path.cwd(), folder=self.path.parent)
+        return OpencodeVariables(self.project or Path.cwd(), folder=self.path.parent)
 
     @cached_property
     def settings(self) -> list[Part]:
