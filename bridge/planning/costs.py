@@ -7,7 +7,7 @@ from ..report.prices import CACHE_WRITE, Rates
 # What the model writes for a search or a look, and what a search's result has beside the tools.
 _CALL_TOKENS, _RESULT_TOKENS = 30, 40
 # What it writes for a script that prints one call's result, beyond what the call itself would take.
-_SCRIPT_TOKENS = 15
+_SCRIPT_TOKENS = 20
 # What a look into a result brings.
 _LOOK_TOKENS = 500
 

@@ -11,8 +11,8 @@ from ..report.prices import Rates
 from .costs import Costs
 
 MAX_CONVERSATIONS = 40
-# Until there is experience: the passes in a conversation, its messages' tokens halfway, and its searches.
-USUAL_PASSES, _USUAL_MESSAGE_TOKENS, _USUAL_SEARCHES = 10, 5000, 3
+# Until there is experience: a conversation's passes, its messages' tokens halfway, its searches and calls.
+USUAL_PASSES, _USUAL_MESSAGE_TOKENS, _USUAL_SEARCHES, _USUAL_CALLS = 10, 5000, 3, 6
 
 
 class Loadout(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -29,7 +29,7 @@ class Loadout(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class Conversation(msgspec.Struct, omit_defaults=True):
     id: str
-    # The tools that it used, each with the number of its results that the model read.
+    # The tools that it used, each with the number of its results that the model read, or 0 if code took them.
     tools: dict[str, int] = {}
     passes: int = 0
     # As billed: the sum of its passes' prompts.
@@ -84,6 +84,10 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         """The tools whose results mostly went to code."""
         return {tool for tool, count in self.uses.items() if 2 * self._reads[tool].count(0) > count}
 
+    def never_in_code(self) -> set[str]:
+        """The tools whose results the model has read in several conversations, and never given to code."""
+        return {tool for tool, reads in self._reads.items() if len(reads) > 1 and all(reads)}
+
     @cached_property
     def _reads(self) -> dict[str, list[int]]:
         """For each tool, how many of its results the model read in each conversation that used it."""
@@ -96,7 +100,7 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def results_read(self, tool: str, among: int) -> float:
         """How many results of this tool, one of `among`, the next conversation's model will read."""
         read = sum(self._reads.get(tool, ()))
-        return (USUAL_PASSES / among + read) / (len(self.conversations) + 1)
+        return (_USUAL_CALLS / among + read) / (len(self.conversations) + 1)
 
     def with_turn(self, turn: Conversation) -> "Habits":
         """With one more turn, of a new conversation or of an earlier one."""

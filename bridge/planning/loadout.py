@@ -14,7 +14,7 @@ _MIN_HORIZON, _MAX_HORIZON = 3, 20
 # It must pay this many times over: the gain is a guess, and an agent may have several prompts in the cache.
 _CAUTION = 2
 # And it must save this share of what definitions cost, so that the prefix does not follow chance.
-_MIN_GAIN = 0.1
+_MIN_GAIN = 0.05
 # About how long a Python stub is beside the same definition as JSON Schema.
 _STUB_SHARE = 0.75
 

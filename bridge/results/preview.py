@@ -10,14 +10,14 @@ from .marks import clip, mark
 from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, label, parse, with_tables
 
 # In characters. The room for fields grows with the rows, but more slowly.
-_BASE_ROOM, _ROOM_PER_ROW, _GROWTH = 1800, 200, 0.75
+_BASE_ROOM, _ROOM_PER_ROW, _GROWTH = 1600, 200, 0.75
 # The fields take no more than this share of the whole, or a preview would not be worth a look.
 _SHARE = 0.5
 # Each long text gets `_CLIP`, and together they get `_PROSE_ROOM` more.
 _CLIP, _PROSE_ROOM = 100, 1000
 # Fields that are the same in every row, or of little use, are shown only while the preview is this small.
-_ROOM_FOR_ANY = 1800
-_LEFT_OUT_ROOM = 400
+_ROOM_FOR_ANY = 1600
+_LEFT_OUT_ROOM = 300
 # A value without spaces is of no use in part, so up to this length it is never clipped.
 _LONGEST_TOKEN = 500
 # A longer list is for code to read, and only `_FEW_ROWS` of it are shown.

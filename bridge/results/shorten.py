@@ -19,7 +19,7 @@ FILE_CHARS = 40_000
 # Other text is cut only past the limit, and then to this.
 TEXT_ROOM = 8_000
 # JSON gets a preview past this size as a table. Below it, a second look would cost more than was saved.
-JSON_CHARS = 4_000
+JSON_CHARS = 3_000
 # A preview must be no more than this share of the table.
 _PREVIEW_SHARE = 0.75
 # A table must save this much, or the result stays as it is.

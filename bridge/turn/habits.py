@@ -1,5 +1,6 @@
 """What the planner knows of a caller's earlier conversations, and what it learns from this one."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -48,7 +49,9 @@ async def learn_from(turn: Turn) -> None:
     log, catalog, read = turn.log, turn.session.catalog, turn.session.shortener.read
     if not (catalog.tools and log.passes and turn.offer.plan.tools):
         return
-    used = {call.tool: read[call.tool] for call in log.calls if call.tool in catalog.tools}
+    calls = Counter(call.tool for call in log.calls if call.tool in catalog.tools)
+    # A model often prints one result to see its shape, and then gives the others to code.
+    used = {tool: read[tool] if 2 * read[tool] > count else 0 for tool, count in calls.items()}
     situation = await situation_of(turn)
     if not (used or situation.habits.uses) and len(situation.habits.conversations) >= _ENOUGH_WITHOUT_TOOLS:
         return

@@ -151,5 +151,7 @@ async def _use(turn: Turn, plan: ToolPlan) -> None:
     turn.session.results.read_name = plan.names[READ]
     turn.session.shortener.runner = turn.engine.script_tool_name(plan)
     turn.session.shortener.learns = turn.learns
+    if plan.search == "bridge":
+        turn.session.unshaped |= (await situation_of(turn)).habits.never_in_code()
     turn.log.engine = plan.engine
     turn.output.headers.update({"x-bridge-engine": plan.engine, "x-bridge-engine-reason": plan.reason})

@@ -97,7 +97,7 @@ async def test_the_tool_runner_runs_its_tools_and_the_bridge_its_own(kind):
 
 async def test_auto_asks_the_models_api_through_the_client(kind):
     with StandIn(steps()) as api:
-        async with in_process(api, kind, read_only_tools=[clock]) as door:
+        async with in_process(api, kind, servers={"k": kitchen()}) as door:
             chat = door.chat(model="claude-haiku-4-5")
             await chat.say("Hello")
     assert chat.headers["x-bridge-engine"] == "local"
