@@ -50,6 +50,9 @@ def _comparison(results, title, run, field, form):
         rows.append([f"{rival} ÷ this", *(f"{ratio:.2f}" for ratio in ratios)])
     if field == "input_tokens":
         rows.append(row("Total on a first run", (total(each, FIRST) for each in results.values())))
+        firsts = {side: total(each, FIRST).input_tokens for side, each in results.items()}
+        for rival in (CLASSIC, HAND_WIRED):
+            rows.append([f"{rival} ÷ that", *(f"{firsts[rival] / first:.2f}" for first in firsts.values())])
         rows.append(row("Model passes", totals.values(), "passes"))
         breaks = (sum(len(measure.cache_breaks) for measure in each.values()) for each in results.values())
         rows.append(["Broken cache prefixes", *map(str, breaks)])
