@@ -74,7 +74,7 @@ async def _wait_for_default_store(config: Config) -> None:
     import anyio
 
     from ...errors import NoStoreError
-    from .stores import existing_store
+    from ...store.factory import existing_store
     from .terminal import note
 
     for attempt in count():
