@@ -37,8 +37,8 @@ def doctor(
     """
     if openai and not live:
         raise click.UsageError("--openai needs --live.")
-    from .checkup import ask_api, examine
-    from .checkup_view import show_checks, show_live
+    from .doctor_run import ask_api, examine
+    from .doctor_view import show_checks, show_live
     from .terminal import print_json, working
 
     with working("Checking. The sandbox's first build can take a minute"):

@@ -15,9 +15,9 @@ from ..errors import BridgeError
 from ..gate import Scrubber
 from ..report.ledger import Pass
 from ..report.prices import Rates, rates_for
+from .api_client import Api, Unclear
+from .assumptions import NOT_CHECKED, QUESTIONS
 from .probes import PROBES, Answers, long_wait
-from .questions import NOT_CHECKED, QUESTIONS
-from .talk import Api, Unclear
 
 T = TypeVar("T")
 # Is told how many probes are done, and of how many.

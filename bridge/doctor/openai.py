@@ -10,9 +10,9 @@ from ..config import Config, Upstream
 from ..errors import BridgeError
 from ..jsonio import Json
 from ..report.openai_usage import passes_of
+from .api_client import Unclear
 from .live import REQUEST_SECONDS, LiveReport, Progress, Survey, checked_key
 from .probes import Answer, says
-from .talk import Unclear
 
 # By name: the question, and the assumed answer. None is for one on which the bridge takes no side.
 QUESTIONS: dict[str, tuple[str, str | None]] = {

@@ -7,7 +7,7 @@ import anyio
 
 from ..core.blocks import script_of
 from ..jsonio import Json
-from .talk import CODE_EXECUTION, Api, Reply, Talk, Unclear, refusal, results
+from .api_client import CODE_EXECUTION, Api, Conversation, Reply, Unclear, refusal, results
 
 Answer = tuple[str, str, str]
 Answers = AsyncIterator[Answer]
@@ -83,7 +83,7 @@ def _form(name: str, tools: list[Json], *, yes_if_refused: bool = False, **param
 
 
 async def _script(api: Api) -> Answers:
-    talk = Talk(api, [_PROBE], _MANY_CALLS, stream=True)
+    talk = Conversation(api, [_PROBE], _MANY_CALLS, stream=True)
     first = await talk.send()
     if not any(map(script_of, first.calls)):
         yield says("programmatic", False, first.error or _printed(first)[-200:])
@@ -118,7 +118,7 @@ async def _script(api: Api) -> Answers:
 
 
 async def _found_tool(api: Api) -> Answers:
-    talk = Talk(
+    talk = Conversation(
         api, [_SEARCH, _DEFERRED], _ONE_CALL, 'First call search_tools for "probe", and wait for it. '
     )
     first = await talk.send()
@@ -142,21 +142,23 @@ async def _loop_thinking(api: Api) -> Answers:
 
 
 async def _image(api: Api) -> Answers:
-    talk = Talk(api, [_PROBE], _ONE_CALL)
+    talk = Conversation(api, [_PROBE], _ONE_CALL)
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": _PIXEL}}
     answered = results(await talk.pause(), lambda _: {"content": [image]})
     yield _accepted("image_result", await talk.attempt([*talk.messages, answered], max_tokens=1))
 
 
 async def _top_level_cache(api: Api) -> Answers:
-    talk = Talk(api, [_PROBE], _ONE_CALL)
+    talk = Conversation(api, [_PROBE], _ONE_CALL)
     answered = results(await talk.pause(), _result)
     reply = await talk.attempt([*talk.messages, answered], max_tokens=1, cache_control={"type": "ephemeral"})
     yield _accepted("top_level_cache", reply)
 
 
 async def _sizes(api: Api) -> Answers:
-    talk = Talk(api, [_PROBE], 'print("length", len(await probe({"ask": "large"})))\nprint("y" * 30000)')
+    talk = Conversation(
+        api, [_PROBE], 'print("length", len(await probe({"ask": "large"})))\nprint("y" * 30000)'
+    )
     await talk.pause()
     last = await talk.finish(_result)
     length = last.error or _line(_printed(last), "length")
@@ -167,13 +169,13 @@ async def _sizes(api: Api) -> Answers:
 async def _odd_names(api: Api) -> Answers:
     tools = [_PROBE | {"name": name} for name in ("odd-a", "1odd", "class")]
     code = 'print("names", sorted(n for n in globals() if "odd" in n or "class" in n))'
-    reply = await Talk(api, tools, code).send()
+    reply = await Conversation(api, tools, code).send()
     yield "odd_names", "refused" if reply.error else _line(_printed(reply), "names"), reply.error
 
 
 async def _mixed_calls(api: Api) -> Answers:
     both = "Do two things at once, in one response: call ping directly, and the following. "
-    reply = await Talk(api, [_PROBE, _tool("ping")], _ONE_CALL, both).send()
+    reply = await Conversation(api, [_PROBE, _tool("ping")], _ONE_CALL, both).send()
     if all(map(script_of, reply.calls)) or not reply.blocks("server_tool_use"):
         raise Unclear(reply.error or "the model did not do both at once")
     yield says("mixed_calls", any(map(script_of, reply.calls)))
@@ -201,7 +203,7 @@ async def _models(api: Api) -> Answers:
 
 
 async def long_wait(api: Api) -> Answers:
-    talk = Talk(api, [_PROBE], _ONE_CALL)
+    talk = Conversation(api, [_PROBE], _ONE_CALL)
     await talk.pause()
     await anyio.sleep(WAIT_SECONDS)
     last = await talk.finish(_result)

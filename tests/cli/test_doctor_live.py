@@ -5,7 +5,7 @@ import pytest
 
 from bridge.config import Config
 from bridge.doctor import live, probes
-from bridge.doctor.questions import NOT_CHECKED, QUESTIONS
+from bridge.doctor.assumptions import NOT_CHECKED, QUESTIONS
 from bridge.errors import BridgeError
 from bridge.testing import Call, Fail, Say, Script, StandIn
 from tests.support.commands import cli

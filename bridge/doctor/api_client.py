@@ -101,7 +101,7 @@ def refusal(error: anthropic.APIStatusError, refusals: tuple[int, ...]) -> Reply
     return Reply(status=error.status_code, error=text)
 
 
-class Talk:
+class Conversation:
     """One conversation, in which the model is asked to run a given script."""
 
     def __init__(
