@@ -7,7 +7,6 @@ from typing import Any
 
 import anyio
 import structlog
-from cachetools import LRUCache
 
 from .activity.feed import Feed
 from .catalog import Shapes, load_embedder
@@ -24,7 +23,7 @@ from .planning.habits import Habits
 from .planning.store import HabitStore
 from .reload import check_reload
 from .report.ledger import TurnLog, entry
-from .sandbox import Sandboxes, Script
+from .sandbox import Sandboxes
 from .scope import Scope
 from .servers import Servers
 from .store import EncryptedStore, open_configured_store
@@ -60,10 +59,6 @@ class Bridge:
         self.open_turns = 0
         # Those that passed untouched too, of which observers hear nothing.
         self.requests_seen = 0
-        # Local scripts that wait for a client, with the script's own id for each call that it was given.
-        self.suspended: LRUCache[str, tuple[Script, dict[str, str]]] = LRUCache(
-            config.limits.concurrent_turns
-        )
 
     @property
     def config(self) -> Config:
