@@ -93,6 +93,16 @@ class ClientRequest:
                 asked = [p.rstrip() if isinstance(p, str) else p for p in _normalized_content(message)]
         return digest(before, asked, self.body.get("metadata"))
 
+    @cached_property
+    def place(self) -> str:
+        """A name for what comes before the user's last message: a reply, or a prompt without its clock."""
+        replies = (
+            n for n, message in reversed(list(enumerate(self.messages))) if message["role"] == "assistant"
+        )
+        if (index := next(replies, None)) is None:
+            return digest(canonical(self.system).translate(None, b"0123456789").decode())
+        return self.reply_digest(index, blocks_of(self.messages[index]))
+
     def cut_to(self, count: int, blocks: int) -> Self:
         """This request with only `count` messages, the last with only its first `blocks` blocks."""
         shorter, last = copy(self), self.messages[count - 1]

@@ -4,6 +4,7 @@
 | `jobs:<key>` | Nothing. It spares most requests a scan |
 | `job:<key>:<attempt>` | The `Attempt`, under each key by which a retry may look for it |
 | `attempt:<attempt>:<n>` | The next part of its events, after a checksum |
+| `write:<digest>` | The job that last made this call at this place in a conversation, and when |
 | `alive:<attempt>` | A value that changes every second while its process runs it |
 | `taken:<attempt>` | The attempt that is taking it over, and then `GONE` |
 """

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import takewhile
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from .. import prompts
@@ -15,7 +16,8 @@ from ..core.calls import RUNNING
 from ..core.log import EventLog
 from ..errors import BridgeError, StoreError
 from ..heartbeat import Heartbeat
-from .attempts import BEAT_SECONDS, GONE, LEASE_SECONDS, STALLED, Attempts, Earlier, seal
+from ..jsonio import BAD_JSON, Json, digest
+from .attempts import BEAT_SECONDS, GONE, LEASE_SECONDS, STALLED, Attempts, Earlier, seal, unseal
 from .lookup import KEY_SECONDS, Job, Past, act_on
 from .records import worth_storing
 from .retries import RETRY_SECONDS, Attempt, Status, choose, is_resend_of
@@ -44,6 +46,8 @@ class Journal:
         self._lock = anyio.Lock(fast_acquire=True)
         # How many events, in how many parts, the store has.
         self._saved = self._parts = self._beats = 0
+        # The keys of the writes that have been looked up.
+        self._looked_up: set[str] = set()
         self._has_claimed = self._is_taken_over = False
         self._closed_as: Status | None = None
         # The turn runs inside this, and is cancelled once a retry has taken it over.
@@ -75,6 +79,27 @@ class Journal:
             await self._save("running")
             while not self._has_claimed:
                 self._has_claimed = await self._settle_with_rivals()
+
+    async def doubt_if_unreported(self, name: str, arguments: Json) -> None:
+        """Put a write in doubt if a failed job made it at this place, as when the user rewords the message.
+
+        That job may be another person's, so the model learns only the time.
+        """
+        key = self._write_key(name, arguments)
+        if self._job.idempotency_key or key in self._looked_up:
+            return
+        [stored] = await self._store.get(self._owner, [key])
+        with suppress(*BAD_JSON):
+            job_key, at = msgspec.json.decode(unseal(stored or b""), type=tuple[str, float])
+            known = {earlier.attempt.id for earlier in self._earlier}
+            others = await self._attempts.under(job_key) if job_key != self._job.repeat_key else []
+            failed = (a for a in others if a.status in ("failed", "refused") and a.id not in known)
+            if time.time() - at < RETRY_SECONDS and any(a.origin <= at <= a.updated for a in failed):
+                self._events.add(e.WritesInherited(in_doubt=[e.Write(name, arguments, at)]))
+        self._looked_up.add(key)
+
+    def _write_key(self, name: str, arguments: Json) -> str:
+        return f"write:{digest(self._job.request.place, name, arguments)}"
 
     async def save(self, *, before_write: bool = False) -> None:
         async with self._lock:
@@ -138,6 +163,9 @@ class Journal:
         for key in filter(None, [job.repeat_key, job.idempotency_key]):
             items |= {f"jobs:{key}": b"1", f"job:{key}:{self._turn}": seal(attempt)}
         events = self._events.events[self._saved : count]
+        for event in events:
+            if isinstance(event, e.WriteStarted):
+                items[self._write_key(event.name, event.arguments)] = seal((job.repeat_key, event.at))
         if status != "running":
             events = _without_last_response(events)
         # Without a write, only a client's credit for a refusal gains by going on from the same point.

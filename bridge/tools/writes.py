@@ -17,6 +17,9 @@ class DurableJournal(Protocol):
     async def claim(self) -> None:
         """Make sure that no other attempt at this turn goes on writing. Raises `BridgeError`."""
 
+    async def doubt_if_unreported(self, name: str, arguments: Json) -> None:
+        """Put the call in doubt if a turn whose client got no reply has made it."""
+
     async def save(self, *, before_write: bool = False) -> None:
         """Store the events so far. Before a write, raises `BridgeError` if a retry has taken over."""
 
@@ -51,7 +54,8 @@ class WriteChecks:
         try:
             if self._journal:
                 await self._journal.claim()
-            # The claim, or a wait for approval, may have brought news of the same write.
+                await self._journal.doubt_if_unreported(name, arguments)
+            # Those, or a wait for approval, may have brought news of the same write.
             self._withhold_if_in_doubt(name, arguments, script)
             self._events.add(WriteStarted(id, name, arguments, time.time(), script))
             try:

@@ -429,9 +429,38 @@ async def test_a_message_that_is_joined_to_the_failed_one_pays_once(office):
 async def test_messages_that_only_begin_alike_are_two_jobs(office):
     door = await office.start()
     await office.fail_after_paying(door.chat(), texts("The rules", "Pay Ann"))
+    office.play(use("pay", amount=6))
     await door.chat().say(texts("The rules", "Pay Bob"))
     assert office.paid == 2
     assert "receipt-1" not in office.context
+
+
+@ONE_SETUP
+@pytest.mark.parametrize("history", [[], earlier("Who is due?", "Acme.")], ids=["opening", "later"])
+@pytest.mark.parametrize(
+    ("clock", "words"), [("09:15", "Pay, please"), ("09:16", "Pay, now"), ("10:02", "Pay")]
+)
+async def test_a_failed_message_in_other_words_or_under_another_clock_pays_again_only_if_the_model_insists(
+    office, history, clock, words
+):
+    door = await office.start()
+    failed, again = door.chat(system="It is 09:15."), door.chat(system=f"It is {clock}.")
+    failed.messages, again.messages = list(history), list(history)
+    await office.fail_after_paying(failed)
+    office.play(use("pay", amount=5), use("pay", amount=5))
+    await again.say(words)
+    withheld, sent = office.api.contexts[-1].results[-2:]
+    assert "not sent" in withheld.text and "receipt-2" in sent.text
+    assert office.paid == 2
+
+
+@ONE_SETUP
+async def test_the_same_write_for_other_words_is_sent_if_the_first_was_reported(office):
+    door = await office.start()
+    await office.fail_after_paying(door.chat())
+    await door.chat().say("Pay")
+    assert "receipt-2" in text_of(await door.chat().say("Pay once more"))
+    assert "receipt-3" in text_of(await door.chat().say("And again"))
 
 
 @ONE_SETUP
