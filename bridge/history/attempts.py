@@ -5,6 +5,7 @@
 | `job:<key>:<attempt>` | The `Attempt`, under each key by which a retry may look for it |
 | `attempt:<attempt>:<n>` | The next part of its events, after a checksum |
 | `write:<digest>` | The job that last made this call at this place in a conversation, and when |
+| `read:<attempt>` | Nothing. A request with another history has read it, and may have finished its job |
 | `alive:<attempt>` | A value that changes every second while its process runs it |
 | `taken:<attempt>` | The attempt that is taking it over, and then `GONE` |
 """
@@ -46,6 +47,8 @@ class Earlier:
     has_gaps: bool = False
     # Whether it is this request's alone, and so may be resumed.
     is_taken: bool = False
+    # Whether a request with another history has read it. If that was its retry, this one is a new job.
+    was_read: bool = False
 
 
 def seal(value: object) -> bytes:
@@ -111,10 +114,10 @@ class Attempts:
         name, held, deadline = f"taken:{attempt.id}", None, time.monotonic() + _SETTLE_SECONDS
         while await self.store.swap(self.owner, name, held, taker.encode(), LEASE_SECONDS):
             held = taker.encode()
-            [beat] = await self.store.get(self.owner, [f"alive:{attempt.id}"])
+            beat, read = await self.store.get(self.owner, [f"alive:{attempt.id}", f"read:{attempt.id}"])
             earlier = await self.read(attempt)
             if beat is None or not _is_writing(earlier.events) or time.monotonic() > deadline:
-                earlier.is_taken = True
+                earlier.is_taken, earlier.was_read = True, read is not None
                 return earlier
             await anyio.sleep(2 * POLL_SECONDS)
         return None

@@ -48,6 +48,7 @@ class Journal:
         self._saved = self._parts = self._beats = 0
         # The keys of the writes that have been looked up.
         self._looked_up: set[str] = set()
+        self._failed: dict[str, list[Attempt]] = {}
         self._has_claimed = self._is_taken_over = False
         self._closed_as: Status | None = None
         # The turn runs inside this, and is cancelled once a retry has taken it over.
@@ -91,12 +92,23 @@ class Journal:
         [stored] = await self._store.get(self._owner, [key])
         with suppress(*BAD_JSON):
             job_key, at = msgspec.json.decode(unseal(stored or b""), type=tuple[str, float])
-            known = {earlier.attempt.id for earlier in self._earlier}
-            others = await self._attempts.under(job_key) if job_key != self._job.repeat_key else []
-            failed = (a for a in others if a.status in ("failed", "refused") and a.id not in known)
+            failed = await self._failed_attempts(job_key)
             if time.time() - at < RETRY_SECONDS and any(a.origin <= at <= a.updated for a in failed):
                 self._events.add(e.WritesInherited(in_doubt=[e.Write(name, arguments, at)]))
         self._looked_up.add(key)
+
+    async def _failed_attempts(self, job_key: str) -> list[Attempt]:
+        """Those with another history than this request's, which it has not inherited."""
+        if job_key not in self._failed:
+            known, prefix = {earlier.attempt.id for earlier in self._earlier}, self._job.request.prefixes[-1]
+            self._failed[job_key] = [
+                attempt
+                for attempt in await self._attempts.under(job_key)
+                if attempt.status in ("failed", "refused")
+                and attempt.id not in known
+                and attempt.prefix != prefix
+            ]
+        return self._failed[job_key]
 
     def _write_key(self, name: str, arguments: Json) -> str:
         return f"write:{digest(self._job.request.place, name, arguments)}"
@@ -172,7 +184,8 @@ class Journal:
         # A write that was journalled and then held back counts, or a retry would think that it may have run.
         if has_part := events and (attempt.wrote or self._parts or status == "refused"):
             items[f"attempt:{self._turn}:{self._parts:08}"] = seal(worth_storing(events))
-        items |= {f"taken:{earlier.attempt.id}": GONE for earlier in self._earlier if earlier.is_taken}
+        for earlier in self._earlier:
+            items[f"{'taken' if earlier.is_taken else 'read'}:{earlier.attempt.id}"] = GONE
         if self._heartbeat is None and status == "running":
             await self._beat()
             self._heartbeat = Heartbeat(BEAT_SECONDS, self._keep_alive)

@@ -26,7 +26,7 @@ async def take_up(turn: Turn, past: Past) -> bool:
         and earlier.is_taken
         and past.repeats
         and earlier.events[:1] == [start]
-        and not earlier.has_gaps
+        and not (earlier.has_gaps or earlier.was_read)
     ):
         await _go_on(turn, earlier.events[1:])
         return True
@@ -87,7 +87,8 @@ async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
         for event in hidden_work(state, aside, _shown(earlier.events)):
             turn.events.add(event)
     writes, told = writes_in(earlier.events), Report()
-    why = prompts.MAY_BE_RESENT if earlier.attempt.status == "delivered" else prompts.CUT_SHORT
+    may_be_answered = earlier.attempt.status == "delivered" or earlier.was_read
+    why = prompts.MAY_BE_RESENT if may_be_answered else prompts.CUT_SHORT
     told.parts.append(why if past.repeats else prompts.BEFORE_NEW_MESSAGE)
     told.add_writes(prompts.ALREADY_MADE, writes, dated=True)
     if earlier.has_gaps:

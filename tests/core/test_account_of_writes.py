@@ -56,10 +56,6 @@ class Job:
     writes: int
     faults: list[Fault]
 
-    @property
-    def trims(self):
-        return any(fault.change == "trim" for fault in self.faults)
-
 
 faults = st.builds(
     Fault,
@@ -68,8 +64,6 @@ faults = st.builds(
     st.sampled_from(["nothing", "nothing", "trim", "go on"]),
 )
 jobs = st.lists(st.builds(Job, st.integers(1, 3), st.lists(faults, max_size=3)), min_size=1, max_size=3)
-# A job that follows a trimmed retry is a known failure, which has its own test below.
-jobs = jobs.map(lambda jobs: jobs[: next((n + 1 for n, job in enumerate(jobs) if job.trims), None)])
 
 
 class Attempt:
@@ -255,7 +249,14 @@ async def check_account(wire, engine, client, jobs):
             told = await world.do(number, job)
             # A first try that ends before the store has it cannot be told from one that never arrived.
             is_unrecorded = any(f.kind in ("hang-up", "kill", "store") for f in job.faults[:1])
-            if number and client == "sdk" and is_unrecorded and prompts.MAY_BE_RESENT in told:
+            # Nor can a retry with a trimmed history be told from another conversation in the same words.
+            follows_trim = any(f.change == "trim" for before in jobs[:number] for f in before.faults)
+            if (
+                number
+                and client == "sdk"
+                and (is_unrecorded or follows_trim)
+                and prompts.MAY_BE_RESENT in told
+            ):
                 assert set(world.ledger.values()) <= {0, 1}
                 continue
             if RETRY_UNKNOWN in told:
@@ -294,6 +295,5 @@ async def test_the_same_holds_on_the_local_engine(wire, client, jobs):
     await check_account(wire, "local", client, jobs)
 
 
-@pytest.mark.xfail(strict=True, reason="The failed attempt stays open, and the next job goes on from it.")
 async def test_the_same_job_again_after_a_trimmed_retry():
     await check_account("messages", "direct", "sdk", [Job(1, [Fault("overloaded", 6, "trim")]), Job(1, [])])
