@@ -22,6 +22,8 @@ class ClientRequest:
     has_server_tools = True
     # Why it cannot be bridged at all, and why it gets its hidden rounds back but none of the bridge's tools.
     untouched_because = adds_nothing_because = ""
+    # The index of a message that stands for the replies to the user's messages before it.
+    summary_at = -1
 
     def __init__(self, http: Request, body: Json, tools_key: str = "") -> None:
         """`tools_key` is a digest of the tools if they are many, and else empty."""
@@ -71,6 +73,13 @@ class ClientRequest:
             running.update(canonical((message["role"], _normalized_content(self.fingerprinted(message)))))
             digests.append(running.hexdigest()[:32])
         return digests
+
+    def add_nothing(self, because: str) -> bool:
+        """Go on with the hidden rounds and only the client's tools. False if the format cannot."""
+        return False
+
+    def drop_thinking(self) -> None:
+        """Change what is passed on untouched, if the format can, so that it needs no hidden round."""
 
     def fingerprinted(self, message: Json) -> Json:
         """The form of a message from which `prefixes` are made."""

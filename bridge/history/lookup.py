@@ -123,7 +123,7 @@ def _ends(job: Job, after: int, ambiguous: Collection[int]) -> Iterator[_End]:
         if count == len(messages):
             yield _End(request, count, job.repeat_key, None)
         else:
-            added = None if count in ambiguous else messages[count]["role"]
+            added = None if count in ambiguous or count <= request.summary_at else messages[count]["role"]
             yield _End(request, count, request.repeat_key(count), added)
         # Many clients join the user's next message to one that got no reply.
         blocks = blocks_of(messages[count - 1]) if messages[count - 1]["role"] == "user" else []

@@ -79,7 +79,15 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     Without `learns`, it leaves no trace in the caller's habits.
     """
     bridge, request = exchange.bridge, exchange.request
-    if request.untouched_because or _should_pass_through(exchange):
+    if request.untouched_because:
+        # Its copy of a reply may have the thinking that led to a hidden call.
+        if not await pass_through(exchange, may_miss_rounds=request.has_replies):
+            request.drop_thinking()
+            await pass_through(exchange)
+        return None
+    if _should_pass_through(exchange) and not (
+        request.has_replies and request.add_nothing("it is a side request")
+    ):
         await pass_through(exchange)
         return None
     has_connectors = _take_over_connectors(exchange)

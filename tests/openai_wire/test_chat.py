@@ -275,12 +275,13 @@ async def test_a_model_that_refuses_function_tools_is_asked_again_without_ours()
         error("Function tools with reasoning_effort are not supported for gpt-5.6 in /v1/chat/completions."),
     )
     async with playback() as api:
-        api.will(refusal, chat_round(False, "Hi."), refusal)
+        api.will(refusal, chat_round(False, "Hi."), refusal, refusal)
         raw = await api.client.chat.completions.with_raw_response.create(model=MODEL, messages=ASK)
         assert api.bodies[1] == {"model": MODEL, "messages": ASK}
         assert "refused" in raw.headers["x-bridge-engine-reason"]
         with pytest.raises(openai.BadRequestError, match="Function tools"):
             await complete(api, False, tools=[WEATHER])
+    assert api.bodies[-1]["tools"] == [WEATHER]
 
 
 async def test_the_direct_engine_sends_a_tool_once_a_search_has_found_it():

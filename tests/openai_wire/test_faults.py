@@ -6,7 +6,7 @@ import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from bridge.testing import Call, Cut, ErrorEvent, Fail, Say
+from bridge.testing import Call, Cut, ErrorEvent, Fail, Say, steps
 from bridge.testing.openai import OpenAIStandIn
 from tests.support.playback import MODEL, playback
 
@@ -137,3 +137,17 @@ async def test_a_new_message_after_a_failed_turn_reaches_a_model_that_knows_of_t
     assert api.notes == ["once"]
     assert "What happened?" in str(seen[-1].messages)
     assert "noted" in str(seen[-1].messages) or "may have run" in str(seen[-1].messages)
+
+
+@pytest.mark.parametrize("params", [{}, {"background": True}], ids=["a side request", "in the background"])
+async def test_a_request_that_gets_no_tools_is_not_refused_for_reasoning_before_a_hidden_call(params):
+    with OpenAIStandIn(steps(Call("app__stock", {"item": "bolts"}), Say("Seven."))) as stand_in:
+        async with playback(upstream={"openai_url": stand_in.url}, attach="with-tools") as api:
+            client = Responses(api.client, "whole", None)
+            await client.send([{"role": "user", "content": "Bolts?"}])
+            stand_in.model = steps(Say("A summary."))
+            history = [*client.history, {"role": "user", "content": "Summarize."}]
+            await api.client.responses.create(model=MODEL, input=history, **params)
+    last = stand_in.requests[-1].body
+    assert "tools" not in last
+    assert ("7 of bolts" in str(last), len(stand_in.refusals)) == ((False, 1) if params else (True, 0))

@@ -36,11 +36,6 @@ class OpenAIRequest(ClientRequest):
         """`lead` has the opening system messages. `tools` starts with one for each of those in `raw`."""
         self.raw, self.lead = raw, lead
         choice: Json = {"type": "auto"}
-        # A hidden call could meet `required`, and the other choices leave no room for one.
-        if raw.get("tool_choice") not in (None, "auto"):
-            self.adds_nothing_because = "tool_choice leaves no room for the bridge's tools"
-        if self.adds_nothing_because:
-            choice = {"type": "none", RAW: raw.get("tool_choice")}
         if raw.get("parallel_tool_calls") is False:
             choice["disable_parallel_tool_use"] = True
         system = [{"content": raw.get("instructions")}, *lead]
@@ -59,6 +54,14 @@ class OpenAIRequest(ClientRequest):
             RAW: {key: value for key, value in raw.items() if key not in ("messages", "input", "tools")},
         }
         super().__init__(http, body, tools_key)
+        # A hidden call could meet `required`, and the other choices leave no room for one.
+        if raw.get("tool_choice") not in (None, "auto"):
+            self.add_nothing("tool_choice leaves no room for the bridge's tools")
+
+    def add_nothing(self, because: str) -> bool:
+        self.adds_nothing_because = because
+        self.tool_choice |= {"type": "none", RAW: self.raw.get("tool_choice")}
+        return True
 
     @property
     def is_cached(self) -> bool:

@@ -17,12 +17,11 @@ class OpenAIFormat:
         return errors.own_error(error)
 
     def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
-        """A client that sent no tools must not fail because of ours."""
+        """A request must not fail because of our tools, as where they make too many."""
         assert isinstance(request, OpenAIRequest)
-        if Cause.ANY_TOOLS not in error.cause or request.raw.get("tools") or request.adds_nothing_because:
+        if Cause.ANY_TOOLS not in error.cause or request.adds_nothing_because:
             return False
-        request.adds_nothing_because = "the API refused the bridge's tools"
-        return True
+        return request.add_nothing("the API refused the bridge's tools")
 
     async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
         """Nothing, where each request has its whole history."""

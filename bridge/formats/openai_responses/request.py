@@ -5,6 +5,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from ...core.blocks import assistant, user
+from ...core.events import BlocksReplaced
+from ...core.rebuild import rebuild
 from ...jsonio import Json, digest, dumps
 from ...upstream.api import Request
 from ..call_ids import is_distinct
@@ -12,7 +14,7 @@ from ..openai.activity import without_activity
 from ..openai.blocks import FINGERPRINT, RAW
 from ..openai.request import SYSTEM_ROLES, OpenAIRequest
 from ..openai.tools import read_tool
-from .items import block_of, kind_of, read
+from .items import block_of, kind_of, read, written
 from .links import Link
 from .parsing import Parsed
 
@@ -38,8 +40,6 @@ class ResponsesRequest(OpenAIRequest):
         self.root = chain[-1].root if chain else follows
         self.is_compact_call = http.target.partition("?")[0].rstrip("/").endswith("/compact")
         self.is_compaction = self.is_compact_call or _ends_in(parsed.items, "compaction_trigger")
-        if self.is_compaction:
-            self.adds_nothing_because = "the request compacts its history"
         # Hidden calls that the API has in its conversation and that nothing has answered.
         self.abandoned: list[str] = []
         # Calls whose results its conversation has, and those that the current round answers.
@@ -68,6 +68,11 @@ class ResponsesRequest(OpenAIRequest):
             output_format=(raw.get("text") or {}).get("format"),
         )
         self.body["metadata"]["root"] = self.root
+        for index, message in enumerate(messages):
+            if message["role"] == "user" and message["content"][0].get(RAW, {}).get("type") == "compaction":
+                self.summary_at = index
+        if self.is_compaction:
+            self.add_nothing("the request compacts its history")
         if raw.get("background"):
             self.untouched_because = "the response runs in the background"
         elif raw.get("prompt"):
@@ -80,6 +85,11 @@ class ResponsesRequest(OpenAIRequest):
         """Codex's default models get their tools in a first item, and may not take a `tools` field."""
         opens_with_tools = bool(self.lead) and self.lead[0].get("type") == "additional_tools"
         return opens_with_tools and not (self.raw.get("tools") or self.is_chained)
+
+    def drop_thinking(self) -> None:
+        if not self.is_chained:
+            items = written(rebuild(self.messages, (), BlocksReplaced()), {}, is_stored=self.is_stored)
+            self.http = replace(self.http, body=dumps({**self.raw, "input": [*self.lead, *items]}))
 
     def fingerprinted(self, message: Json) -> Json:
         """With digests in place of the user's words, so that a link need not hold those."""
