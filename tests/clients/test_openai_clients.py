@@ -108,7 +108,6 @@ def test_the_agents_sdk(api, user, tmp_path):
 )
 def test_codex(api, user, tmp_path, settings, own_call):
     api.model, settings = model(own_call), settings.replace("URL", f"{api.url}/v1")
-    api.tools_beside_lite = True
     user.env["CODEX_API_KEY"] = KEY
     for job, answer in zip(JOBS, ANSWERS, strict=True):
         resume = ("resume", "--last") if job != JOBS[0] else ()
