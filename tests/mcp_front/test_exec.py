@@ -48,7 +48,7 @@ def test_a_failed_script_exits_with_1_and_says_what_it_wrote(execute):
 def test_a_tool_that_is_left_out_does_not_run_and_the_flag_is_named(execute, tmp_path):
     done = execute("await k__write({})", k=kitchen(tmp_path / "calls"))
     assert (done.exit_code, logged_calls(tmp_path / "calls")) == (1, [])
-    assert "--allow 'k__*'" in done.stderr
+    assert "--allow 'k__write'" in done.stdout
 
 
 def test_a_file_that_is_missing_or_not_text_is_named(execute):
