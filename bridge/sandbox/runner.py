@@ -186,13 +186,16 @@ class Runner:
         lost = saved.lacks(after)
         if saved.data:
             command = command_frame("restore", self.limits.script_cpu_seconds, data=saved.data)
+            notes: list[str] = []
             try:
-                frame = await self._compute(command, self.limits.script_wall_seconds, lambda text: None)
+                frame = await self._compute(command, self.limits.script_wall_seconds, notes.append)
             except (WorkerEnded, TimeoutError):
                 frame = None
             if frame and frame.state == "done":
                 self.pool.events["restored"] += 1
                 sandbox.large_ids = saved.large_ids
+                for note in "".join(notes).splitlines():
+                    self.note(note)
             else:
                 self.pool.discard(sandbox)
                 self._hold(await self.pool.open(self.owner))

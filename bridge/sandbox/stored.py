@@ -8,7 +8,7 @@ import msgspec
 from .recording import Step
 
 # Raise this when the guest can no longer read what an earlier one saved or was sent.
-VERSION = b"\x01"
+VERSION = b"\x02"
 
 Record = TypeVar("Record", "SavedVariables", "SavedPause")
 

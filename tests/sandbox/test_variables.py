@@ -146,6 +146,161 @@ print(sqlite3.connect("/outputs/out.db").execute("select count(*) from t").fetch
     assert restored.output.endswith("(2,)\n")
 
 
+async def restored_and_live(replicas, code, uses):
+    """The outputs of `uses`. The restored session has been saved and restored twice."""
+    one, other = replicas
+    defined = await follow(one, None, code)
+    assert not defined.failed, defined.output
+    assert await other.lost("ann", defined.variables) == []
+    moved = await follow(other, defined, "pass")
+    live = await follow(one, defined, uses)
+    restored = await follow(one, moved, uses)
+    assert (one.pool.events["restored"], other.pool.events["restored"]) == (1, 1)
+    assert not live.failed, live.output
+    return moved.output + restored.output, live.output
+
+
+TRANSACTION = """import sqlite3
+db = sqlite3.connect(":memory:")
+db.create_function("twice", 1, lambda n: n * factor, deterministic=True)
+factor = 2
+db.executescript('''
+    pragma foreign_keys = on; attach ':memory:' as far;
+    create table t (id integer primary key autoincrement, n unique); insert into t (n) values (1), (2);
+    create table child (id references t on delete cascade); insert into child values (1), (2);
+    create table far.log (n); create table gone (n); create index doubled on t (twice(n));
+    create temp table seen (n); create view v as select n from t;
+    create temp trigger copy after insert on t begin insert into log values (new.n); end;
+    create trigger far.own after delete on log begin select 1; end;
+''')
+for sql in ("insert into t (n) values (3), (4)", "delete from t where n in (1, 4)", "drop table gone",
+            "create table new as select x'00' b", "insert into seen values (1.5)", "pragma user_version = 3"):
+    db.execute(sql)
+def show():
+    print(db.in_transaction, db.total_changes, db.execute("pragma user_version").fetchall())
+    for schema in ("main", "far", "temp"):
+        for kind, name in db.execute(f"select type, name from {schema}.sqlite_schema order by 2").fetchall():
+            print(name, kind == "table" and db.execute(f"select rowid, * from {schema}.{name}").fetchall())
+"""
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        "db.rollback()",
+        "db.commit(); db.rollback()",
+        "try: db.execute('insert or rollback into t (n) values (2)')\nexcept sqlite3.IntegrityError: pass",
+    ],
+)
+async def test_an_open_transaction_comes_back_open(replicas, end):
+    uses = f"show()\n{end}\nshow()\ndb.execute('replace into t (n) values (2)')\nshow()"
+    restored, live = await restored_and_live(replicas, TRANSACTION, uses)
+    assert restored == live
+    assert live.startswith("True")
+
+
+@pytest.mark.parametrize("options", ["autocommit=False", "autocommit=True", "isolation_level=None"])
+async def test_a_transaction_comes_back_in_every_mode(replicas, options):
+    code = f"""import sqlite3
+db = sqlite3.connect(":memory:", {options})
+if not db.in_transaction: db.execute("begin")
+db.execute("create table t as select 1")"""
+    uses = """print(db.autocommit, db.isolation_level, db.execute("select * from t").fetchall())
+print(db.execute("rollback").execute("select * from sqlite_schema").fetchall())"""
+    restored, live = await restored_and_live(replicas, code, uses)
+    assert restored == live
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "db.execute('insert into t values (zeroblob(17e6))')",
+        "db.executescript('create temp table u (n); pragma journal_mode = off')\n"
+        "db.execute('insert into t values (1)')",
+        "db.deserialize(db.serialize()); db.execute('insert into t values (1)')",
+        "db.execute('insert into t values (cast(? as text))', [bytes([255])])",
+        "db.executescript('pragma foreign_keys = on; begin; pragma defer_foreign_keys = on;'"
+        "'create table p (k primary key); create table c (k references p); insert into c values (1)')",
+    ],
+)
+async def test_a_transaction_that_cannot_be_reopened_keeps_its_rows_and_is_named(replicas, cause):
+    code = f"import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('create table t (n)')\n{cause}"
+    restored, live = await restored_and_live(
+        replicas, code, "db.execute('select count(*) from t').fetchall()"
+    )
+    note, rest = restored.split("\n", 1)
+    assert "committed the open SQLite transaction of db." in note
+    assert rest == live
+
+
+async def test_cursors_pragmas_and_registered_functions_come_back(replicas):
+    code = """import sqlite3
+db = sqlite3.connect(":memory:")
+db.executescript('''create table t (n); pragma case_sensitive_like = on; pragma recursive_triggers = on;
+    pragma synchronous = off; pragma cache_size = 77; pragma reverse_unordered_selects = on''')
+db.create_function("upper", 1, str.upper)
+db.create_collation("nocase", lambda a, b: len(a) - len(b))
+wrote = db.execute("insert into t values (5), (6), (7)")
+read = db.execute("select n as total from t")
+read.fetchall()
+read.arraysize = 2
+db.commit()
+db.execute("pragma query_only = on")
+"""
+    uses = """print(wrote.lastrowid, wrote.rowcount, read.description[0][0], read.rowcount, db.total_changes)
+print(db.execute("select last_insert_rowid(), changes(), total_changes()").fetchall())
+print(db.execute("select 'a' like 'A', upper('é'), 'a' = 'b' collate nocase").fetchall(), db.in_transaction)
+for name in ("recursive_triggers", "synchronous", "cache_size", "query_only"):
+    print(db.execute(f"pragma {name}").fetchall())
+db.execute("pragma query_only = off")
+wrote.executemany("insert into t values (?)", [(8,)])
+print(wrote.lastrowid, wrote.rowcount, read.execute("select n from t").fetchmany(), read.description)
+"""
+    restored, live = await restored_and_live(replicas, code, uses)
+    assert restored == live
+    assert live.startswith("3 3 total -1 3\n[(3, 3, 3)]\n[(0, 'É', 1)]")
+
+
+async def test_common_settings_of_modules_come_back(replicas):
+    code = """import calendar, csv, fractions, logging, os, sqlite3, sys, tempfile, uuid, warnings
+import xml.etree.ElementTree as ET
+os.environ["MODE"] = "dry"
+sys.setrecursionlimit(1500); sys.set_int_max_str_digits(0); calendar.setfirstweekday(6)
+csv.field_size_limit(sys.maxsize); csv.register_dialect("pipes", delimiter="|")
+warnings.simplefilter("ignore"); logging.basicConfig(level="INFO", format="> %(message)s", stream=sys.stdout)
+sqlite3.register_adapter(fractions.Fraction, float); sqlite3.register_converter("loud", bytes.upper)
+ET.register_namespace("a", "urn:a"); uuid.uuid4()
+"""
+    uses = """print(dict(os.environ), sys.getrecursionlimit(), len(str(10**5000)), calendar.firstweekday())
+print(csv.field_size_limit(), list(csv.reader(["a|b"], "pipes")), ET.tostring(ET.Element("{urn:a}b")))
+warnings.warn("hidden"); logging.info("shown")
+db = sqlite3.connect(":memory:", detect_types=sqlite3.PARSE_COLNAMES)
+print(db.execute("select ?, 'a' as 'a [loud]'", [fractions.Fraction(1, 2)]).fetchall())
+"""
+    restored, live = await restored_and_live(replicas, code, uses)
+    assert restored == live
+    assert live.endswith("> shown\n[(0.5, b'A')]\n")
+
+
+async def test_other_changes_to_modules_are_named_once(replicas):
+    code = """import io, json, logging, math as m
+m.pi = 3
+json.JSONEncoder.default = str
+logging.root.addHandler(logging.StreamHandler(io.StringIO()))"""
+    restored, live = await restored_and_live(replicas, code, "print(round(m.pi, 2))")
+    assert live == "3\n"
+    assert restored == (
+        "(The sandbox was restarted before this script, which undid earlier changes to: "
+        "logging's configuration, JSONEncoder.default, math.pi.)\n3.14\n"
+    )
+
+
+async def test_sqlite_has_no_full_text_search_and_the_working_directory_is_fixed(replicas):
+    code = "import sqlite3; sqlite3.connect('').execute('create virtual table t using fts5(a)')"
+    assert "no such module: fts5" in (await follow(replicas[0], None, code)).output
+    assert (await follow(replicas[0], None, "import os; os.chdir('/outputs')")).failed
+
+
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(value=VALUES)
 async def test_plain_data_comes_back_unchanged(replicas, value):

@@ -1,6 +1,5 @@
 """SQLite as it behaves on a machine with files and a time zone."""
 
-import contextlib
 import functools
 import os
 import sqlite3
@@ -10,6 +9,9 @@ from .files import OUTPUTS, files, private_path
 
 DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
 ZONE_MODIFIERS = ("localtime", "utc")
+# The methods that give a connection something that cannot be read back from it.
+DEFINERS = ("create_function", "create_aggregate", "create_window_function", "create_collation")
+SETTERS = ("set_authorizer", "set_progress_handler", "set_trace_callback", "setconfig", "setlimit")
 
 c_connect = sqlite3.connect
 # The connections to databases in /outputs, each with its path.
@@ -17,13 +19,38 @@ open_outputs: dict[Any, str] = {}
 
 
 class Connection(sqlite3.Connection):
-    """Remembers its `detect_types`, which cannot be read back from a plain connection."""
+    """Remembers what saving it needs, and a plain connection cannot be asked for."""
+
+    was_deserialized = False
+    # What a restore adds to SQLite's own count.
+    earlier_changes = 0
 
     def __init__(
         self, database: Any, timeout: float = 5, detect_types: int = 0, *args: Any, **keywords: Any
     ) -> None:
         super().__init__(database, timeout, detect_types, *args, **keywords)
         self.detect_types = detect_types
+        self.registered: dict[object, tuple[str, tuple[Any, ...], dict[str, Any]]] = {}
+
+    @property
+    def total_changes(self) -> int:
+        return super().total_changes + self.earlier_changes
+
+    def deserialize(self, *args: Any, **keywords: Any) -> None:
+        super().deserialize(*args, **keywords)
+        self.was_deserialized = True
+
+
+def remembering(method: str) -> Any:
+    def call(self: Connection, *args: Any, **keywords: Any) -> Any:
+        result = getattr(sqlite3.Connection, method)(self, *args, **keywords)
+        # A call replaces an earlier one with the same names and numbers.
+        key = (method, *(arg for arg in (*args, *keywords.values()) if isinstance(arg, str | int)))
+        self.registered.pop(key, None)
+        self.registered[key] = (method, args, keywords)
+        return result
+
+    return call
 
 
 class FileConnection(Connection):
@@ -71,24 +98,6 @@ def load(connection: sqlite3.Connection, data: bytes | bytearray, schema: str = 
         connection.deserialize(data[:18] + b"\x01\x01" + data[20:], name=schema)
 
 
-def load_temporary(connection: sqlite3.Connection, data: bytes) -> None:
-    """SQLite cannot deserialize into `temp`, so its tables, indexes, views and triggers are made again."""
-    with contextlib.closing(c_connect(":memory:")) as source:
-        load(source, data)
-        # Tables are filled before a trigger could fire.
-        query = "SELECT type, name, sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY type != 'table', rowid"
-        for kind, name, sql in source.execute(query).fetchall():
-            connection.execute(sql if kind == "index" else sql.replace("CREATE", "CREATE TEMP", 1))
-            if kind == "table":
-                columns = [quote(row[1]) for row in source.execute(f"PRAGMA table_info({quote(name)})")]
-                [(without_rowid,)] = source.execute("SELECT wr FROM pragma_table_list(?)", (name,))
-                columns += [] if without_rowid else ["_rowid_"]
-                names, marks = ",".join(columns), ",".join("?" * len(columns))
-                rows = source.execute(f"SELECT {names} FROM {quote(name)}")
-                connection.executemany(f"INSERT INTO temp.{quote(name)} ({names}) VALUES ({marks})", rows)
-    connection.commit()
-
-
 @functools.cache
 def calculator() -> sqlite3.Connection:
     return c_connect(":memory:")
@@ -100,7 +109,7 @@ def cursor_with(columns: tuple[str, ...]) -> sqlite3.Cursor:
     return calculator().execute("SELECT " + ",".join(f"NULL AS {quote(name)}" for name in columns))
 
 
-def date_function(name: str, *args: object) -> object:
+def date_function(name: str, *args: object) -> Any:
     """This build of SQLite gives NULL for `localtime` and `utc`. Local time is UTC, so they are dropped."""
     first = 2 if name == "strftime" else 1
     kept = [*args[:first], *(arg for arg in args[first:] if str(arg).lower() not in ZONE_MODIFIERS)]
@@ -112,7 +121,7 @@ def connect(database: Any, *args: Any, **keywords: Any) -> Any:
     path = private_path(database)
     if is_output := path and path.startswith(OUTPUTS):
         keywords["factory"] = FileConnection
-    elif keywords.get("detect_types") or any(args[1:2]):
+    elif len(args) < 5:  # The fifth is `factory`.
         keywords.setdefault("factory", Connection)
     connection = c_connect(":memory:" if path else database, *args, **keywords)
     if path:
@@ -121,11 +130,12 @@ def connect(database: Any, *args: Any, **keywords: Any) -> Any:
             open_outputs[connection] = path
     # A large sort or grouping would otherwise spill to a file.
     connection.execute("PRAGMA temp_store = MEMORY")
+    define = functools.partial(sqlite3.Connection.create_function, connection)
     for name in DATE_FUNCTIONS:
-        connection.create_function(name, -1, functools.partial(date_function, name), deterministic=True)
+        define(name, -1, functools.partial(date_function, name), deterministic=True)
     # SQLite would seed itself with the time in seconds, and give the same values in different sandboxes.
-    connection.create_function("random", 0, lambda: int.from_bytes(os.urandom(8), signed=True))
-    connection.create_function("randomblob", 1, lambda size: os.urandom(max(int(size or 1), 1)))
+    define("random", 0, lambda: int.from_bytes(os.urandom(8), signed=True))
+    define("randomblob", 1, lambda size: os.urandom(max(int(size or 1), 1)))
     return connection
 
 
@@ -135,4 +145,6 @@ def write_out() -> None:
 
 
 def install() -> None:
+    for method in DEFINERS + SETTERS:
+        setattr(Connection, method, remembering(method))
     vars(sqlite3)["connect"] = vars(sqlite3.dbapi2)["connect"] = connect

@@ -20,7 +20,7 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from . import databases, library, literals, pickling, wasi_fixes
+from . import connections, databases, library, literals, pickling, settings, wasi_fixes
 from .channel import Output, Stopped, ToolError, add_inputs, channel
 from .clock import clock, entropy
 from .clock import install as install_clock
@@ -45,8 +45,16 @@ HINTS = {
     EOFError: "The sandbox has no standard input.",
 }
 SENT_AS_BASE64 = "(Bytes in a call's arguments were sent as a base64 string.)\n"
+COMMITTED = (
+    "The sandbox was restarted before this script, which committed the open SQLite transaction of {}. "
+    "A rollback does not undo those changes.\n"
+)
+RESET = "The sandbox was restarted before this script, which undid earlier changes to: {}.\n"
 # Where the session's own settings go among the saved values. No variable or file has this name.
 SETTINGS = ""
+# Each setting of a module is saved by itself, under its name with this in front.
+MODULE_SETTING = " "
+MOST_NAMED = 10
 # Most scripts end like this, and so need no syntax tree to show that there is nothing to echo.
 ENDS_IN_PRINT = re.compile(r"^print\([^\n;#]*\)\s*\Z", re.MULTILINE)
 # A name of the form `server__tool`. The guest is not told why a tool is absent, so all look alike.
@@ -208,20 +216,31 @@ class Session:
     def save(self, limit: int) -> Report:
         """Reports the names that could not be saved. The bridge sends this to a copy of the process."""
         random_state = random.getstate() if entropy.is_pinned else None
-        values = self.values() | {
-            SETTINGS: (self.scripts, random_state, decimal.getcontext(), files.reported)
-        }
+        values, changed = self.values(), settings.changed()
+        altered = [*changed, *settings.patched(values)]
+        values |= {MODULE_SETTING + name: value for name, value in changed.items()}
+        values[SETTINGS] = (self.scripts, random_state, decimal.getcontext(), files.reported, altered)
         data, unsaved = pickling.dump_what_fits(values, vars(self.main), limit)
         return "done", unsaved, {}, data
 
     def restore(self, data: str) -> Report:
+        """Each line of its output is a note for the model, on what did not come back as it was."""
         values = pickling.load(base64.b64decode(data))
-        self.scripts, random_state, context, files.reported = values.pop(SETTINGS)
+        self.scripts, random_state, context, files.reported, altered = values.pop(SETTINGS)
+        kept = {name: values.pop(key) for name in altered if (key := MODULE_SETTING + name) in values}
         decimal.setcontext(context)
         if random_state:
             random.setstate(random_state)
         for name, value in values.items():
             (files.contents if name.startswith("/") else vars(self.main))[name] = value
+        for connection in connections.finish():
+            names = [name for name, value in values.items() if value is connection]
+            channel.output.append(COMMITTED.format(names[0] if names else "a connection"))
+        for name, value in kept.items():
+            settings.restore(name, value)
+        if reset := [name for name in altered if name not in kept]:
+            more = " and more" if reset[MOST_NAMED:] else ""
+            channel.output.append(RESET.format(", ".join(reset[:MOST_NAMED]) + more))
         return ("done",)
 
 
@@ -248,6 +267,7 @@ databases.install()
 literals.install()
 install_loop()
 vars(builtins).update(ToolError=ToolError, exit=sys.exit, quit=sys.exit, __echo__=echo)
+settings.record_defaults()
 # The collector would otherwise write to, and so copy, the snapshot's pages in every session.
 gc.collect()
 gc.freeze()

@@ -21,7 +21,7 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from . import databases
+from . import connections, databases
 from .channel import channel
 from .clock import shared_random
 from .loop import loop
@@ -89,19 +89,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is CachedFunction and value.__module__ == "__main__":
             return make_cached, (value.__wrapped__, value.cache_parameters())
         if kind in CONNECTIONS:
-            self.needs_check |= "temp" in databases.schema_names(value)
-            return reduce_connection(value)
+            reduced = connections.reduce_connection(value)
+            self.needs_check |= bool(connections.take(value).schemas.get("temp"))
+            return reduced
         if kind is sqlite3.Row:
             return make_row, (tuple(value.keys()), tuple(value))
-        if kind is sqlite3.Cursor and not has_rows(value):
-            return (
-                sqlite3.Cursor,
-                (value.connection,),
-                {"row_factory": value.row_factory},
-                None,
-                None,
-                set_attributes,
-            )
+        if kind in (sqlite3.Cursor, connections.Cursor) and not has_rows(value):
+            attributes = connections.cursor_attributes(value)
+            return connections.Cursor, (value.connection,), attributes, None, None, set_attributes
         if isinstance(value, BaseException) and kind.__module__ == "__main__":
             # Pickle would call its `__init__` with `args`, which need not fit.
             return make_exception, (kind, value.args), vars(value)
@@ -181,42 +176,6 @@ def make_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExce
 def has_rows(cursor: sqlite3.Cursor) -> bool:
     """Asking uses a row up, and a cursor may be pickled more than once."""
     return cursor.fetchone() is not None
-
-
-def reduce_connection(connection: sqlite3.Connection) -> tuple[Any, ...]:
-    output = databases.open_outputs.get(connection)
-    if output and connection.in_transaction:
-        raise TypeError("changes that would reach the user's file without a commit")
-    schemas = {name: databases.contents(connection, name) for name in databases.schema_names(connection)}
-    [(foreign_keys,)] = sqlite3.Cursor(connection).execute("PRAGMA foreign_keys")
-    attributes = {
-        name: getattr(connection, name) for name in ("row_factory", "text_factory", "isolation_level")
-    }
-    arguments = (
-        schemas,
-        foreign_keys,
-        getattr(connection, "detect_types", 0),
-        output,
-    )
-    return make_connection, arguments, attributes, None, None, set_attributes
-
-
-def make_connection(
-    schemas: dict[str, bytes], foreign_keys: int, detect_types: int, output: str | None
-) -> sqlite3.Connection:
-    factory = databases.FileConnection if output else databases.Connection
-    connection = sqlite3.connect(":memory:", detect_types=detect_types, factory=factory)
-    temporary = schemas.pop("temp", None)
-    for name, data in schemas.items():
-        if name != "main":
-            connection.execute("ATTACH ':memory:' AS ?", (name,))
-        databases.load(connection, data, name)
-    if temporary:
-        databases.load_temporary(connection, temporary)
-    connection.execute(f"PRAGMA foreign_keys = {foreign_keys}")
-    if output:
-        databases.open_outputs[connection] = output
-    return connection
 
 
 def make_row(columns: tuple[str, ...], values: tuple[Any, ...]) -> sqlite3.Row:

@@ -1,0 +1,134 @@
+"""What scripts have changed inside the standard library: the settings that are saved, and what is not."""
+
+import calendar
+import csv
+import linecache
+import logging
+import os
+import re
+import sqlite3
+import sys
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+from xml.etree import ElementTree
+
+from .channel import Output
+
+DIALECT_FIELDS = (
+    *("delimiter", "doublequote", "escapechar", "lineterminator"),
+    *("quotechar", "quoting", "skipinitialspace", "strict"),
+)
+
+
+def get_dialects() -> dict[str, dict[str, Any]]:
+    return {
+        name: {field: getattr(csv.get_dialect(name), field) for field in DIALECT_FIELDS}
+        for name in csv.list_dialects()
+    }
+
+
+def set_dialects(dialects: dict[str, dict[str, Any]]) -> None:
+    for name, fields in dialects.items():
+        csv.register_dialect(name, **fields)
+
+
+def set_filters(filters: list[Any]) -> None:
+    warnings.resetwarnings()
+    vars(warnings)["filters"] += filters
+
+
+def set_adapters(adapters: dict[Any, Any]) -> None:
+    for (kind, _), adapter in adapters.items():
+        sqlite3.register_adapter(kind, adapter)
+
+
+def describe_handler(handler: Any) -> Any:
+    """A handler that prints is saved as its fields. Any other stays as it is, and fails to pickle."""
+    if type(handler) is logging.StreamHandler and isinstance(handler.stream, Output):
+        return {name: getattr(handler, name) for name in ("level", "formatter", "filters")}
+    return handler
+
+
+def get_logging() -> tuple[int, dict[str, Any]]:
+    loggers = {
+        name: (log.level, log.propagate, log.disabled, log.filters[:], [*map(describe_handler, log.handlers)])
+        for name, log in {"": logging.root, **logging.root.manager.loggerDict}.items()
+        if isinstance(log, logging.Logger)
+    }
+    return logging.root.manager.disable, loggers
+
+
+def set_logging(saved: tuple[int, dict[str, Any]]) -> None:
+    disabled_level, loggers = saved
+    for name, fields in loggers.items():
+        log = logging.getLogger(name)
+        log.level, log.propagate, log.disabled, log.filters, handlers = fields
+        log.handlers = []
+        for handler in handlers:
+            log.addHandler(logging.StreamHandler(Output()) if isinstance(handler, dict) else handler)
+            if isinstance(handler, dict):
+                vars(log.handlers[-1]).update(handler)
+    logging.disable(disabled_level)
+
+
+def mapping(target: Any) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+    return lambda: dict(target), target.update
+
+
+# How to read and write each setting, by the name that the model is given if it cannot be saved.
+SAVED: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
+    "os.environ": mapping(os.environ),
+    "the recursion limit": (sys.getrecursionlimit, sys.setrecursionlimit),
+    "the limit on an int's digits": (sys.get_int_max_str_digits, sys.set_int_max_str_digits),
+    "csv's field size limit": (csv.field_size_limit, csv.field_size_limit),
+    "csv's dialects": (get_dialects, set_dialects),
+    "calendar's first weekday": (calendar.firstweekday, calendar.setfirstweekday),
+    "warnings' filters": (lambda: list(warnings.filters), set_filters),
+    "logging's configuration": (get_logging, set_logging),
+    "sqlite3's adapters": (lambda: dict(sqlite3.adapters), set_adapters),
+    "sqlite3's converters": mapping(sqlite3.converters),
+    "ElementTree's namespaces": mapping(vars(ElementTree)["_namespace_map"]),
+}
+
+defaults: dict[str, Any] = {}
+# The attributes of each module and of its classes as they were built, by the id of their holder.
+originals: dict[int, dict[str, Any]] = {}
+
+
+def record_defaults() -> None:
+    defaults.update({name: get() for name, (get, _) in SAVED.items()} | {"os.environ": {}})
+    for module in list(sys.modules.values()):
+        for holder in (module, *vars(module).values()):
+            if issubclass(type(holder), ModuleType | type) and id(holder) not in originals:
+                originals[id(holder)] = dict(vars(holder))
+
+
+def changed() -> dict[str, Any]:
+    return {name: value for name, (get, _) in SAVED.items() if (value := get()) != defaults[name]}
+
+
+def restore(name: str, value: Any) -> None:
+    SAVED[name][1](value)
+
+
+def patched(variables: dict[str, Any]) -> list[str]:
+    """The attributes of the library's modules and classes that scripts have set or deleted.
+
+    Only names that a script mentions count, since modules also set attributes of their own.
+    """
+    sources: list[Any] = [entry for name, entry in linecache.cache.items() if name.startswith("<script")]
+    words = {word for entry in sources for word in re.findall(r"\w+", "".join(entry[2]))}
+    words -= {"stdout", "stderr", "__stdout__", "__stderr__", "__main__"}  # These are new in each script.
+    holders: list[Any] = [*variables.values(), *(sys.modules.get(word) for word in words)]
+    seen, names = set(), []
+    while holders:
+        holder = holders.pop()
+        if id(holder) in seen or (original := originals.get(id(holder))) is None:
+            continue
+        seen.add(id(holder))
+        now = vars(holder)
+        names += [f"{holder.__name__}.{word}" for word in words if now.get(word) is not original.get(word)]
+        holders += [original[word] for word in words & original.keys()]
+    return sorted(names)
