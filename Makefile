@@ -1,13 +1,21 @@
 PYTHON ?= python3
 PINNED = -q -c constraints.txt
+QUICK = core config planning results standin test_jsonio.py
 
-.PHONY: demo test image-test lint bench eval constraints
+.PHONY: demo test quick coverage image-test lint bench eval constraints
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/ptc-bridge demo
 
 test: .venv/installed .tools/installed
 	.venv/bin/pytest -q -n 2 $(ARGS)
+
+# The tests that need no real server or client.
+quick: .venv/installed
+	ACCOUNT_EXAMPLES=10 .venv/bin/pytest -q -n 2 $(addprefix tests/,$(QUICK)) $(ARGS)
+
+coverage: .venv/installed .tools/installed
+	.venv/bin/pytest -q -n 2 --cov=bridge/core --cov-branch tests/core tests/turn $(ARGS)
 
 image-test: .venv/installed .tools/installed
 	bash tests/deploy/image-test.sh $(ARGS)

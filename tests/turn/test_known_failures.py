@@ -46,7 +46,9 @@ async def test_a_schema_that_the_api_refuses_works_from_a_server_and_from_the_cl
     (tmp_path / "catalog.json").write_text(json.dumps({"tools": listing}))
     look = find("s__tree", "plant") if search == "bridge" else Call("tool_search_tool_bm25", {"query": "a"})
     rig.play(look, code("print(await s__tree({'a': 'oak'}), await plant({'a': 'elm'}))"))
-    proxy = await rig.start(servers={"s": catalog_server(tmp_path / "catalog.json")}, search=search)
+    proxy = await rig.start(
+        servers={"s": catalog_server(tmp_path / "catalog.json")}, search=search, engine="container"
+    )
     filler = [{**tool, "description": "Filler. " * 80} for tool in TOOLS]
     chat = proxy.chat(tools=[{"name": "plant", "input_schema": schema}, *filler])
     if search == "bm25":
