@@ -133,7 +133,7 @@ async def test_text_from_tools_models_and_clients_stays_text(page, tmp_path):
     code = f"print(await odd__look({{'text': {MARKUP!r}}}))"
     with StandIn(steps(Script(code), Say("Done."))) as api:
         async with proxy_for(
-            api, servers={"odd": server_of(tmp_path, {"look": MARKUP})}, search="off"
+            api, servers={"odd": server_of(tmp_path, {"look": MARKUP})}, search="off", engine="container"
         ) as proxy:
             await proxy.chat(extra_headers={"x-bridge-user": MARKUP}).say("Go.")
             await sign_in(page, proxy)

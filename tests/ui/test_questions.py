@@ -131,7 +131,7 @@ async def test_exactly_why_each_call_failed(page, engine):
             await page.locator(".when a").click()
             entries = page.get_by_label("What went wrong").get_by_role("listitem")
             for words in [
-                ("k__fail", '"count": 7', '"note": "\\"xxx', 'Error: {"note": "xxx', "characters left out"),
+                ("k__fail", '"count": 7', '"note": "xxx', 'Error: {"note": "xxx', "characters left out"),
                 ('"count": 500', "by default only read-only tools run"),
                 ('"count": 5}', "rule 1 asks a person", "refused by ann"),
                 ("k__echo", "rule 2 denies it"),
