@@ -114,10 +114,21 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     prompts = [shared + catalog + thread.classic_tokens]
     calls = [call for call in request.calls if call.script or call.server != "client"]
     written = 0
-    for wave in _waves([call for call in calls if call.server != "bridge"]):
+    sampled = [each.started for turn in request.turns for each in turn.rounds if each.passes]
+    size = before = prompts[0]
+    is_last_unread = False
+    for number, wave in enumerate(_waves([call for call in calls if call.server != "bridge"])):
         asked = sum(map(_call_tokens, wave))
         written += asked
-        prompts.append(prompts[-1] + asked + sum(call.result_tokens for call in wave))
+        size += asked + sum(call.result_tokens for call in wave)
+        # Calls that came in one response with a client's are read in the same pass as the client's result.
+        if sampled and not number and wave[0].started < sampled[0]:
+            prompts[0] = size
+        else:
+            prompts.append(size)
+        is_last_unread = bool(sampled) and wave[0].started > sampled[-1]
+    if is_last_unread:
+        prompts.pop()
 
     # Where the bridge's prompt came from the cache, so would the classic one have.
     read = billed[0].cache_read_input_tokens
@@ -136,7 +147,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     passes[-1].output_tokens += max(sum(one.output_tokens for one in billed) - ours, 1)
     thread.hidden_tokens += ours + sum(each.context_tokens for each in scripts)
     thread.hidden_tokens += sum(call.context_tokens for call in direct)
-    thread.classic_tokens += prompts[-1] - prompts[0]
+    thread.classic_tokens += size - before
     thread.last_prompt = prompts[-1]
     return passes
 

@@ -6,8 +6,8 @@ import pytest
 
 from bridge.report.ledger import read_turns
 from bridge.report.summary import summarise
-from bridge.testing import Cut, Fail, Refuse, Say, StandIn, steps
-from tests.support.proxy import kitchen, proxy_for
+from bridge.testing import Call, Cut, Fail, Refuse, Say, StandIn, steps
+from tests.support.proxy import code, kitchen, proxy_for, results_for
 
 FABLE, OPUS = "claude-fable-5", "claude-opus-4-8"
 
@@ -62,3 +62,19 @@ async def test_each_attempt_of_a_fallback_is_billed_at_its_own_model(servers):
             used["input_tokens"] + 1.25 * used["cache_creation_input_tokens"] + 5 * used["output_tokens"]
         )
         assert summary.by_model[model].billed.dollars == pytest.approx(weighed * dollars_per_million / 1e6)
+
+
+@pytest.mark.parametrize("engine", ["container", "local", "direct"])
+async def test_calls_beside_a_clients_share_its_pass_in_the_classic_way(engine):
+    weather = {"name": "get_weather", "input_schema": {"type": "object"}}
+    source = "await k__echo({'count': 1})\nawait k__echo({'count': 2})"
+    mixed = (
+        [Call("k__echo"), Call("get_weather")] if engine == "direct" else code(source, Call("get_weather"))
+    )
+    with StandIn(steps(mixed, Say("Both."))) as api:
+        async with proxy_for(api, servers={"k": kitchen()}, engine=engine, search="off") as proxy:
+            chat = proxy.chat(tools=[weather])
+            await chat.say(results_for(await chat.say("Go")))
+            logs = await logs_of(proxy, 2)
+    assert any(call.server == "k" and not call.failed for log in logs for call in log.calls)
+    assert summarise(logs, {}).classic.passes == 2
