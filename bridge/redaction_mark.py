@@ -8,9 +8,9 @@ from .jsonio import dumps
 REDACTED = "[redacted-by-ptc-bridge]"
 
 
-def base64_forms(raw: bytes) -> set[str]:
+def base64_forms(raw: bytes) -> list[str]:
     """Inside longer base64, a value's whole groups of three bytes start at one of three offsets."""
-    return {b64encode(raw[i : len(raw) - (len(raw) - i) % 3]).decode() for i in range(3)}
+    return [b64encode(raw[i : len(raw) - (len(raw) - i) % 3]).decode() for i in range(3)]
 
 
 # Without its brackets, which URL encoding and escaping change.

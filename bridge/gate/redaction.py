@@ -3,13 +3,13 @@
 import html
 import json
 import re
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from .. import prompts
@@ -25,6 +25,8 @@ _BASE64_MARK = b64encode(REDACTED.encode()).decode()
 _BASE64_BYTES = 12
 # Mail and GitHub's API break base64 into lines of 60 characters or more. In JSON the breaks are escaped.
 _LINE_BREAK = r"\r?\n|(?:\\+r)?\\+n"
+_GAP = f"(?:{_LINE_BREAK})?"
+_DIGIT = "[A-Za-z0-9+/_-]"
 _WRAPPED_BASE64 = re.compile(r"[\r\n\\](?<=[A-Za-z0-9+/]{60}.)", re.DOTALL)
 # Of the tokens that one server's sign-in gave. Older ones have expired.
 _TOKENS_KEPT = 12
@@ -32,32 +34,57 @@ _TOKENS_KEPT = 12
 _BETWEEN = r"""(?:[\\"':=, \t]{1,12}?|[\\"',nr\s]{1,60}[Vv]alue[\\"': ]{1,12}?)"""
 
 
+class _InBase64(NamedTuple):
+    """A secret at one offset in base64: its whole groups, and how many of its bytes lie before and after."""
+
+    groups: str
+    before: int
+    after: int
+
+    def hide(self, text: str) -> str:
+        """The groups become the mark. Bytes that share a group with other data become `*`."""
+        groups = _GAP.join(map(re.escape, self.groups))
+        # One byte reaches into two digits, and two bytes into three.
+        if self.before:
+            digits = f"(?:{_DIGIT}{_GAP}){{{self.before + 1}}}"
+            text = re.sub(f"{digits}(?={groups})", lambda found: _starred(found[0], at_end=True), text)
+        digits = f"(?:{_GAP}{_DIGIT}){{{self.after + 1}}}" if self.after else ""
+        return re.sub(f"{groups}({digits})?", lambda found: _BASE64_MARK + _starred(found[1] or ""), text)
+
+
+def _starred(digits: str, *, at_end: bool = False) -> str:
+    """The digits at the start or the end of a group, with `*` for each byte that they hold whole."""
+    digits = re.sub(_LINE_BREAK, "", digits)
+    stars = b"*" * (len(digits) - 1)
+    group = b64decode(digits.rjust(4, "A") if at_end else digits.ljust(4, "A"), altchars="-_")
+    if at_end:
+        return b64encode(group[: -len(stars)] + stars).decode()[-len(digits) :]
+    return b64encode(stars + group[len(stars) :]).decode()[: len(digits)]
+
+
 class _Patterns:
     """What to look for, for one set of secrets."""
 
     def __init__(self, secrets: Iterable[Secret] = ()) -> None:
         self.secrets = frozenset(secrets)
-        forms = {
-            form: mark
-            for each in self.secrets
-            if not each.beside
-            for form, mark in _forms(each.value).items()
-        }
+        values = [each.value for each in self.secrets if not each.beside]
         # Longest first, so that a secret which holds another goes whole.
-        self.anywhere = sorted(forms.items(), key=lambda pair: -len(pair[0]))
-        self.in_base64 = [form for form, mark in self.anywhere if mark == _BASE64_MARK]
+        values.sort(key=len, reverse=True)
+        self.anywhere = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)
+        self.in_base64 = list(dict.fromkeys(chain(*map(_base64_forms, values))))
         self.named = [(each.value, _after(each.beside, each.value)) for each in self.secrets if each.beside]
 
     def scrub(self, text: str) -> str:
-        for form, mark in self.anywhere:
+        for form in self.anywhere:
             if form in text:
-                text = text.replace(form, mark)
+                text = text.replace(form, REDACTED)
+        unwrapped = text
         if self.in_base64 and _WRAPPED_BASE64.search(text):
             unwrapped = text.replace("\\r", "").replace("\\n", "").replace("\\", "")
             unwrapped = unwrapped.replace("\r", "").replace("\n", "")
-            for form in self.in_base64:
-                if form in unwrapped:
-                    text = re.sub(f"(?:{_LINE_BREAK})?".join(map(re.escape, form)), _BASE64_MARK, text)
+        for encoded in self.in_base64:
+            if encoded.groups in unwrapped or (unwrapped is not text and encoded.groups in text):
+                text = encoded.hide(text)
         for value, pattern in self.named:
             if value in text:
                 text = pattern.sub(_hide_value, text)
@@ -157,8 +184,8 @@ def _hide_value(found: re.Match[str]) -> str:
     return found[1] + mark
 
 
-def _forms(secret: str) -> dict[str, str]:
-    """The ways in which programs commonly print a string, each with the mark that replaces it."""
+def _forms(secret: str) -> set[str]:
+    """The ways in which programs commonly print a string."""
     raw = secret.encode(errors="surrogatepass")
     escaped = json.dumps(secret)[1:-1]
     forms = {secret, escaped, escaped.replace("/", "\\/"), repr(secret)[1:-1]}
@@ -167,6 +194,14 @@ def _forms(secret: str) -> dict[str, str]:
     forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
     for encoded in (quote(raw), quote(raw, safe=""), quote_plus(raw)):
         forms |= {encoded, re.sub("%..", lambda found: found[0].lower(), encoded)}
-    in_base64 = base64_forms(raw) if len(raw) >= _BASE64_BYTES else set()
-    in_base64 |= {form.replace("+", "-").replace("/", "_") for form in in_base64}
-    return dict.fromkeys(forms, REDACTED) | dict.fromkeys(in_base64, _BASE64_MARK)
+    return forms
+
+
+def _base64_forms(secret: str) -> list[_InBase64]:
+    """At each offset, in the usual alphabet and in that for URLs."""
+    raw = secret.encode(errors="surrogatepass")
+    return [
+        _InBase64(spelling, before, (len(raw) - before) % 3)
+        for before, groups in enumerate(base64_forms(raw) if len(raw) >= _BASE64_BYTES else ())
+        for spelling in (groups, groups.replace("+", "-").replace("/", "_"))
+    ]

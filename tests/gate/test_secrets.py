@@ -3,7 +3,7 @@ import io
 import json
 import logging
 import string
-from base64 import b64decode, b64encode, encodebytes
+from base64 import b64decode, b64encode, encodebytes, urlsafe_b64encode
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -102,6 +102,18 @@ def test_a_secret_is_found_in_base64_that_is_broken_into_lines(offset):
     scrub, wrapped = scrubber(env={"TOKEN": SECRET * 3}), encodebytes(f"{'x' * offset}{SECRET * 3}!".encode())
     for text in (scrub(wrapped.decode()), json.loads(scrub(json.dumps(wrapped.decode())))):
         assert REDACTED.encode() in b64decode(text) and SECRET.encode() not in b64decode(text)
+
+
+@given(st.binary(max_size=70), st.integers(0, 2), st.binary(max_size=4))
+def test_no_byte_of_a_secret_is_left_in_base64(before, more, after):
+    secret = SECRET + "Q?"[:more]
+    scrub, raw = scrubber(env={"TOKEN": secret}), before + secret.encode() + after
+    left = -len(before) % 3
+    expected = before + b"*" * left + REDACTED.encode() + b"*" * ((len(secret) - left) % 3) + after
+    for encode in (b64encode, urlsafe_b64encode, encodebytes):
+        encoded = encode(raw).decode()
+        for text in (scrub(encoded), json.loads(scrub(json.dumps(encoded)))):
+            assert b64decode(text, altchars="-_") == expected
 
 
 def test_json_with_a_numeric_secret_still_parses():
