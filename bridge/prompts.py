@@ -120,6 +120,12 @@ def media_pointer(kinds: str, read_tool: str, result_id: str) -> str:
     return f'[{kinds}: to see it, call {read_tool} directly with id "{result_id}"]'
 
 
+def data_pointer(kinds: str, read_tool: str, result_id: str, numbers: list[int]) -> str:
+    more = f", and so on up to #{numbers[-1]}" if numbers[1:] else ""
+    file_id = f"{result_id}#{numbers[0]}"
+    return f'[{kinds}: not viewable. In code, {read_tool} gives its base64 for "{file_id}"{more}]'
+
+
 def files_not_shown(first: int, last: int, read_tool: str, result_id: str) -> str:
     ids = f'"{result_id}#{first}" to "{result_id}#{last}"'
     return f"Files {first} to {last} are not shown. {read_tool} shows each, with the ids {ids}."
@@ -179,6 +185,7 @@ NOT_RUN_AGAIN = (
     "be out of date. If one must really run again, call it once more:"
 )
 FAILED_WRITES = "These calls of the script failed or were refused, whatever it printed:"
+FAILED_EARLIER = "These calls were sent, and failed or were refused:"
 
 CUT_SHORT = "An earlier attempt at this reply was cut short."
 BEFORE_NEW_MESSAGE = (

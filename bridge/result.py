@@ -1,5 +1,6 @@
 """What a tool call gives back, in a form that every front door can use."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -11,6 +12,8 @@ _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 # The key that is added to a JSON result for the content blocks that came beside it.
 BESIDE = "_content"
+# How a PDF, a PNG, a JPEG and a GIF begin in base64.
+_VIEWABLE_STARTS = ("JVBERi", "iVBORw", "/9j/", "R0lGOD")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +44,36 @@ class Result:
         """For a script, which takes only text. A note says where the files are."""
         if not self.media:
             return self
-        kinds = ", ".join(dict.fromkeys(map(media_type, self.media)))
-        pointer = prompts.media_pointer(kinds, read_tool, self.id)
+        pointer = self._pointer(read_tool)
         # A script that prints the pointer spares the note. JSON and a file's text must stay as they are.
         is_caption = not (
             is_json(self.text) or any("text" in item.get("resource", ()) for item in self.media)
         )
         text = f"{self.text}\n{pointer}".lstrip("\n") if is_caption or not self.text else self.text
         return replace(self, text=text, media=()).noting(pointer)
+
+    def _pointer(self, read_tool: str) -> str:
+        result_id, lines = self.id, []
+        if viewable := [block for block in self.media if _is_viewable(block)]:
+            lines.append(prompts.media_pointer(_kinds(viewable), read_tool, result_id))
+        if others := {n: block for n, block in enumerate(self.media, 1) if not _is_viewable(block)}:
+            lines.append(prompts.data_pointer(_kinds(others.values()), read_tool, result_id, list(others)))
+        return "\n".join(lines)
+
+
+def _kinds(blocks: Iterable[Json]) -> str:
+    return ", ".join(dict.fromkeys(map(media_type, blocks)))
+
+
+def _is_viewable(block: Json) -> bool:
+    """Whether it is text, an image or a PDF, by its label or by its first bytes."""
+    file = block.get("resource", block)
+    return (
+        "text" in file
+        or block.get("type") == "image"
+        or media_type(block).lower().startswith(("image/", "application/pdf"))
+        or str(file.get("blob")).startswith(_VIEWABLE_STARTS)
+    )
 
 
 def is_json(text: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .. import prompts
-from ..jsonio import Json, dumps
+from ..jsonio import Json, digest, dumps
 from ..result import Result
 from .calls import RUNNING, WITH_CLIENT, ScriptAccount
 from .events import CallsClosed, Event, ScriptEnded, Write, WriteFinished
@@ -31,8 +31,10 @@ class Report:
         return "\n".join(self.parts)
 
     def add_writes(self, heading: str, writes: Sequence[Write], *, dated: bool = False) -> None:
+        """Those that were answered with an error are listed apart, since they may not have been made."""
         entries = [(w.name, w.arguments, w.result, prompts.when(w.at) if dated else "") for w in writes]
-        self.add_list(heading, entries)
+        self.add_list(heading, [entry for entry in entries if not _is_error(entry[2])])
+        self.add_list(prompts.FAILED_EARLIER, [entry for entry in entries if _is_error(entry[2])])
 
     def add_list(self, heading: str, entries: Sequence[tuple[str, Json, Result | None, str]]) -> None:
         """Each entry is a tool, its arguments, its result if that is known, and when it was called."""
@@ -58,6 +60,10 @@ class Report:
         return f"- {name}({clip(dumps(arguments).decode())}){when and ' '}{when}: {outcome}"
 
 
+def _is_error(result: Result | None) -> bool:
+    return result is not None and result.is_error
+
+
 def clip(text: str) -> str:
     return text if len(text) <= _CHARS else f"{text[:_CHARS]}…"
 
@@ -67,14 +73,21 @@ def script_report(account: ScriptAccount | None, output: str, *, stopped: bool) 
     report = Report()
     if account is None:
         return report
-    if stopped or account.was_hindered:
-        report.add_writes(prompts.ALREADY_MADE, account.writes)
+    sent = account.writes if stopped or account.was_hindered else []
+    report.add_writes(prompts.ALREADY_MADE, [write for write in sent if not _is_error(write.result)])
     recorded = [(w.name, w.arguments, Result(f"recorded {prompts.when(w.at)}"), "") for w in account.replayed]
     report.add_list(prompts.NOT_RUN_AGAIN, recorded)
     failed = [call for call in account.remarks if call.is_write and call.error]
     printed = Counter(_message(call.error) for call in failed)
-    if any(not error or output.count(error) < times for error, times in printed.items()):
-        report.add_list(prompts.FAILED_WRITES, [(c.name, c.arguments, Result(c.error), "") for c in failed])
+    rejected = [write for write in sent if _is_error(write.result)]
+    if rejected or any(not error or output.count(error) < times for error, times in printed.items()):
+        # A client's answer has no remark yet if a new message stops the script that waited for it.
+        known = {digest(call.name, call.arguments) for call in failed}
+        unnoted = [w for w in rejected if digest(w.name, w.arguments) not in known]
+        entries = [(w.name, w.arguments, w.result, "") for w in unnoted]
+        report.add_list(
+            prompts.FAILED_WRITES, [*((c.name, c.arguments, Result(c.error), "") for c in failed), *entries]
+        )
     lines = dict.fromkeys(line for call in account.remarks for line in call.note.splitlines())
     notes = [line for line in lines if line not in output]
     if len(notes) > _NOTES:

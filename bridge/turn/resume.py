@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .. import prompts
 from ..core import events as e
 from ..core.accounts import Report, closing_events
+from ..core.blocks import blocks_of
 from ..core.calls import RUNNING
 from ..core.state import TurnState
 from ..engines.offer import Offer
@@ -82,20 +83,30 @@ async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
     if state.is_open:
         for event in closing_events(state, report):
             turn.events.add(event)
+    # The notes that the attempt was itself given, which come along with its work.
+    noted = ""
     if not earlier.has_gaps:
         aside = replay_aside(state, earlier.events, report)
+        blocks = [b for m in aside.transcript.messages if m["role"] == "user" for b in blocks_of(m)]
+        noted = "\n".join(block.get("text", "") for block in blocks)
         for event in hidden_work(state, aside, _shown(earlier.events)):
             turn.events.add(event)
     writes, told = writes_in(earlier.events), Report()
     may_be_answered = earlier.attempt.status == "delivered" or earlier.was_read
     why = prompts.MAY_BE_RESENT if may_be_answered else prompts.CUT_SHORT
-    told.parts.append(why if past.repeats else prompts.BEFORE_NEW_MESSAGE)
-    told.add_writes(prompts.ALREADY_MADE, writes, dated=True)
+    why = why if past.repeats else prompts.BEFORE_NEW_MESSAGE
+    untold = writes
+    if prompts.ALREADY_MADE in noted or prompts.FAILED_EARLIER in noted:
+        untold = writes_in(event for event in earlier.events if not isinstance(event, e.WritesInherited))
+    if untold or why not in noted:
+        told.parts.append(why)
+    told.add_writes(prompts.ALREADY_MADE, untold, dated=True)
     if earlier.has_gaps:
         told.parts.append(prompts.JOURNAL_DAMAGED)
     await turn.session.results.keep([*report.cited, *told.cited])
     turn.events.add(e.WritesInherited(in_doubt=writes))
-    turn.events.add(e.NoteQueued(told.text))
+    if told.parts:
+        turn.events.add(e.NoteQueued(told.text))
     turn.events.add(e.QueueDelivered())
     turn.restored.thinking_is_valid = False
 

@@ -155,6 +155,17 @@ def test_a_script_can_parse_json_that_came_with_an_image():
     assert f'bridge_read_result directly with id "{result.id}"' in for_script.note
 
 
+def test_only_a_file_that_the_model_can_view_is_offered_for_viewing():
+    sheet, pdf = (
+        {"type": "resource", "resource": {"uri": "file:///a", "mimeType": kind, "blob": blob}}
+        for kind, blob in (("application/vnd.ms-excel", "UEsDBA=="), ("application/octet-stream", "JVBERi0x"))
+    )
+    assert "to see it" not in Result("", media=(sheet,)).as_text().text
+    seen, other = (result := Result("", media=(pdf, sheet))).as_text().note.splitlines()
+    assert seen.startswith("[application/octet-stream: to see it")
+    assert other.startswith("[application/vnd.ms-excel: not viewable") and f'"{result.id}#2"' in other
+
+
 def reply_line(value):
     return '{"jsonrpc":"2.0","id":ID,"result":{"structuredContent":' + value + "}}"
 

@@ -142,6 +142,19 @@ async def test_a_note_beside_the_results_does_not_make_a_later_call_stale(rig, e
     assert "It is noon." in rig.context
 
 
+@pytest.mark.parametrize("words", [[], [{"type": "text", "text": "Stop!"}]])
+async def test_a_declined_write_is_not_among_those_made(rig, engine, words):
+    rig.play(find("pay"), code("await pay({'n': 1})\nawait pay({'n': 2})\nawait pay({'n': 3})\n1 / 0"))
+    chat = (await rig.start(engine=engine)).chat(tools=TOOLS)
+    [second] = results_for(await chat.say(results_for(await chat.say("Go"))))
+    reply = await chat.say([second | {"is_error": True, "content": "The user declined."}, *words])
+    if calls_of(reply):
+        await chat.say(results_for(reply))
+    made, failed = rig.context.partition("already made")[2].split("failed or were refused")[:2]
+    assert '- pay({"n":1})' in made and '- pay({"n":2})' not in made
+    assert failed.count('- pay({"n":2})') == 1
+
+
 async def test_a_script_that_a_message_stops_says_what_it_had_done(rig, engine):
     rig.play(find("pay"), PAY_TWICE)
     chat = (await rig.start(engine=engine)).chat(tools=TOOLS)

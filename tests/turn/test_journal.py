@@ -63,6 +63,21 @@ async def test_a_request_to_go_on_sees_what_ran(rig, engine, partial):
 
 
 @ENGINES
+async def test_retries_that_fail_too_do_not_repeat_the_note(rig, engine):
+    chat = (await rig.start(engine=engine)).chat()
+    await fail_after_write(rig, chat)
+    rig.api.fault = lambda body: Fail(529, {"x-should-retry": "false"})
+    for words in ("Go on", "Try again"):
+        with pytest.raises(anthropic.APIStatusError):
+            await chat.say(words)
+    rig.api.fault = None
+    rig.play(Say("Saved."))
+    await chat.say("Once more")
+    assert rig.context.count(" UTC: ") == rig.context.count("did not reach the user") == 1
+    assert len(rig.calls()) == 1
+
+
+@ENGINES
 async def test_identical_requests_at_once_take_turns(rig, engine):
     rig.api.model = writer
     proxy = await rig.start(engine=engine)
