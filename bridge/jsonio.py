@@ -1,5 +1,6 @@
 """JSON in and out. msgspec keeps integers of any size and refuses NaN and lone surrogates."""
 
+import re
 from hashlib import sha256
 from typing import Any
 
@@ -19,6 +20,19 @@ MOST_ITEMS = 3_000_000
 TOO_MANY_ITEMS = f"more than {MOST_ITEMS:,} JSON keys and values"
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{[,:'))
 _CHUNK_BYTES = 2**18
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b.{6})" % (_HIGH, _LOW, _LOW, _HIGH))
+
+
+def why_unreadable(data: bytes | str, error: Exception) -> str:
+    """Why `loads` refused `data`. Its own words for a lone surrogate may be that the input is truncated."""
+    data = data.encode(errors="replace") if isinstance(data, str) else data
+    if lone := _LONE_SURROGATE.search(data.replace(b"\\\\", b"__")):
+        return (
+            f"{lone[0].decode()} at byte {lone.start()} is a lone surrogate, "
+            "as when text is cut in the middle of an emoji"
+        )
+    return str(error)
 
 
 def has_too_many_items(data: bytes | bytearray | str) -> bool:

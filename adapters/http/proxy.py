@@ -95,8 +95,9 @@ async def _exchange(
             {"x-bridge-engine": UNTOUCHED, "x-bridge-engine-reason": "the body is compressed"},
         )
     if caller.own_key and not (handler or _WITH_OWN_KEY.fullmatch(f"{method} {path}")):
+        served = "chat completions, responses" if caller.provider == "openai" else "messages"
         raise RequestError(
-            403, "With the bridge's own API key, only messages, models and token counts are served."
+            403, f"With the bridge's own API key, only {served}, models and token counts are served."
         )
     request = partial(Request, method, target, headers, provider=caller.provider)
     with anyio.CancelScope() as exchange:

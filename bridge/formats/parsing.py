@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from ..config.models import MB
 from ..errors import RequestError
-from ..jsonio import BAD_JSON, Json, loads
+from ..jsonio import BAD_JSON, Json, loads, why_unreadable
 from .request import MANY_TOOLS_BYTES
 
 # As JSON. Parsed, they take about four times as much.
@@ -37,7 +37,9 @@ def parse_body(data: bytes, fields: type, format_name: str) -> tuple[Json, str]:
     except msgspec.ValidationError as error:
         raise RequestError(400, f"The request body is not a {format_name} request: {error}") from None
     except BAD_JSON as error:
-        raise RequestError(400, f"The request body is not valid JSON: {error}") from None
+        raise RequestError(
+            400, f"The request body is not valid JSON: {why_unreadable(data, error)}"
+        ) from None
 
 
 def _with_many_tools(members: dict[str, msgspec.Raw], fields: type) -> tuple[Json, str]:

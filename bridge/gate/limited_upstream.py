@@ -14,7 +14,7 @@ import structlog
 
 from ..config.models import Config
 from ..errors import Provider, RequestError
-from ..jsonio import BAD_JSON, dumps
+from ..jsonio import BAD_JSON, dumps, why_unreadable
 from ..report.ledger import Pass
 from ..report.prices import context_window, dollars_for, rates_for
 from ..report.usage import AnyMeter, meter_for
@@ -97,7 +97,8 @@ class LimitedUpstream:
         try:
             asked = _decode(request.body)
         except BAD_JSON as error:
-            raise RequestError(400, f"The request's models cannot be read: {error}") from None
+            why = why_unreadable(request.body, error)
+            raise RequestError(400, f"The request's models cannot be read: {why}") from None
         agent = self._scope.agent
         globs, has_budget = _allowed_models(config, agent), bool(budgets_for(config, agent))
         if asked.background and has_budget:

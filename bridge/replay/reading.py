@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from ..errors import BridgeError
-from ..jsonio import BAD_JSON, Json, dumps, loads
+from ..jsonio import BAD_JSON, Json, dumps, loads, why_unreadable
 from ..report.prices import prompt_tokens
 from ..report.usage import passes_of
 from .runs import BYTES_PER_TOKEN, Run, Step, tokens_in
@@ -67,7 +67,7 @@ def _values(text: str) -> list[Any]:
     try:
         return [loads(text)]
     except BAD_JSON as error:
-        problem = str(error)
+        problem = why_unreadable(text, error)
     values = []
     lines = text.split("\n")
     for number, line in enumerate(lines, 1):
@@ -78,7 +78,8 @@ def _values(text: str) -> list[Any]:
                 raise BridgeError(f"The file is not valid JSON: {problem}") from None
             # The last line of a log that is still being written may be half there.
             if number < len(lines):
-                raise BridgeError(f"Line {number} of the file is not valid JSON: {error}") from None
+                why = why_unreadable(line, error)
+                raise BridgeError(f"Line {number} of the file is not valid JSON: {why}") from None
     return values
 
 

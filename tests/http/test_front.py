@@ -66,7 +66,9 @@ async def test_host_and_origin_are_checked(api, http, headers, status):
         (b"{", "not valid JSON"),
         (b"[]", "Expected `object`"),
         (b'{"a":' + b"[" * 100_000, "not valid JSON"),
-        (b'{"model": "\\ud83d"}', "not valid JSON"),
+        (b'{"model": "\\ud83d"}', "ud83d at byte 11 is a lone surrogate"),
+        (b'{"model": "\\ud83d\\ude00\\uDE00"}', "uDE00 at byte 23 is a lone surrogate"),
+        (b'{"model": "\\\\ud83d \\ud83d\\ude00', "truncated"),
         (b'{"model": "\xff"}', "not valid JSON"),
         ({"messages": []}, "at least one message"),
         ({"messages": "Hi"}, "$.messages"),
@@ -238,6 +240,13 @@ async def test_the_bridges_own_key_serves_only_messages_and_models(api, http, me
     async with proxy_for(api, upstream={"api_key": OWN_KEY}) as proxy:
         assert (await http.request(method, proxy.url + path)).status_code == status
     assert [request.headers["x-api-key"] for request in api.requests] == [OWN_KEY] * (status == 200)
+
+
+async def test_a_refusal_under_the_bridges_own_openai_key_names_openais_endpoints(api, http):
+    async with proxy_for(api, upstream={"openai_url": f"{api.url}/v1", "openai_api_key": OWN_KEY}) as proxy:
+        response = await http.post(f"{proxy.url}/openai/v1/embeddings", json={})
+    assert (response.status_code, api.requests) == (403, [])
+    assert "only chat completions, responses, models" in response.text
 
 
 async def test_with_agents_everything_but_the_probes_needs_a_token(api, http):
