@@ -161,6 +161,18 @@ def test_milliseconds_in_quotes_are_still_milliseconds(write):
     assert load_config(path).servers["a"].connect_timeout == 1.5
 
 
+@pytest.mark.parametrize("key", ["tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms"])
+def test_a_bad_timeout_is_named_as_codex_spells_it(write, key):
+    config = load_config(write(f'[mcp_servers.a]\ncommand = "a"\n{key} = -1', "config.toml"))
+    assert f"mcp_servers.a.{key}: " in config.skipped_servers["a"]
+
+
+def test_the_first_of_two_continue_entries_with_one_name_is_used(write):
+    config = load_config(write("mcpServers: [{name: a, command: x}, {name: a, command: z}]", "config.yaml"))
+    assert config.servers["a"].command == "x"
+    assert config.skipped_servers["a[1]"].endswith("mcpServers[1].name: is given twice")
+
+
 def test_a_token_pasted_as_a_variables_name_is_not_shown(write):
     path = write(f'[mcp_servers.a]\nurl = "{URL}"\nbearer_token_env_var = "ghp_hunter2"', "config.toml")
     assert load_config(path).skipped_servers["a"].endswith("should be the name of a variable that is set")

@@ -46,6 +46,8 @@ def xdg_config_home() -> Path:
 
 class ClientFile:
     aliases: ClassVar[Mapping[str, str]] = {}
+    # For each key that `take_own_keys` reads, the field that it sets. An error names the last such key.
+    own_keys: ClassVar[Mapping[str, str]] = {}
     # Whether the client gives a local server all of its own variables.
     passes_environment = False
 
@@ -90,8 +92,10 @@ class ClientFile:
         if limits.get("exclude_tools", [])[-1:] == ["*"]:
             return None
         entry = {key: item for key, item in table(value, place).items() if item is not None}
+        origins = {field: key for key, field in self.own_keys.items() if key in entry}
         more = self.take_own_keys(entry, place) | {field: globs for field, globs in limits.items() if globs}
-        return ClientEntry(entry, place, self.variables, self.aliases).server(name, self.project, more)
+        reader = ClientEntry(entry, place, self.variables, self.aliases)
+        return reader.server(name, self.project, more, origins)
 
     def is_on(self, name: str, value: Any, place: Place) -> bool:
         if name in self._excluded_servers or not all(name in found for found in self._lists(ALLOWED_SERVERS)):

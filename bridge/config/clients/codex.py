@@ -22,6 +22,13 @@ def user_file() -> Path:
 
 class CodexFile(ClientFile):
     aliases: ClassVar = {"http_headers": "headers", "http_headers_helper": "headershelper"}
+    own_keys: ClassVar = {
+        "tool_timeout_sec": "timeout",
+        "startup_timeout_ms": "connect_timeout",
+        "startup_timeout_sec": "connect_timeout",
+        "env_http_headers": "headers",
+        "env_vars": "env",
+    }
 
     @cached_property
     def variables(self) -> Variables:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ...jsonio import Json
-from ..files import names, read_dotenv, read_if_there, table
+from ..files import TWICE, names, read_dotenv, read_if_there, table
 from ..problems import Place
 from ..variables import Variables, lookup
-from .base import ClientFile, Entries, Part, add_entry, home, tool_globs
+from .base import ClientFile, Entries, Part, home, tool_globs
 from .entry import milliseconds
 
 REFERENCE = re.compile(r"\$\{\{([^{}]*)\}\}")
@@ -38,6 +38,8 @@ class _Variables(Variables):
 
 
 class ContinueFile(ClientFile):
+    own_keys: ClassVar = {"connectionTimeout": "connect_timeout"}
+
     @cached_property
     def variables(self) -> Variables:
         workspace = self.project or Path.cwd()
@@ -56,7 +58,10 @@ class ContinueFile(ClientFile):
         for index, value in enumerate(self.data["mcpServers"]):
             name = (value.get("name") or value.get("uses")) if isinstance(value, dict) else None
             name = name if isinstance(name, str) else f"{self.path.name}[{index}]"
-            add_entry(entries, name, value, self.top.at("mcpServers", index))
+            place = self.top.at("mcpServers", index)
+            # A list has an order, so the first of one name is used, and a later one is reported.
+            if entries.setdefault(name, (value, place))[0] != value:
+                entries[f"{name}[{index}]"] = TWICE, place.at("name")
         return entries
 
     def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:

@@ -102,8 +102,12 @@ class ClientEntry:
     def is_on(self) -> bool:
         return self._flag("enabled", True) and not self._flag("disabled", False)
 
-    def server(self, name: str, cwd: Path | None, more: Json) -> Server:
-        """`more` has fields that only this client's reader knows. Its tables and lists join the entry's."""
+    def server(self, name: str, cwd: Path | None, more: Json, origins: Mapping[str, str]) -> Server:
+        """`more` has fields that only this client's reader knows. Its tables and lists join the entry's.
+
+        `origins` has the key that each of those came from.
+        """
+        self._origins.update(origins.items())
         self._refuse_unknown_limits()
         transport = self._transport()
         fields = self._local(cwd) if transport == "stdio" else self._remote(transport)
