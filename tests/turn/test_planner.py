@@ -52,6 +52,19 @@ async def test_the_choice_and_its_reason(rig, start, count, engine, reason):
     assert chat.headers["x-bridge-engine"] == engine and reason in chat.headers["x-bridge-engine-reason"]
 
 
+@pytest.mark.parametrize(
+    ("model", "count", "engine", "reason"),
+    [
+        ("claude-haiku-5-5", 80, "local", "a container costs more than it saves"),
+        ("claude-haiku-5-5", 400, "container", "10,000"),
+        ("claude-opus-5-5", 80, "container", "10,000"),
+    ],
+)
+async def test_the_container_must_save_more_than_its_minimum_charge(start, model, count, engine, reason):
+    await (chat := (await start(count)).chat(model=model)).say("Hi.")
+    assert chat.headers["x-bridge-engine"] == engine and reason in chat.headers["x-bridge-engine-reason"]
+
+
 async def test_a_conversation_that_opens_with_a_text_document_gets_scripts_that_can_read_it(start):
     source = {"type": "text", "media_type": "text/plain", "data": "region,total\nnorth,1\n"}
     chat = (await start(80)).chat()
