@@ -16,9 +16,12 @@ from rich.text import Text
 from ...catalog import Tool
 from ...config import Config, config_path
 from ...config.clients.installed import config_files
+from ...config.files import dig, read_if_there
 from ...config.globs import selects
 from ...config.paths import config_dir
+from ...config.problems import Place
 from ...doctor.isolation import shared_state
+from ...errors import ConfigError
 from ...first_config import Found, config_text, find_servers, short_path
 from ...jsonio import Json
 from . import common
@@ -59,12 +62,12 @@ def set_up(options: Options) -> None:
             f"Start {_names(chosen)} now, as shown above, to list the tools? No tool is called."
         )
     rules = {"allow": list(options.allow), "ask": list(options.ask)}
-    settings: dict[str, Json] = {}
+    settings = _earlier_isolation(path, chosen)
     tools = _list_tools(chosen) if may_start else []
     for each in chosen:
         if own := [tool for tool in tools if tool.server == each.name]:
             _choose_tools(own, rules, asks=not options.yes)
-            if _wants_isolation(each, own, asks=not options.yes):
+            if each.name not in settings and _wants_isolation(each, own, asks=not options.yes):
                 settings[each.name] = {"isolate": "user"}
 
     _write(path, config_text(chosen, rules, settings))
@@ -160,6 +163,17 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
         effect = _pick(f"  {plain(tool.tool)}: {summary}\n ", _EFFECTS) if answer == "choose" else answer
         if effect in rules:
             rules[effect].append(glob.escape(tool.full_name))
+
+
+def _earlier_isolation(path: Path, chosen: Sequence[Found]) -> dict[str, Json]:
+    """The `isolate` of each server in the file that is replaced. Without it, users would share a session."""
+    try:
+        old, top = read_if_there(path), Place(str(path))
+        found = {each.name: dig(old, top, "servers", each.name, "isolate") for each in chosen}
+    except ConfigError as error:
+        note(f"No `isolate` is kept from the old file: {error}")
+        return {}
+    return {name: {"isolate": value} for name, value in found.items() if value in ("user", "conversation")}
 
 
 def _wants_isolation(found: Found, tools: Sequence[Tool], *, asks: bool) -> bool:

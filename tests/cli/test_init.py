@@ -100,6 +100,8 @@ def test_a_server_that_keeps_state_is_isolated(home):
     path = write_servers(home / "web.json", {"my web": catalog_server(home / "tools.json")})
     assert "a browser page" in cli("init", "--yes", "--start", "--from", path).stdout
     assert load_config().servers["my web"].isolate == "user"
+    cli("init", "--yes", "--force", "--from", path)
+    assert load_config().servers["my web"].isolate == "user"
 
 
 def test_with_no_servers_it_says_what_to_do(home):
