@@ -30,7 +30,7 @@ from .watch import watch
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="ptc-bridge", prog_name="ptc-bridge")
 def main() -> None:
-    """Let Claude find MCP tools on demand and call them from code.
+    """Lower an agent's bill: tools on demand, shorter results, and calls from code.
 
     Start with `ptc-bridge demo`, which needs no key and no config.
     """

@@ -192,7 +192,7 @@ class Limits(Section):
     result_bytes: PositiveInt = 32 * MB
     # All the files that one turn offers its caller.
     file_bytes: PositiveInt = 64 * MB
-    # A longer result enters the context as its head, its shape and an id.
+    # The most characters of one result that enter the context.
     context_chars: PositiveInt = 20_000
     catalog_tools: PositiveInt = 20_000
     nesting: PositiveInt = 100
@@ -232,7 +232,7 @@ class Config(Section):
     usage: Literal["sum", "last"] | None = None
     zero_data_retention: bool = False
     prefetch: bool = True
-    # Globs of the client's own tools that are never adopted.
+    # Globs of the client's own tools that are never adopted, and whose results are never shortened.
     keep: list[str] = []
     # URLs in a request's `mcp_servers` that the bridge may connect to itself.
     connectors: list[str] = []
