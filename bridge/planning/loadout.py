@@ -46,7 +46,9 @@ def choose_loadout(
     the cache, so that one of this caller's own may have to be written for each conversation.
     """
     options = _Options(sizes, habits, costs)
-    best = min(options.candidates(whole), key=options.cost)
+    best, *others = options.candidates(whole)
+    if others:
+        best = min(best, *others, key=options.cost)
     if (current := habits.loadout) and current != best and whole in (None, current.whole):
         gain = options.cost(current) - options.cost(best)
         horizon = 1 if is_shared else min(len(habits.conversations) + _MIN_HORIZON, _MAX_HORIZON)

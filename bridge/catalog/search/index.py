@@ -161,7 +161,7 @@ class Index:
         for term in stems(map("".join, pairwise(words(query.text)))):
             if term in known:
                 asked.setdefault(term, 1)
-        return dict.fromkeys(terms(query.paths), PATH_WEIGHT) | asked
+        return dict.fromkeys(terms(query.paths), PATH_WEIGHT) | asked if query.paths else asked
 
     @cached_property
     def _name_terms(self) -> dict[str, tuple[str, ...]]:

@@ -62,10 +62,7 @@ def choose(
     leads = _leads(hits, subjects, floor)
 
     def is_likely(hit: Hit, subject: frozenset[str], lead: float) -> bool:
-        tool, shared = hit.tool, index.evidence(topics, hit.tool)
-        # A word of a description may well be there by chance, so several are needed.
-        if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
-            return False
+        tool = hit.tool
         # A look-alike of a tool whose server is in use already is hardly meant.
         if tool.family not in in_use and subject in served_already:
             return False
@@ -74,12 +71,18 @@ def choose(
             + SHARE_OF_BEST * hit.score / hits[0].score
             + LEAD_OVER_NEXT * lead
             + WHOLE_NAME_SAID * (subject <= meant)
-            + LOG_EVIDENCE * math.log(0.1 + sum(shared))
             + SERVERS_SHARE * by_server[tool.family] / total
         )
         if hit.similarity is not None:
             odds += SIMILARITY * (hit.similarity - USUAL_SIMILARITY)
-        return odds >= LIKELY
+        # Most hits fall short even with the most evidence that there could be.
+        if odds + LOG_EVIDENCE * math.log(0.1 + len(topics)) < LIKELY:
+            return False
+        shared = index.evidence(topics, tool)
+        # A word of a description may well be there by chance, so several are needed.
+        if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
+            return False
+        return odds + LOG_EVIDENCE * math.log(0.1 + sum(shared)) >= LIKELY
 
     return [*named, *(hit.tool for hit in compress(hits, map(is_likely, hits, subjects, leads)))]
 
