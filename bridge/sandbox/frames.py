@@ -33,7 +33,7 @@ class Frame(msgspec.Struct, array_like=True):
     names: list[str] = []
     # After `run`, what it wrote to /outputs.
     files: dict[str, bytes] = {}
-    # After `save`, the variables.
+    # The pickled variables: after `save`, and after `run` if they are small and plain.
     data: bytes = b""
 
 

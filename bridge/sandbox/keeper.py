@@ -33,29 +33,46 @@ SLOW_TO_SAVE_BYTES = 32 * MB
 class Keeper:
     def __init__(self, pool: Pool, store: Store | None) -> None:
         self._pool, self._store = pool, store
-        # The saves under way, each with its copy of the process, by the id of the variables.
-        self._saving: dict[str, tuple[asyncio.Task[None], Sandbox]] = {}
+        # The saves under way, each with any copy of the process, by the id of the variables.
+        self._saving: dict[str, tuple[asyncio.Task[None], Sandbox | None]] = {}
         # The variables that this replica made lately, and so need not wait for another to save.
         self._ours: TTLCache[str, None] = TTLCache(100_000, SAVING_SECONDS)
+
+    @property
+    def most_bytes(self) -> int:
+        """One conversation's variables must not push the histories out of the store."""
+        limits = self._pool.limits
+        return min(limits.script_state_bytes, limits.store_bytes // STORE_SHARE)
 
     def saves(self, owner: str) -> bool:
         """What has no owner could not be erased, so it is not stored."""
         return bool(self._store and owner)
 
-    def keep(self, sandbox: Sandbox, variables: Variables) -> None:
-        """Park a process whose script has ended. A copy of it saves the variables in the background."""
+    def keep(self, sandbox: Sandbox, variables: Variables, data: bytes) -> None:
+        """Park a process whose script has ended, and save its variables in the background.
+
+        `data` is their pickle, if the process has made it. Otherwise a copy of the process does.
+        """
         pool, owner = self._pool, sandbox.owner
-        if (before := self._saving.get(sandbox.variables_id)) and before[1].memory_bytes > SLOW_TO_SAVE_BYTES:
-            before[1].worker.kill()
+        _, earlier_copy = self._saving.get(sandbox.variables_id, (None, None))
+        if earlier_copy and earlier_copy.memory_bytes > SLOW_TO_SAVE_BYTES:
+            earlier_copy.worker.kill()
         sandbox.variables_id, sandbox.is_saved = variables.id, not variables.names
         self._ours[variables.id] = None
         pool.park(sandbox, variables.id)
-        if variables.names and self.saves(owner) and 2 * sandbox.memory_bytes < pool.capacity.memory_bytes:
-            with suppress(SandboxError):
+        if not (variables.names and self.saves(owner)):
+            return
+        copy = None
+        if not 0 < len(data) <= self.most_bytes:
+            if 2 * sandbox.memory_bytes >= pool.capacity.memory_bytes:
+                return
+            try:
                 copy = pool.adopt(sandbox.worker.copy(2 * pool.limits.script_state_bytes + MB), owner)
-                # The copy takes a place, so that a scope cannot start scripts faster than they are saved.
-                pool.places.force(owner)
-                self._saving[variables.id] = pool.spawn(self._save(copy, sandbox, variables)), copy
+            except SandboxError:
+                return
+        # The save takes a place, so that a scope cannot start scripts faster than they are saved.
+        pool.places.force(owner)
+        self._saving[variables.id] = pool.spawn(self._save(copy, data, sandbox, variables)), copy
 
     async def finish(self) -> None:
         """Give the saves under way their time."""
@@ -109,29 +126,27 @@ class Keeper:
         if saving := self._saving.get(variables.id):
             await asyncio.wait([saving[0]])
 
-    async def _save(self, copy: Sandbox, sandbox: Sandbox, variables: Variables) -> None:
+    async def _save(self, copy: Sandbox | None, data: bytes, sandbox: Sandbox, variables: Variables) -> None:
         assert self._store
         try:
-            saved, stale = await self._pickle(copy), []
+            saved, stale = await self._pickle(copy) if copy else SavedVariables(data), []
             if len(saved.data) > LARGE_BYTES:
                 ids = [*sandbox.large_ids, variables.id]
                 stale, sandbox.large_ids = ids[:-LARGE_KEPT], ids[-LARGE_KEPT:]
             saved.large_ids = sandbox.large_ids
-            await self._store.put(copy.owner, {f"variables:{variables.id}": pack(saved)})
+            await self._store.put(sandbox.owner, {f"variables:{variables.id}": pack(saved)})
             if sandbox.variables_id == variables.id:
                 sandbox.is_saved = not saved.lacks(variables)
             if stale:
-                await self._store.put(copy.owner, {f"variables:{old}": b"" for old in stale}, ttl=1)
+                await self._store.put(sandbox.owner, {f"variables:{old}": b"" for old in stale}, ttl=1)
         except StoreError as error:
             log.warning("a script's variables last only as long as its process", error=str(error))
         finally:
             del self._saving[variables.id]
-            self._pool.places.give_back(copy.owner)
+            self._pool.places.give_back(sandbox.owner)
 
     async def _pickle(self, copy: Sandbox) -> SavedVariables:
-        limits = self._pool.limits
-        # One conversation's variables must not push the histories out of the store.
-        most = min(limits.script_state_bytes, limits.store_bytes // STORE_SHARE)
+        limits, most = self._pool.limits, self.most_bytes
         deadline = time.monotonic() + limits.script_wall_seconds
         command = command_frame("save", limits.script_cpu_seconds, limit=most)
         try:

@@ -121,14 +121,14 @@ class Runner:
             self.pool.places.force(self.owner)
             self._has_place = True
 
-    def finish(self, names: list[str]) -> Variables:
-        """The script has ended, and its process holds these variables."""
+    def finish(self, frame: Frame) -> Variables:
+        """The script has ended, and its process holds the variables that this last frame names."""
         assert self._sandbox
-        names = [name[:NAME_CHARS] for name in names[:MOST_NAMES]]
+        names = [name[:NAME_CHARS] for name in frame.names[:MOST_NAMES]]
         variables = Variables(secrets.token_hex(16), tuple(names), self.program.tool_words, time.time())
         sandbox, self._sandbox = self._sandbox, None
         sandbox.dropped = None
-        self.keeper.keep(sandbox, variables)
+        self.keeper.keep(sandbox, variables, frame.data)
         self.close()
         # Only now, so that warming a spare does not compete with the script.
         self.pool.add_spares()
@@ -219,6 +219,7 @@ class Runner:
             file_bytes=self.limits.script_file_bytes,
             echo=program.echo,
             search_tool=program.search_tool,
+            save_bytes=self.keeper.most_bytes if self.keeper.saves(self.owner) else 0,
         )
 
     async def _replay(self, printed: Callable[[str], None]) -> None:

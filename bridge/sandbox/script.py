@@ -187,7 +187,7 @@ class Script:
                     stop = reply_frame({}, {}, stop=True)
                     frame = await runner.exchange(stop, deadline - time.monotonic(), lambda text: None)
                     if frame.state in ("done", "failed"):
-                        variables = runner.finish(frame.names)
+                        variables = runner.finish(frame)
         finally:
             runner.close()
             self._settle(variables or runner.after, was_undone=not variables)
@@ -212,7 +212,7 @@ class Script:
 
     def _end(self, frame: Frame) -> None:
         files = {file_name(name): data for name, data in list(frame.files.items())[:MOST_OUTPUTS]}
-        variables = self.runner.finish(frame.names)
+        variables = self.runner.finish(frame)
         self._finish(
             self._stop_reason,
             failed=frame.state == "failed" or bool(self._stop_reason),

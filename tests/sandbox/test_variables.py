@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from bridge.config.models import MB, Limits
 from bridge.errors import StoreError
 from bridge.sandbox import Finished, Sandboxes, keeper, stored
+from bridge.sandbox.worker import Worker
 from tests.support.scripts import follow, until
 
 DEFINITIONS = """
@@ -407,3 +408,25 @@ async def test_closing_waits_for_the_save(store):
         kept = await follow(sandboxes, None, "rows = [str(n) for n in range(10**5)]")
     async with Sandboxes(Limits(), store) as sandboxes:
         assert await follow(sandboxes, kept, "print(rows[-1])") == Finished("99999\n")
+
+
+@pytest.mark.parametrize(
+    ("code", "copies"),
+    [
+        ("import json; value = json.loads('[{\"a\": [1.5, null]}]')", 0),
+        ("from collections import Counter; value = Counter('aab')", 0),
+        ("import datetime as d; value = d.datetime(2026, 1, 2, tzinfo=d.UTC)", 0),
+        ("def f(n=2): return n\nvalue = f()", 0),
+        ("def f(n: print('evaluated')): pass\nvalue = 1", 1),
+        ("value = 'x' * 10**5", 1),
+        ("value = []; value.append(value)", 1),
+        ("import enum; value = [enum.Enum('Kind', 'A').A]", 1),
+    ],
+)
+async def test_only_small_plain_variables_are_saved_without_a_copy(replicas, monkeypatch, code, copies):
+    made, copy = [], Worker.copy
+    monkeypatch.setattr(Worker, "copy", lambda *args: made.append(1) or copy(*args))
+    kept = await follow(replicas[0], None, code)
+    assert (kept.output, len(made)) == ("", copies)
+    live, restored = [await follow(sandboxes, kept, "print(repr(value))") for sandboxes in replicas]
+    assert restored == live and not live.failed

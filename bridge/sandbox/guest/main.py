@@ -20,7 +20,7 @@ import weakref
 from collections import Counter
 from typing import Any
 
-from . import connections, databases, library, literals, pickling, settings, wasi_fixes
+from . import connections, databases, library, literals, pickling, plain, settings, wasi_fixes
 from .channel import Output, Stopped, ToolError, add_inputs, channel
 from .clock import clock, entropy
 from .clock import install as install_clock
@@ -55,6 +55,7 @@ SETTINGS = ""
 # Each setting of a module is saved by itself, under its name with this in front.
 MODULE_SETTING = " "
 MOST_NAMED = 10
+WORD = re.compile(r"\w+")
 # Most scripts end like this, and so need no syntax tree to show that there is nothing to echo.
 ENDS_IN_PRINT = re.compile(r"^print\([^\n;#]*\)\s*\Z", re.MULTILINE)
 # A name of the form `server__tool`. The guest is not told why a tool is absent, so all look alike.
@@ -119,6 +120,8 @@ class Session:
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
         self.tools: dict[str, Any] = {}
         self.scripts = 0
+        # The words of the scripts that this process has run or restored functions from.
+        self.words: set[str] = set()
         self.unawaited: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def offer(self, names: list[str]) -> None:
@@ -146,6 +149,7 @@ class Session:
         filename = "<script>" if self.scripts == 1 else f"<script {self.scripts}>"
         lines = [f"{line}\n" for line in source.split("\n")]
         linecache.cache[filename] = (len(source), None, lines, filename)
+        self.words.update(WORD.findall(source))
         code = compile_script(source, filename, echo=echo)
         if "import" in source:
             library.check_imports(source)
@@ -178,6 +182,7 @@ class Session:
         file_bytes: int,
         echo: bool,
         search_tool: str | None,
+        save_bytes: int,
     ) -> Report:
         stdout, stderr = Output(), Output()
         vars(sys).update(stdout=stdout, stderr=stderr, __stdout__=stdout, __stderr__=stderr)
@@ -211,15 +216,31 @@ class Session:
             if not has_memory():
                 return ("exhausted",)
             reserve.append(bytes(RESERVE_BYTES))
-        return "done" if failure is None else "failed", list(self.values()), files.take_changed()
+        values, changed_files = self.values(), files.take_changed()
+        data = self.save_in_place(values, save_bytes) if save_bytes and not out_of_memory else None
+        return "done" if failure is None else "failed", list(values), changed_files, data or b""
+
+    def own_settings(self, altered: list[str]) -> tuple[Any, ...]:
+        random_state = random.getstate() if entropy.is_pinned else None
+        return self.scripts, random_state, decimal.getcontext(), files.reported, altered
+
+    def save_in_place(self, values: dict[str, Any], limit: int) -> bytearray | None:
+        """Small, plain variables are saved with no copy of the process, which costs more than they do."""
+        namespace = vars(self.main)
+        with contextlib.suppress(Exception):
+            values = values | {SETTINGS: self.own_settings([])}
+            if not (settings.changed() or settings.patched(values, self.words)) and plain.is_plain(
+                values, namespace
+            ):
+                return pickling.dump(values, namespace, limit, check=False)
+        return None
 
     def save(self, limit: int) -> Report:
         """Reports the names that could not be saved. The bridge sends this to a copy of the process."""
-        random_state = random.getstate() if entropy.is_pinned else None
         values, changed = self.values(), settings.changed()
-        altered = [*changed, *settings.patched(values)]
+        altered = [*changed, *settings.patched(values, self.words)]
         values |= {MODULE_SETTING + name: value for name, value in changed.items()}
-        values[SETTINGS] = (self.scripts, random_state, decimal.getcontext(), files.reported, altered)
+        values[SETTINGS] = self.own_settings(altered)
         data, unsaved = pickling.dump_what_fits(values, vars(self.main), limit)
         return "done", unsaved, {}, data
 
@@ -228,6 +249,8 @@ class Session:
         values = pickling.load(base64.b64decode(data))
         self.scripts, random_state, context, files.reported, altered = values.pop(SETTINGS)
         kept = {name: values.pop(key) for name in altered if (key := MODULE_SETTING + name) in values}
+        sources: list[Any] = [entry for name, entry in linecache.cache.items() if name.startswith("<script")]
+        self.words.update(word for entry in sources for word in WORD.findall("".join(entry[2])))
         decimal.setcontext(context)
         if random_state:
             random.setstate(random_state)
@@ -249,7 +272,7 @@ class WitWorld:
         os.environ.clear()
         sys.argv[:] = ["<script>"]
         # A spare worker has time to fault in the pages that any script needs.
-        Session().run(WARM_UP, [], "", [], {}, 0, False, None)
+        Session().run(WARM_UP, [], "", [], {}, 0, False, None, plain.MOST_BYTES)
         session = Session()
         report: Report = ()
         while True:

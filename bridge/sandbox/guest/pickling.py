@@ -189,14 +189,14 @@ def make_closed_file(name: str | None) -> io.StringIO:
     return file
 
 
-def dump(values: object, namespace: dict[str, Any], limit: int) -> bytearray | None:
+def dump(values: object, namespace: dict[str, Any], limit: int, *, check: bool = True) -> bytearray | None:
     """None if the values cannot be restored later, or take more than `limit` bytes."""
     file = Compressor(limit)
     pickler = Pickler(file, namespace)
     try:
         pickler.dump(values)
         file.add(file.compressor.flush())
-        if pickler.needs_check:
+        if check and pickler.needs_check:
             # Otherwise cloudpickle overwrites the session's classes, which a later dump needs intact.
             cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID.clear()
             load(file.data)

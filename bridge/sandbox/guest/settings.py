@@ -2,10 +2,8 @@
 
 import calendar
 import csv
-import linecache
 import logging
 import os
-import re
 import sqlite3
 import sys
 import warnings
@@ -113,15 +111,13 @@ def restore(name: str, value: Any) -> None:
     SAVED[name][1](value)
 
 
-def patched(variables: dict[str, Any]) -> list[str]:
+def patched(variables: dict[str, Any], words: set[str]) -> list[str]:
     """The attributes of the library's modules and classes that scripts have set or deleted.
 
-    Only names that a script mentions count, since modules also set attributes of their own.
+    Only the words that scripts mention count, since modules also set attributes of their own.
     """
-    sources: list[Any] = [entry for name, entry in linecache.cache.items() if name.startswith("<script")]
-    words = {word for entry in sources for word in re.findall(r"\w+", "".join(entry[2]))}
-    words -= {"stdout", "stderr", "__stdout__", "__stderr__", "__main__"}  # These are new in each script.
-    holders: list[Any] = [*variables.values(), *(sys.modules.get(word) for word in words)]
+    words = words - {"stdout", "stderr", "__stdout__", "__stderr__", "__main__"}  # New in each script.
+    holders: list[Any] = [*variables.values(), *(sys.modules[word] for word in sys.modules.keys() & words)]
     seen, names = set(), []
     while holders:
         holder = holders.pop()
@@ -129,6 +125,8 @@ def patched(variables: dict[str, Any]) -> list[str]:
             continue
         seen.add(id(holder))
         now = vars(holder)
-        names += [f"{holder.__name__}.{word}" for word in words if now.get(word) is not original.get(word)]
-        holders += [original[word] for word in words & original.keys()]
+        built = original.keys() & words
+        mentioned = built | (now.keys() & words)
+        names += [f"{holder.__name__}.{key}" for key in mentioned if now.get(key) is not original.get(key)]
+        holders += [original[word] for word in built]
     return sorted(names)
