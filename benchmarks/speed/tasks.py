@@ -37,7 +37,7 @@ def total(prompt, tool, count, power):
 def large_result(size):
     def direct():
         [text] = yield [Call("inventory", {"n": size})]
-        cut = re.search(r"of ([\d,]+) characters", text)
+        cut = re.search(r"[Oo]f ([\d,]+) characters", text)
         return cut[1].replace(",", "") if cut else str(len(text))
 
     script = f'import json\ntext = await $inventory({{"n": {size}}})\njson.loads(text)\nprint(len(text))'
