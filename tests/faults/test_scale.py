@@ -47,10 +47,10 @@ def metered(rig, tmp_path, monkeypatch):
     monkeypatch.setattr(commands, "COMMAND", [sys.executable, SUPPORT / "metered.py", meter, str(CAP)])
 
     @asynccontextmanager
-    async def serve(**servers):
+    async def serve(*flags, **servers):
         config = commands.write_config(tmp_path, servers, 'store = "store.db"\nprefetch = false')
         rig.api.requests.clear()
-        with commands.served(tmp_path, rig.api, "--config", config) as bridge:
+        with commands.served(tmp_path, rig.api, "--config", config, *flags) as bridge:
             bridge.event("ready")
             async with anthropic.AsyncAnthropic(base_url=bridge.url, api_key=KEY, max_retries=0) as client:
                 yield bridge, Chat(client)
@@ -178,7 +178,7 @@ async def test_a_list_that_is_refused_again_and_again_is_not_piled_up():
 
 async def test_results_too_large_for_the_api_are_not_piled_up(rig, metered, tmp_path):
     rig.play(find("f__get_0"), *[code(f"await f__get_0({{'bytes': {31 * MB}}})")] * 2, Say("Too much."))
-    async with metered(f=flood(30)) as (_, chat):
+    async with metered("--engine", "container", f=flood(30)) as (_, chat):
         assert text_of(await chat.say("Go")) == "Too much."
         assert rig.context.count("too large to send") == 2
         rig.play(Say("Still here."))
@@ -190,7 +190,7 @@ async def test_results_too_large_for_the_api_are_not_piled_up(rig, metered, tmp_
 async def test_a_pause_with_more_results_than_a_request_can_hold_stops_early(rig, metered):
     script = f"await asyncio.gather(*(f__get_0({{'bytes': {5 * MB}}}) for _ in range(100)))"
     rig.play(find("f__get_0"), code(script), Say("Too much."))
-    async with metered(f=flood(30)) as (_, chat):
+    async with metered("--engine", "container", f=flood(30)) as (_, chat):
         assert text_of(await chat.say("Go")) == "Too much."
         assert chat.headers["x-bridge-engine"] == "container"
         assert "too large to send" in rig.context
