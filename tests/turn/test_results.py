@@ -85,7 +85,7 @@ print(json.loads(await s__file({}))["_content"][0]["text"])
 
 
 async def test_a_script_gets_a_files_base64(rig, start):
-    source = "print(await read_result({'id': (await s__sound({})).split('\"')[1] + '#1'}))"
+    source = "print(await read_result({'id': (await s__sound({})).split('\"')[1]}))"
     rig.play(code(source))
     assert "AAAA" in text_of(await (await start("local")).chat().say("Go"))
 
