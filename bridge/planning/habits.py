@@ -1,6 +1,5 @@
 """What one caller's recent conversations did with a set of tools."""
 
-from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from statistics import fmean
@@ -46,9 +45,9 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     loadout: Loadout | None = None
 
     @cached_property
-    def uses(self) -> Counter[str]:
-        """How many conversations used each tool."""
-        return _uses(self.conversations)
+    def reads(self) -> dict[str, list[int]]:
+        """For each tool, how many of its results the model read in each conversation that used it."""
+        return _reads(self.conversations)
 
     @cached_property
     def _totals(self) -> tuple[int, int, float, float]:
@@ -70,36 +69,28 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
     def chances(self, given: Collection[str] = ()) -> dict[str, float]:
         """How likely each tool is to be used again, by a conversation that uses one of `given`."""
-        alike, uses = self.conversations, self.uses
+        alike, reads = self.conversations, self.reads
         if given:
             alike = [each for each in alike if any(tool in given for tool in each.tools)]
-            uses = _uses(alike)
-        return {tool: (count - 0.5) / (len(alike) + 0.5) for tool, count in uses.items()}
+            reads = _reads(alike)
+        return {tool: (len(uses) - 0.5) / (len(alike) + 0.5) for tool, uses in reads.items()}
 
     def new_tools(self) -> float:
         """How many tools the next conversation will be the first to use, going by those used only once."""
-        return (_USUAL_SEARCHES + list(self.uses.values()).count(1)) / (len(self.conversations) + 1)
+        used_once = sum(len(uses) == 1 for uses in self.reads.values())
+        return (_USUAL_SEARCHES + used_once) / (len(self.conversations) + 1)
 
     def used_in_code(self) -> set[str]:
         """The tools whose results mostly went to code."""
-        return {tool for tool, count in self.uses.items() if 2 * self._reads[tool].count(0) > count}
+        return {tool for tool, reads in self.reads.items() if 2 * reads.count(0) > len(reads)}
 
     def never_in_code(self) -> set[str]:
         """The tools whose results the model has read in several conversations, and never given to code."""
-        return {tool for tool, reads in self._reads.items() if len(reads) > 1 and all(reads)}
-
-    @cached_property
-    def _reads(self) -> dict[str, list[int]]:
-        """For each tool, how many of its results the model read in each conversation that used it."""
-        reads: dict[str, list[int]] = {}
-        for each in self.conversations:
-            for tool, read in each.tools.items():
-                reads.setdefault(tool, []).append(read)
-        return reads
+        return {tool for tool, reads in self.reads.items() if len(reads) > 1 and all(reads)}
 
     def results_read(self, tool: str, among: int) -> float:
         """How many results of this tool, one of `among`, the next conversation's model will read."""
-        read = sum(self._reads.get(tool, ()))
+        read = sum(self.reads.get(tool, ()))
         return (_USUAL_CALLS / among + read) / (len(self.conversations) + 1)
 
     def with_turn(self, turn: Conversation) -> "Habits":
@@ -119,5 +110,9 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         return Habits([*others, turn][-MAX_CONVERSATIONS:], self.loadout)
 
 
-def _uses(conversations: list[Conversation]) -> Counter[str]:
-    return Counter(tool for each in conversations for tool in each.tools)
+def _reads(conversations: list[Conversation]) -> dict[str, list[int]]:
+    reads: dict[str, list[int]] = {}
+    for each in conversations:
+        for tool, read in each.tools.items():
+            reads.setdefault(tool, []).append(read)
+    return reads

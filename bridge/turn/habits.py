@@ -37,7 +37,7 @@ async def keep_loadout(turn: Turn, habits: Habits, loadout: Loadout) -> None:
 async def likely_tools(turn: Turn, found: Sequence[Tool], *, at_start: bool = False) -> list[Tool]:
     """Those worth loading unasked, beside `found`. At a conversation's start, `found` is no clue."""
     situation = await situation_of(turn)
-    if not (turn.bridge.config.prefetch and situation.habits.uses):
+    if not (turn.bridge.config.prefetch and situation.habits.reads):
         return []
     beside = [] if at_start else [tool.name for tool in found]
     names = worth_loading(situation.sizes(turn.offer.plan.engine), situation.habits, situation.costs, beside)
@@ -53,7 +53,7 @@ async def learn_from(turn: Turn) -> None:
     # A model often prints one result to see its shape, and then gives the others to code.
     used = {tool: read[tool] if 2 * read[tool] > count else 0 for tool, count in calls.items()}
     situation = await situation_of(turn)
-    if not (used or situation.habits.uses) and len(situation.habits.conversations) >= _ENOUGH_WITHOUT_TOOLS:
+    if not (used or situation.habits.reads) and len(situation.habits.conversations) >= _ENOUGH_WITHOUT_TOOLS:
         return
     this = Conversation(log.conversation, used, len(log.passes), sum(map(prompt_tokens, log.passes)))
     if not turn.request.has_replies:
