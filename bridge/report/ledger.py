@@ -11,7 +11,7 @@ import msgspec
 from ..activity.step import Step
 from ..jsonio import Json, dumps
 from ..scope import Scope
-from ..store.base import Store
+from ..store.base import Store, pages
 
 KIND = "turn:"
 # The engine of a request that the bridge only passed on.
@@ -157,8 +157,6 @@ async def read_turns(store: Store) -> AsyncGenerator[TurnLog]:
 
 
 async def read_owned_turns(store: Store) -> AsyncGenerator[tuple[str, TurnLog]]:
-    before = None
-    while page := await store.scan(KIND, before=before, limit=200):
+    async for page in pages(store, KIND, 200):
         for found in page:
             yield found.owner, decode(found.value)
-        before = page[-1].key

@@ -16,7 +16,7 @@ from ..errors import ConfigError, StoreError
 from ..jsonio import BAD_JSON, Json, dumps
 from ..listing import Listing
 from ..scope import Scope
-from ..store.base import FOR_GOOD, Store
+from ..store.base import FOR_GOOD, Store, pages
 from .definition import BadScriptError, definition
 
 log = structlog.get_logger()
@@ -137,11 +137,9 @@ class Library:
 
 async def stored_scripts(store: Store) -> AsyncIterator[tuple[str, OwnScripts]]:
     """Every scope's own scripts, with its id."""
-    before = None
-    while page := await store.scan(_KIND, before=before, limit=100):
+    async for page in pages(store, _KIND, 100):
         for entry in page:
             yield entry.owner, _decode(entry.value)
-        before = page[-1].key
 
 
 async def delete(store: Store, owner: str, name: str) -> bool:

@@ -1,6 +1,6 @@
 """What every store does. Each method is atomic, also across processes, or raises `StoreError`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from ..config.models import Limits
@@ -65,3 +65,11 @@ class Store(Protocol):
 
     async def share_limits(self, limits: Limits, *, serves: bool) -> StoredLimits:
         """Record a bridge's limits, as far as `settle` lets it, and from now on apply the store's own."""
+
+
+async def pages(store: Store, prefix: str, size: int) -> AsyncIterator[list[Entry]]:
+    """Every owner's entries whose key has the prefix, highest key first."""
+    before = None
+    while page := await store.scan(prefix, before=before, limit=size):
+        yield page
+        before = page[-1].key
