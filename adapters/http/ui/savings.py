@@ -12,6 +12,7 @@ from ....report import ledger
 from ....report.summary import NO_AGENT, NO_USER, Totals, summarise
 from ....runtime import Bridge
 from ....scope import Scope
+from ....store.base import Entry, pages
 from ..routes import json_response
 from .data import operators_bridge, whole_number
 
@@ -43,15 +44,15 @@ class Savings:
 
 async def _summary(bridge: Bridge, since: float) -> Json:
     turns: list[ledger.TurnLog] = []
-    before, size, partial = None, 0, False
-    while page := await bridge.store.scan(ledger.KIND, before=before, limit=_PAGE):
+    size, partial = 0, False
+    async for page in pages(bridge.store, ledger.KIND, _PAGE):
         if partial := size > MAX_BYTES:
             break
-        logs = await anyio.to_thread.run_sync(lambda: [ledger.decode(entry.value) for entry in page])
+        logs = await anyio.to_thread.run_sync(_decoded, page)
         turns += (log for log in logs if log.started >= since)
         if logs[-1].started < since:
             break
-        before, size = page[-1].key, size + sum(len(entry.value) for entry in page)
+        size += sum(len(entry.value) for entry in page)
     summary = await anyio.to_thread.run_sync(summarise, turns, bridge.config.prices)
     spenders = {"agents": _spenders(summary.by_agent, NO_AGENT), "users": _spenders(summary.by_user, NO_USER)}
     summary.by_agent = summary.by_user = {}
@@ -89,3 +90,7 @@ def _spenders(totals: dict[str, Totals], nobody: str) -> list[Json]:
         for name, each in totals.items()
     ]
     return sorted(rows, key=lambda row: (-(row["billed"] or 0), -row["input_tokens"]))
+
+
+def _decoded(page: list[Entry]) -> list[ledger.TurnLog]:
+    return [ledger.decode(entry.value) for entry in page]
