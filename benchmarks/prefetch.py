@@ -59,7 +59,7 @@ def count(cases):
     """The prompts, the tools loaded, those used, and the prompts that got a tool that was used."""
     prompts = loaded = used = helped = 0
     for catalog, prompt, called in cases:
-        found = {f"{tool.server}/{tool.tool}" for tool in catalog.prefetch(prompt)}
+        found = {f"{tool.server}/{tool.original_name}" for tool in catalog.prefetch(prompt)}
         hits = len(found.intersection(called))
         prompts, loaded, used, helped = prompts + 1, loaded + len(found), used + hits, helped + bool(hits)
     return prompts, loaded, used, helped

@@ -16,7 +16,9 @@ def build(tools, embedder=None):
         servers.setdefault(tool["server"], []).append(tool)
     catalog = Catalog([Listing(name, tuple(listed)) for name, listed in servers.items()], embedder=embedder)
     catalog.search("build the index now")
-    return lambda query, limit: [f"{tool.server}/{tool.tool}" for tool in catalog.search(query, limit)]
+    return lambda query, limit: [
+        f"{tool.server}/{tool.original_name}" for tool in catalog.search(query, limit)
+    ]
 
 
 def build_semantic(tools):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from .config import Config
 from .gate import identify
-from .report.ledger import read_owned_turns
+from .report.turn_log import read_owned_turns
 from .saved_scripts import stored_scripts
 from .scope import Scope
 from .store import Store

@@ -12,7 +12,7 @@ from .config import Config
 from .errors import BridgeError
 from .formats.anthropic import MESSAGES
 from .jsonio import Json, dumps, estimate_tokens
-from .report.classic import CODE_EXECUTION_TOKENS
+from .report.baseline import CODE_EXECUTION_TOKENS
 from .report.forecast import TOOLS_PER_SEARCH, Job, Sizes, forecast, verdict
 from .report.prices import rates_for
 from .tools import builtin

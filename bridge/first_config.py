@@ -12,7 +12,7 @@ from .config.clients import Imported, import_servers, is_clients
 from .config.clients.base import NoServersError, home
 from .config.files import parse, read_text
 from .config.loading import ready_to_start
-from .config.problems import Place
+from .config.problems import SourceLocation
 from .errors import ConfigError
 from .gate import Scrubber
 from .jsonio import Json
@@ -51,7 +51,7 @@ def find_servers(files: Mapping[Path, str]) -> tuple[list[Found], list[str]]:
     for path, client in files.items():
         imported = Imported()
         try:
-            data = parse(path, text := read_text(path, Place(str(path))))
+            data = parse(path, text := read_text(path, SourceLocation(str(path))))
             if not is_clients(path, text, data):
                 raise ConfigError(f"{path}: should be an MCP client's file")
             import_servers(path, text, data, imported)

@@ -8,7 +8,6 @@ from typing import Any
 import anyio
 import structlog
 
-from .activity.feed import Feed
 from .catalog import Shapes, load_embedder
 from .config import Config, Limits
 from .config.paths import cache_dir
@@ -22,14 +21,15 @@ from .planning.cutting import ResultHabits
 from .planning.habits import Habits
 from .planning.store import HabitStore
 from .reload import check_reload
-from .report.ledger import TurnLog, entry
+from .report.feed import Feed
+from .report.turn_log import TurnLog, entry
 from .sandbox import Sandboxes
 from .scope import Scope
 from .servers import Servers
 from .store import EncryptedStore, open_configured_store
 from .store.retention import STORE_LIMITS, changed_limits
 from .upstream.api import Upstream
-from .upstream.capabilities import Capabilities
+from .upstream.model_support import ModelSupportCache
 
 log = structlog.get_logger()
 
@@ -51,7 +51,7 @@ class Bridge:
         self.feed = Feed(store)
         self.habits = HabitStore(store, "habits", Habits)
         self.result_habits = HabitStore(store, "cuts", ResultHabits)
-        self.capabilities = Capabilities(store)
+        self.model_support = ModelSupportCache(store)
         self.observers: list[Observer] = []
         self._issuer: Issuer | None = None
         # Where the client saves large results, if the bridge has started that client itself.

@@ -9,7 +9,7 @@ import click
 import msgspec
 
 from ...config import Config
-from ...gate import Approvals, Request
+from ...gate import ApprovalRequest, Approvals
 from ...gate.identity import known_operator_token
 from ...jsonio import BAD_JSON, Json, dumps
 from ...store.factory import open_store_or_empty
@@ -31,7 +31,7 @@ class StoreApprovals:
         require_shared_store(config)
         self._config = config
 
-    async def pending(self) -> list[Request]:
+    async def pending(self) -> list[ApprovalRequest]:
         async with self._approvals() as approvals:
             return await approvals.pending()
 
@@ -53,9 +53,9 @@ class RemoteBridge:
         if not self._token:
             raise click.ClickException("--url takes the operator's token. Set BRIDGE_OPERATOR_TOKEN.")
 
-    async def pending(self) -> list[Request]:
+    async def pending(self) -> list[ApprovalRequest]:
         try:
-            return msgspec.json.decode(await self._send("GET", "") or b"", type=list[Request])
+            return msgspec.json.decode(await self._send("GET", "") or b"", type=list[ApprovalRequest])
         except BAD_JSON:
             raise click.ClickException("What answers at --url is not a bridge. Give its base URL.") from None
 

@@ -10,7 +10,7 @@ import click
 from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
-    from ...gate import Request
+    from ...gate import ApprovalRequest
     from .approval_clients import ApprovalClient
 
 _POLL_SECONDS = 0.5
@@ -80,7 +80,7 @@ def approve(
         time.sleep(_POLL_SECONDS)
 
 
-def _show(request: Request) -> None:
+def _show(request: ApprovalRequest) -> None:
     """All of the arguments, since the answer covers all of them."""
     import msgspec
 
@@ -96,7 +96,7 @@ def _show(request: Request) -> None:
     )
 
 
-def _ask(client: ApprovalClient, request: Request) -> None:
+def _ask(client: ApprovalClient, request: ApprovalRequest) -> None:
     from .terminal import forget_typing, note
 
     _show(request)

@@ -15,7 +15,7 @@ from ...activity.in_reply import without_lines
 from ...config import Config
 from ...errors import BridgeError
 from ...gate import CallContext
-from ...report.ledger import CallLog, ScriptLog, TurnLog
+from ...report.turn_log import CallLog, ScriptLog, TurnLog
 from ...runtime import Bridge
 from ...scope import Scope
 from ...testing import BUDGET_TASK, StandIn, TaskModel, budget_answer

@@ -6,7 +6,7 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
-from ...report.ledger import CallLog, ScriptLog
+from ...report.turn_log import CallLog, ScriptLog
 from ...testing import BUDGET_TASK
 from .demo_run import Comparison
 from .terminal import console, count, plain, table

@@ -12,8 +12,8 @@ from ...replay.agent import converse
 from ...replay.meter import MeteredApi
 from ...replay.model import RecordedModel
 from ...replay.runs import Run
-from ...report.ledger import TurnLog
 from ...report.prices import Cost, rates_for
+from ...report.turn_log import TurnLog
 from ...runtime import open_bridge
 from ..http.server import listen, serving, url_of
 

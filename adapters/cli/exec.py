@@ -14,7 +14,7 @@ from .files import folder_type, save
 
 if TYPE_CHECKING:
     from ...config import Config
-    from ...gate import Request
+    from ...gate import ApprovalRequest
     from ...runtime import Bridge
     from ...sandbox import Finished
 
@@ -67,7 +67,7 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
     from ...core.log import EventLog
     from ...core.state import TurnState
     from ...gate import CallContext
-    from ...report.ledger import new_turn_id
+    from ...report.turn_log import new_turn_id
     from ...runtime import open_bridge
     from ...tools.scripts import job_for, new_script_id, report_on, run_to_end
     from ...tools.session import ToolSession
@@ -76,7 +76,7 @@ async def _execute(config: Config, agent: str | None, code: str) -> tuple[Finish
 
     scope, script, one_question = scope_of(config, agent), new_script_id(), anyio.Lock()
 
-    async def ask(call: Request) -> bool:
+    async def ask(call: ApprovalRequest) -> bool:
         async with one_question:
             return await _confirm(call)
 
@@ -114,7 +114,7 @@ async def _get_ready(bridge: Bridge) -> None:
         await bridge.ready()
 
 
-async def _confirm(call: Request) -> bool:
+async def _confirm(call: ApprovalRequest) -> bool:
     import anyio
 
     from ...jsonio import dumps

@@ -52,13 +52,13 @@ def save(folder: Path, name: str, data: bytes) -> Path:
 
 
 async def _stored(config: Config, turn_id: str) -> dict[str, bytes]:
-    from ...report import ledger
+    from ...report import turn_log
     from ...store.factory import existing_store
     from ...tools.files import file_key
 
     async with existing_store(config) as store:
-        for entry in await store.scan(key := ledger.KIND + turn_id, limit=1):
-            names = [step.result for step in ledger.decode(entry.value).activity if step.kind == "file"]
+        for entry in await store.scan(key := turn_log.KIND + turn_id, limit=1):
+            names = [step.result for step in turn_log.decode(entry.value).activity if step.kind == "file"]
             values = await store.get(entry.owner, [file_key(turn_id, name) for name in names])
             found = {name: data for name, data in zip(names, values, strict=True) if data is not None}
             if found and entry.key == key:

@@ -19,7 +19,7 @@ from ...config.clients.installed import config_files
 from ...config.files import dig, read_if_there
 from ...config.globs import selects
 from ...config.paths import config_dir
-from ...config.problems import Place
+from ...config.problems import SourceLocation
 from ...doctor.isolation import shared_state
 from ...errors import ConfigError
 from ...first_config import Found, config_text, find_servers, short_path
@@ -152,7 +152,7 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
         groups.setdefault(label if effect or tool.read_only else "May write", []).append(tool)
     for label, group in groups.items():
         more = f" and {len(group) - _NAMES_SHOWN} more" if group[_NAMES_SHOWN:] else ""
-        names = plain(", ".join(tool.tool for tool in group[:_NAMES_SHOWN]))
+        names = plain(", ".join(tool.original_name for tool in group[:_NAMES_SHOWN]))
         hidden = ", so hidden" if label == "May write" and not asks else ""
         console().print(Text.assemble((f"{label}{hidden}: ", "cyan"), names, more))
     if not (asks and (writes := groups.get("May write"))):
@@ -160,7 +160,9 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
     answer = _pick(f"What about the {len(writes)} that may write?", (*_EFFECTS, "choose"))
     for tool in writes:
         summary = plain(tool.description.strip().partition("\n")[0][:100])
-        effect = _pick(f"  {plain(tool.tool)}: {summary}\n ", _EFFECTS) if answer == "choose" else answer
+        effect = (
+            _pick(f"  {plain(tool.original_name)}: {summary}\n ", _EFFECTS) if answer == "choose" else answer
+        )
         if effect in rules:
             rules[effect].append(glob.escape(tool.full_name))
 
@@ -168,7 +170,7 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
 def _earlier_isolation(path: Path, chosen: Sequence[Found]) -> dict[str, Json]:
     """The `isolate` of each server in the file that is replaced. Without it, users would share a session."""
     try:
-        old, top = read_if_there(path), Place(str(path))
+        old, top = read_if_there(path), SourceLocation(str(path))
         found = {each.name: dig(old, top, "servers", each.name, "isolate") for each in chosen}
     except ConfigError as error:
         note(f"No `isolate` is kept from the old file: {error}")
@@ -178,7 +180,7 @@ def _earlier_isolation(path: Path, chosen: Sequence[Found]) -> dict[str, Json]:
 
 def _wants_isolation(found: Found, tools: Sequence[Tool], *, asks: bool) -> bool:
     """Isolation costs a bridge with one user nothing, so it is the default."""
-    if not (state := shared_state(found.server, [tool.tool for tool in tools])):
+    if not (state := shared_state(found.server, [tool.original_name for tool in tools])):
         return False
     click.echo(f'It seems to keep {state}. With isolate = "user", each end user gets a session of their own.')
     return not asks or _confirm("Isolate it?", default=True)

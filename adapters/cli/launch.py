@@ -16,8 +16,8 @@ from ...config.clients.claude_code import user_folder
 from ...config.models import without_version
 from ...config.paths import state_dir
 from ...logs import configure_logging
-from ...report.ledger import TurnLog
 from ...report.summary import one_line
+from ...report.turn_log import TurnLog
 from ...runtime import Bridge
 from ...scope import Scope
 from ...takeover.servers import as_permissions, servers_to_give_back, take_over, without

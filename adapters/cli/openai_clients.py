@@ -9,7 +9,7 @@ from ...config import Config
 from ...config.checks import check_config
 from ...config.files import read_dotenv
 from ...config.models import without_version
-from ...config.problems import Place
+from ...config.problems import SourceLocation
 from ...errors import ConfigError
 from .child import HELD_KEY, add_token_header
 
@@ -97,5 +97,5 @@ def flag_values(arguments: Sequence[str], short: str, long: str) -> list[tuple[i
 def _dotenv_sets_url() -> bool:
     with suppress(ConfigError):
         if (path := Path(".env")).is_file():
-            return any(map(read_dotenv(path, Place(".env")).get, (BASE_URL, _OLD_BASE_URL)))
+            return any(map(read_dotenv(path, SourceLocation(".env")).get, (BASE_URL, _OLD_BASE_URL)))
     return False

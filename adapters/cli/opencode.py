@@ -9,7 +9,7 @@ from typing import Any
 from ...config import Config
 from ...config.clients.opencode import OpencodeVariables, user_files
 from ...config.files import dig, merged, parse_json, read_if_there
-from ...config.problems import Place
+from ...config.problems import SourceLocation
 from ...jsonio import Json, dumps
 from .child import HELD_KEY
 from .openai_clients import OpenAIClient, Unreachable, flag_values, provider_url
@@ -17,7 +17,7 @@ from .openai_clients import OpenAIClient, Unreachable, flag_values, provider_url
 # Settings in this variable are laid over those of every file.
 _INLINE = "OPENCODE_CONFIG_CONTENT"
 _PACKAGES = (None, "@ai-sdk/openai", "@ai-sdk/openai-compatible")
-_PLACE = Place("opencode's settings")
+_PLACE = SourceLocation("opencode's settings")
 
 
 class Opencode(OpenAIClient):

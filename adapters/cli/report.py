@@ -13,7 +13,7 @@ from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
     from ...config import Config
-    from ...report.ledger import TurnLog
+    from ...report.turn_log import TurnLog
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -59,7 +59,7 @@ def report(since: float, as_json: bool, **flags: Any) -> None:
 async def _turns(config: Config, since: float) -> list[TurnLog]:
     from contextlib import aclosing
 
-    from ...report.ledger import read_turns
+    from ...report.turn_log import read_turns
     from ...store.factory import open_store_or_empty
 
     turns = []

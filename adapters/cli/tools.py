@@ -58,7 +58,7 @@ def tool_fields(tool: Tool, shapes: dict[str, str]) -> Json:
     return {
         "name": tool.name,
         "server": tool.server,
-        "tool": tool.tool,
+        "tool": tool.original_name,
         "description": tool.description,
         "read_only": tool.read_only,
         "tokens": tool.tokens,

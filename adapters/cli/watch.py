@@ -50,7 +50,7 @@ def watch(turn: str | None, url: str | None, as_json: bool, **flags: Any) -> Non
 
 
 async def _from_store(config: Config, turn: str | None) -> AsyncIterator[list[Json]]:
-    from ...activity.feed import Feed
+    from ...report.feed import Feed
     from ...store.factory import existing_store
     from .approval_clients import require_shared_store
 

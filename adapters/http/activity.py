@@ -8,12 +8,12 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from ...activity.feed import MaySee
 from ...errors import RequestError, StoreError
 from ...gate import operator_of
 from ...gate.identity import bare_token
 from ...jsonio import Json
-from ...report.ledger import TurnLog
+from ...report.feed import MaySee
+from ...report.turn_log import TurnLog
 from ...scope import Scope
 from ...upstream import sse
 from .proxy import headers_of

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from ...errors import Provider, RequestError
 from ...gate import Caller
 from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
-from ...report.ledger import UNTOUCHED
+from ...report.turn_log import UNTOUCHED
 from ...runtime import Bridge
 from ...turn import handler_for
 from ...upstream import sse

@@ -10,7 +10,7 @@ from ...errors import RequestError
 from ...gate import identify, operator_of
 from ...gate.identity import bare_token
 from ...jsonio import BAD_JSON, dumps
-from ...report.ledger import callers_turn
+from ...report.turn_log import callers_turn
 from ...runtime import Bridge
 from ..mcp.sign_in import resource_metadata
 from .proxy import headers_of, read_body

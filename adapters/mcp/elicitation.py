@@ -19,7 +19,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from ...gate import CallContext, Request
+from ...gate import ApprovalRequest, CallContext
 from ...jsonio import Json, digest
 from .caller import McpCaller
 
@@ -149,7 +149,7 @@ def _context(caller: McpCaller, ask: Ask | None) -> CallContext:
     return CallContext(caller.scope, ask=approve, elicit=partial(_relay, ask))
 
 
-async def _approve(ask: Ask, operator: str | None, call: Request) -> bool | tuple[bool, str]:
+async def _approve(ask: Ask, operator: str | None, call: ApprovalRequest) -> bool | tuple[bool, str]:
     # In ASCII, no character of an argument can hide or reorder the others.
     message = f"Allow this call to {json.dumps(call.tool)}?\n{json.dumps(call.arguments, indent=2)}"
     answer = await ask(types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS))

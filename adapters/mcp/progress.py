@@ -10,8 +10,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp.server.context import ServerRequestContext
 
 from ...activity.narrator import Narrator
-from ...activity.step import Step
 from ...gate import CallContext
+from ...report.step import Step
 
 # Clients give up on a silent call, some after a minute.
 PROGRESS_SECONDS = 10.0

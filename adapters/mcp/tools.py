@@ -18,16 +18,16 @@ from ...core.state import TurnState
 from ...errors import RequestError
 from ...gate import CallContext
 from ...jsonio import Json
-from ...report.ledger import TurnLog, new_turn_id
+from ...report.turn_log import TurnLog, new_turn_id
 from ...result import Result
 from ...runtime import Bridge
 from ...scope import Scope
 from ...tools import builtin
 from ...tools.admission import Admission
+from ...tools.log_writer import LogWriter
 from ...tools.scripts import end_script, job_for, new_script_id, run_to_end
 from ...tools.search_note import search_note
 from ...tools.session import ToolSession
-from ...tools.turn_log import LogWriter
 from .progress import Notify, relaying
 from .resources_and_prompts import FILES_ROOT, file_link, remember_links
 

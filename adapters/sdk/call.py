@@ -12,7 +12,7 @@ from ...jsonio import dumps, loads
 from ...runtime import Bridge
 from ...turn import HANDLERS
 from ...upstream.api import Request
-from ...upstream.capabilities import MODELS_API_SECONDS
+from ...upstream.model_support import MODELS_API_SECONDS
 from .clients import credential_name, platform_of
 from .sdk_private import client_behind, raw_response_header, request_bytes
 from .thread_messages import Post, SdkCaller, SdkUpstream

@@ -9,8 +9,8 @@ import aiohttp
 from benchmarks.tokens import shop
 from benchmarks.tokens.agent import Agent, hand_wired
 from benchmarks.tokens.workload import CONVERSATIONS, TASKS, right_answer
-from bridge.report.ledger import TurnLog
 from bridge.report.prices import Cost, rates_for
+from bridge.report.turn_log import TurnLog
 from bridge.report.usage import passes_of
 from bridge.testing import StandIn, TaskModel
 from tests.support.proxy import MODEL, catalog_server, hr, proxy_for

@@ -8,7 +8,7 @@ import secrets
 
 from ..core.blocks import THINKING, blocks_of, is_blank, move_marker, text_block
 from ..jsonio import Json
-from .step import LINE_END, LINE_START, Step
+from ..report.step import LINE_END, LINE_START, Step
 
 _GAP = "\n\n"
 # With the gaps around it, of which a client may have trimmed any.

@@ -10,12 +10,12 @@ from typing import Any
 
 from ..core import events as e
 from ..core.blocks import CODE_TOOLS, references, script_output
-from ..gate import CallContext, Progress, Request, Scrubber
+from ..gate import ApprovalRequest, CallContext, Progress, Scrubber
 from ..gate.approvals import Ask
 from ..gate.audit import cut_values
 from ..jsonio import Json, dumps
+from ..report.step import Kind, Step, clipped, quoted
 from ..tools.builtin import SEARCH
-from .step import Kind, Step, clipped, quoted
 
 RESULT_CHARS = 300
 # The writes after these are folded by tool, as reads are.
@@ -200,7 +200,7 @@ class Narrator:
             said = f": {quoted(report.message)}" if report.message else ""
             self._tell("progress", f"Progress {amount}{said}")
 
-    async def _ask(self, ask: Ask | None, request: Request) -> bool | tuple[bool, str] | None:
+    async def _ask(self, ask: Ask | None, request: ApprovalRequest) -> bool | tuple[bool, str] | None:
         arguments = cut_values(request.arguments)
         text = (
             f"Waiting {max(request.expires - time.time(), 0):.0f} s for approval of {quoted(request.tool)}"

@@ -2,10 +2,10 @@
 
 from .catalog import Catalog
 from .definitions import definition, stub
-from .learning import Shapes
 from .search.embeddings import Embedder, load_embedder
 from .search.matches import Matches
-from .shape import describe
+from .shapes.infer import describe
+from .shapes.store import Shapes
 from .tool import Tool
 
 __all__ = [

@@ -17,14 +17,14 @@ from ..listing import Listing, is_marked_read_only
 from .duplicates import Duplicates
 from .names import Origin, assign
 from .overview import held_back_overview, overview
-from .prose import tidy
+from .schema.traverse import mapping
 from .search.embeddings import Embedder
 from .search.index import CANDIDATES, Index
 from .search.matches import NO_GROUP, Matches, group_named
 from .search.prefetch import affordable, choose, companions
 from .search.query import read_query
+from .shorten import tidy
 from .tool import Tool
-from .walk import mapping
 
 if TYPE_CHECKING:
     from ..config.models import ToolOverride
@@ -65,8 +65,14 @@ class _LazyIndex:
                 base, by_name = self._base.get() if self._base else (None, {})
                 added: dict[str, list[Tool]] = {}
                 for tool in self._tools:
-                    short = tool.tool.rpartition("__")[2]
-                    names = {tool.name, tool.full_name, tool.tool, short, f"{tool.server}__{tool.tool}"}
+                    short = tool.original_name.rpartition("__")[2]
+                    names = {
+                        tool.name,
+                        tool.full_name,
+                        tool.original_name,
+                        short,
+                        f"{tool.server}__{tool.original_name}",
+                    }
                     for name in set(map(_spelling, names)):
                         added.setdefault(name, []).append(tool)
                 by_name = by_name | {name: (*by_name.get(name, ()), *tools) for name, tools in added.items()}
@@ -247,13 +253,15 @@ class Catalog:
             _spelling(name)
             for tool in self._all.values()
             if tool.server == server and tool.name not in self.tools
-            for name in (tool.tool, tool.name)
+            for name in (tool.original_name, tool.name)
         }
         lines = tidy(text, MAX_INSTRUCTIONS * 4).splitlines()
         kept = [line for line in lines if hidden.isdisjoint(map(_spelling, NAME.findall(line)))]
         # A server writes `get-sum`, and a script can call only `server__get_sum`.
         names = {
-            t.tool: t.name for t in self.tools.values() if t.server == server and IDENTIFIER.search(t.tool)
+            t.original_name: t.name
+            for t in self.tools.values()
+            if t.server == server and IDENTIFIER.search(t.original_name)
         }
         text = tidy("\n".join(kept), MAX_INSTRUCTIONS)
         return NAME.sub(lambda word: names.get(word[0], word[0]), text) or None
@@ -263,7 +271,7 @@ class Catalog:
         if name in self.tools:
             return [self.tools[name]]
         tools = [t for t in self._index.get()[1].get(_spelling(name), ()) if self.tools.get(t.name) is t]
-        return sorted(tools, key=lambda tool: name not in (tool.full_name, tool.tool))
+        return sorted(tools, key=lambda tool: name not in (tool.full_name, tool.original_name))
 
     def _named_in(self, text: str) -> tuple[list[Tool], int, bool]:
         """The tools whose names are in a text, the number of those names, and whether it holds no more."""
@@ -306,7 +314,7 @@ def _listed(listings: Sequence[Listing]) -> dict[Origin, Tool]:
             tool = Tool(
                 name=f"{listing.server}__{name}",
                 server=listing.server,
-                tool=name,
+                original_name=name,
                 description=_text(entry, "description"),
                 input_schema=mapping(entry, "inputSchema"),
                 output_schema=mapping(entry, "outputSchema") or None,
@@ -341,7 +349,7 @@ def _within(limit: int, tools: dict[Origin, Tool]) -> dict[Origin, Tool]:
     cut = Counter(server for _, server in ranked[limit:])
     log.warning("tools over the catalog limit were left out", limit=limit, servers=dict(cut))
     kept = (servers[server][place] for place, server in ranked[:limit])
-    return {(tool.server, tool.tool): tool for tool in kept}
+    return {(tool.server, tool.original_name): tool for tool in kept}
 
 
 def _by_server(tools: Iterable[Tool]) -> dict[str, list[Tool]]:

@@ -5,11 +5,11 @@ from typing import Any
 
 from ..jsonio import Json, dumps
 from ..result import BESIDE
-from .prose import tidy
-from .schema import simplify, types_of
-from .shape import field_label
+from .schema.rewrite import simplify, types_of
+from .schema.traverse import mapping, sequence
+from .shapes.infer import field_label
+from .shorten import tidy
 from .tool import Tool
-from .walk import mapping, sequence
 
 MAX_DESCRIPTION = 8000
 MAX_RETURNS = 2000

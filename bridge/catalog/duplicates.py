@@ -16,7 +16,7 @@ class Duplicates:
             if not tool.adopted:
                 self._by_name |= dict.fromkeys((tool.name, tool.full_name, f"mcp__{tool.full_name}"), tool)
                 self._by_spelling.setdefault(UNFIT.sub("_", f"mcp__{tool.full_name}"), []).append(tool)
-                self._by_own_name.setdefault(tool.tool, []).append(tool)
+                self._by_own_name.setdefault(tool.original_name, []).append(tool)
 
     def among(self, client_tools: Iterable[Json]) -> dict[str, str]:
         """The client's name for each such tool, by the bridge's name for it."""

@@ -66,7 +66,7 @@ def _line(server: str, tools: Sequence[Tool]) -> str:
     dull = ACTIONS.union(terms(server))
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}
-    for word, count in Counter(words(" ".join(tool.tool[:200] for tool in tools))).items():
+    for word, count in Counter(words(" ".join(tool.original_name[:200] for tool in tools))).items():
         if 2 < len(word) < 25 and (stems := terms(word)) and stems[0] not in dull:
             counts[stems[0]] += count
             spellings.setdefault(stems[0], word)

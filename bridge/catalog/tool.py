@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from ..jsonio import Json, estimate_tokens
-from .keys import aliases, restore_keys
-from .schema import rewrite
+from .schema.key_aliases import aliases, restore_keys
+from .schema.rewrite import rewrite
 from .search.tokenize import terms
 
 
@@ -20,7 +20,7 @@ class Tool:
     name: str
     server: str
     # What its server, or the client, calls it.
-    tool: str
+    original_name: str
     description: str = field(default="", repr=False)
     input_schema: Json = field(default_factory=dict, repr=False, hash=False)
     output_schema: Json | None = field(default=None, repr=False, hash=False)
@@ -40,7 +40,7 @@ class Tool:
     @cached_property
     def full_name(self) -> str:
         """The name that rules match: never cut, never altered."""
-        return self.tool if self.adopted else f"{self.server}__{self.tool}"
+        return self.original_name if self.adopted else f"{self.server}__{self.original_name}"
 
     @property
     def source(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import ConfigError
 from ..jsonio import Json
 from .models import MB
-from .problems import Place
+from .problems import SourceLocation
 
 MAX_FILE_BYTES = 64 * MB
 LANGUAGES = {".toml": "TOML", ".json": "JSON", ".jsonc": "JSON", ".yaml": "YAML", ".yml": "YAML"}
@@ -37,7 +37,7 @@ def resolve(path: str | Path, folder: Path) -> Path:
     return folder / os.path.expanduser(path)
 
 
-def read_text(path: Path, place: Place) -> str:
+def read_text(path: Path, place: SourceLocation) -> str:
     """`place` is where the file was named."""
     name = "the file" if place.source == str(path) else path
     try:
@@ -70,11 +70,11 @@ def parse(path: Path, text: str) -> Json:
 
 def read_if_there(path: Path) -> Json:
     """The data of a file that a client may keep beside its config. One that cannot be read is an error."""
-    text = read_text(path, Place(str(path))) if os.path.exists(path) else ""
+    text = read_text(path, SourceLocation(str(path))) if os.path.exists(path) else ""
     return parse(path, text) if text.strip() else {}
 
 
-def read_dotenv(path: Path, place: Place) -> dict[str, str]:
+def read_dotenv(path: Path, place: SourceLocation) -> dict[str, str]:
     from dotenv import dotenv_values
 
     values = dotenv_values(stream=io.StringIO(read_text(path, place)), interpolate=False)
@@ -105,7 +105,7 @@ def parse_json(path: Path, text: str) -> Json:
         raise ConfigError(f"{path}: is nested too deeply") from None
     except ValueError as error:
         raise syntax_error(path, "JSON", text, str(error)) from None
-    return table(data, Place(str(path)))
+    return table(data, SourceLocation(str(path)))
 
 
 def syntax_error(path: Path, language: str, text: str, error: str) -> ConfigError:
@@ -125,20 +125,20 @@ def object_from(pairs: list[tuple[str, Any]]) -> Json:
     return data
 
 
-def once(value: Any, place: Place) -> Any:
+def once(value: Any, place: SourceLocation) -> Any:
     if value is TWICE:
         raise place.error("is given twice")
     return value
 
 
-def table(value: Any, place: Place) -> Json:
+def table(value: Any, place: SourceLocation) -> Json:
     """None is an empty table."""
     if not isinstance(once(value, place), dict | None):
         raise place.error("should be a table of names and values")
     return value or {}
 
 
-def dig(data: Any, place: Place, *keys: str | int) -> Any:
+def dig(data: Any, place: SourceLocation, *keys: str | int) -> Any:
     """The value under these keys of nested tables, or None."""
     for depth, key in enumerate(keys, 1):
         data = once(data.get(key), place.at(*keys[:depth])) if isinstance(data, dict) else None
@@ -152,7 +152,7 @@ def merged(below: Any, above: Any) -> Any:
     return below | {key: merged(below.get(key), value) for key, value in above.items()}
 
 
-def names(value: Any, place: Place) -> list[str]:
+def names(value: Any, place: SourceLocation) -> list[str]:
     """None is an empty list, and one name is a list of one."""
     items = [value] if isinstance(once(value, place), str) else [] if value is None else value
     if not isinstance(items, list) or not all(isinstance(item, str) for item in items):

@@ -12,7 +12,7 @@ from .clients import Imported, import_servers, is_clients
 from .files import names, parse, read_text, resolve, table
 from .models import Config, Server
 from .paths import SCHEME, config_dir
-from .problems import Keys, Place, report, validate
+from .problems import Keys, SourceLocation, report, validate
 from .programs import as_typed
 from .variables import Variables, names_in
 
@@ -35,13 +35,13 @@ def load_settings(
 ) -> Config:
     """As `load_config`. `spell` gives the name that errors use for a setting, such as its flag."""
     path = config_path(path)
-    top = Place(str(path or "settings"))
+    top = SourceLocation(str(path or "settings"))
     given = overrides.collect(flags, spell)
     imported = Imported()
     data = _read(path, top, given, imported) if path else {}
-    places: dict[Keys, Place] = {override.keys: override.place for override in given}
+    places: dict[Keys, SourceLocation] = {override.keys: override.place for override in given}
 
-    def locate(keys: Keys) -> Place:
+    def locate(keys: Keys) -> SourceLocation:
         known = next((keys[:end] for end in range(len(keys), 0, -1) if keys[:end] in places), None)
         return places[known].at(*keys[len(known) :]) if known else top.at(*keys)
 
@@ -49,7 +49,7 @@ def load_settings(
         _parent(data, override.keys, top)[override.keys[-1]] = override.value
     globs = list(allow) or overrides.split(os.environ.get("BRIDGE_ALLOW", ""))
     if globs and isinstance(rules := data.setdefault("rules", []), list):
-        places["rules", len(rules)] = Place(spell("allow") if allow else "BRIDGE_ALLOW")
+        places["rules", len(rules)] = SourceLocation(spell("allow") if allow else "BRIDGE_ALLOW")
         rules.append({"effect": "allow", "tools": globs})
 
     config = validate(Config, data, locate)
@@ -80,7 +80,7 @@ def with_environment(server: Server, withheld: Iterable[str]) -> Server:
     return server.model_copy(update={"inherit_env": ["*", *(f"!{name}" for name in withheld)]})
 
 
-def _read(path: Path, top: Place, given: list[overrides.Override], imported: Imported) -> Json:
+def _read(path: Path, top: SourceLocation, given: list[overrides.Override], imported: Imported) -> Json:
     text = read_text(path, top)
     data = parse(path, text)
     if is_clients(path, text, data):
@@ -102,7 +102,7 @@ def _read(path: Path, top: Place, given: list[overrides.Override], imported: Imp
     return data
 
 
-def _amend_imported(servers: Json, imported: Imported, top: Place) -> None:
+def _amend_imported(servers: Json, imported: Imported, top: SourceLocation) -> None:
     """A table with no command or url sets fields of the imported server of its name."""
     for name in [name for name in servers if name in imported.seen]:
         fields = table(servers[name], top.at(name))
@@ -120,7 +120,7 @@ def _amend_imported(servers: Json, imported: Imported, top: Place) -> None:
             imported.inheriting.discard(name)
 
 
-def _import(item: Any, folder: Path, place: Place, imported: Imported) -> None:
+def _import(item: Any, folder: Path, place: SourceLocation, imported: Imported) -> None:
     item = item if isinstance(item, dict) else {"file": item}
     if not isinstance(item.get("file"), str) or item.keys() - {"file", "servers"}:
         raise place.error('should be a path in quotes, or { file = "…", servers = ["…"] }')
@@ -132,7 +132,7 @@ def _import(item: Any, folder: Path, place: Place, imported: Imported) -> None:
     import_servers(file, text, data, imported, only)
 
 
-def _parent(data: Json, keys: tuple[str, ...], place: Place) -> Json:
+def _parent(data: Json, keys: tuple[str, ...], place: SourceLocation) -> Json:
     """The table that holds a setting, made if it is not there."""
     for key in keys[:-1]:
         place = place.at(key)
@@ -141,7 +141,7 @@ def _parent(data: Json, keys: tuple[str, ...], place: Place) -> Json:
     return data
 
 
-def _anchor_paths(data: Json, folder: Path, top: Place) -> None:
+def _anchor_paths(data: Json, folder: Path, top: SourceLocation) -> None:
     """A path in the file means the same wherever the bridge is started."""
     servers = table(data.get("servers"), top.at("servers")).values()
     for section, key in (

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, get_args, get_origin
 from pydantic import BaseModel, SecretStr
 
 from .models import Config, Section
-from .problems import Place
+from .problems import SourceLocation
 
 
 class Override(NamedTuple):
     keys: tuple[str, ...]
     value: Any
-    place: Place
+    place: SourceLocation
 
 
 def variables(model: type[BaseModel] = Config, *above: str) -> Iterator[tuple[str, tuple[str, ...], bool]]:
@@ -34,15 +34,15 @@ def from_environment() -> Iterator[Override]:
     for name, keys, is_list in (*variables(), ("BRIDGE_UPSTREAM", ("upstream", "url"), False)):
         # Stripped, as a secret made from a file often ends in a newline.
         if text := os.environ.get(name, "").strip():
-            yield Override(keys, split(text) if is_list else text, Place(name))
+            yield Override(keys, split(text) if is_list else text, SourceLocation(name))
     # Here empty does not mean unset: that would turn authentication off.
     if (token := os.environ.get("BRIDGE_TOKEN")) is not None:
-        yield Override(("agents", "default", "token"), token.strip(), Place("BRIDGE_TOKEN"))
+        yield Override(("agents", "default", "token"), token.strip(), SourceLocation("BRIDGE_TOKEN"))
 
 
 def from_flags(flags: Mapping[str, Any], spell: Callable[[str], str]) -> Iterator[Override]:
     for name, value in flags.items():
-        place = Place(spell(name))
+        place = SourceLocation(spell(name))
         if name == "upstream" and isinstance(value, str):
             yield Override((name, "url"), value, place)
         elif isinstance(value, dict):

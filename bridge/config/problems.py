@@ -28,7 +28,7 @@ CAUSES = {
 
 
 @dataclass(frozen=True)
-class Place:
+class SourceLocation:
     """A file, variable or flag, and the keys that lead to a value in it."""
 
     source: str
@@ -46,7 +46,7 @@ class Place:
 
 
 # From the keys of a setting to where it was written.
-Locate = Callable[[Keys], Place]
+Locate = Callable[[Keys], SourceLocation]
 
 
 def _step(key: str | int) -> str:

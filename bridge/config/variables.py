@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .files import once, read_text, resolve
-from .problems import Place
+from .problems import SourceLocation
 
 MAX_DEPTH = 100
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -18,7 +18,7 @@ REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:{BRACED})?|\$(?P<bare>{NAME})")
 ENVIRONMENT = re.compile(rf"(?:env:)?(?P<name>{NAME}(?:\(x86\))?)(?::-(?P<default>.*))?", re.DOTALL)
 
 
-def lookup(name: str, values: Mapping[str, str], place: Place) -> str:
+def lookup(name: str, values: Mapping[str, str], place: SourceLocation) -> str:
     if name not in values:
         raise place.error(f"the variable {name} is not set")
     return values[name]
@@ -37,9 +37,9 @@ class Variables:
     # Names that stay as written when we do not have them, as the server will.
     deferred: Container[str] = ()
 
-    def expand(self, value: Any, place: Place) -> Any:
+    def expand(self, value: Any, place: SourceLocation) -> Any:
         if len(place.keys) > MAX_DEPTH:
-            raise Place(place.source, place.keys[:3]).error("is nested too deeply")
+            raise SourceLocation(place.source, place.keys[:3]).error("is nested too deeply")
         if isinstance(once(value, place), dict):
             return {key: self.expand(item, place.at(key)) for key, item in value.items()}
         if isinstance(value, list):
@@ -48,11 +48,11 @@ class Variables:
             return self.fill(value, place)
         return value
 
-    def fill(self, text: str, place: Place) -> str:
+    def fill(self, text: str, place: SourceLocation) -> str:
         """Clients with a syntax of their own override this."""
         return REFERENCE.sub(lambda match: self._replace(match, place), text)
 
-    def _replace(self, match: re.Match[str], place: Place) -> str:
+    def _replace(self, match: re.Match[str], place: SourceLocation) -> str:
         if match[0] == "$${":
             return "${"
         reference = match["bare"] or match["braced"] or ""
@@ -69,7 +69,7 @@ class Variables:
             return str(self.expand(variable["default"], place))
         return match[0] if value is None and name in self.deferred else lookup(name, os.environ, place)
 
-    def _editor_variable(self, reference: str, place: Place) -> str | None:
+    def _editor_variable(self, reference: str, place: SourceLocation) -> str | None:
         match reference.partition(":"):
             case ("userHome", "", ""):
                 return os.path.expanduser("~")
@@ -94,5 +94,5 @@ class Variables:
 class NoVariables(Variables):
     """For a client that takes every string as it is written."""
 
-    def fill(self, text: str, place: Place) -> str:
+    def fill(self, text: str, place: SourceLocation) -> str:
         return text

@@ -8,7 +8,7 @@ import yaml
 from ..errors import ConfigError
 from ..jsonio import Json
 from .files import MAX_FILE_BYTES, object_from, syntax_error, table
-from .problems import Place
+from .problems import SourceLocation
 
 # An alias repeats a whole subtree, so a few lines can stand for more values than any file could hold.
 MAX_VALUES = MAX_FILE_BYTES // 64
@@ -48,7 +48,7 @@ class _Loader(yaml.SafeLoader):
 
 def parse_yaml(path: Path, text: str) -> Json:
     try:
-        return table(yaml.load(text, _Loader), Place(str(path)))
+        return table(yaml.load(text, _Loader), SourceLocation(str(path)))
     except RecursionError:
         raise ConfigError(f"{path}: is nested too deeply") from None
     except yaml.MarkedYAMLError as error:

@@ -32,7 +32,7 @@ def _tools_offered(state: TurnState, event: e.ToolsOffered) -> None:
 def _tools_found(state: TurnState, event: e.ToolsFound) -> None:
     for name, found in event.tools.items():
         state.found.setdefault(name, found)
-    state.known.update(dict.fromkeys([*event.known, *event.tools]))
+    state.ever_found.update(dict.fromkeys([*event.known, *event.tools]))
 
 
 def _workspace_changed(state: TurnState, event: e.WorkspaceChanged) -> None:
@@ -48,7 +48,7 @@ def _conversation_named(state: TurnState, event: e.ConversationNamed) -> None:
 
 
 def _turn_ended(state: TurnState, event: e.TurnEnded) -> None:
-    state.shown, state.known, state.workspace = event.shown, dict.fromkeys(event.known), event.workspace
+    state.shown, state.ever_found, state.workspace = event.shown, dict.fromkeys(event.known), event.workspace
     # While the client has calls to answer, the same job goes on in the next turn.
     if not (state.calls or state.transcript.running):
         state.scripts.clear()
@@ -81,7 +81,7 @@ def _prefetch_withdrawn(state: TurnState, event: e.PrefetchWithdrawn) -> None:
     _add_after_system(state, later)
     for name in event.tools:
         state.found.pop(name, None)
-        state.known.pop(name, None)
+        state.ever_found.pop(name, None)
 
 
 def _opens_with(message: Json, call_id: str) -> bool:

@@ -10,7 +10,7 @@ import msgspec
 
 from ..config.models import Engine
 from ..jsonio import Json
-from ..report.ledger import Pass
+from ..report.turn_log import Pass
 from ..result import Result
 from ..sandbox import Variables
 
@@ -53,7 +53,7 @@ class Found(msgspec.Struct):
     """A tool that a search loaded."""
 
     # `ToolPlan.calling_mode` at the time. The definition is valid only under the same mode.
-    style: str
+    calling_mode: str = msgspec.field(name="style")
     # None on the local engine, where a search answers with text.
     definition: Json | None
 

@@ -29,7 +29,7 @@ class TurnState:
     plan: ToolPlan | None = None
     found: dict[str, Found] = field(default_factory=dict)
     # The names of all tools ever found, in order.
-    known: dict[str, None] = field(default_factory=dict)
+    ever_found: dict[str, None] = field(default_factory=dict)
     workspace: Workspace | None = None
     variables: Variables | None = None
     conversation: str = ""

@@ -10,7 +10,7 @@ from ..core.blocks import script_of
 from ..engines.container import CODE_VERSION
 from ..errors import BridgeError
 from ..jsonio import Json
-from ..report.ledger import Pass
+from ..report.turn_log import Pass
 from ..report.usage import passes_of
 
 CODE_EXECUTION = {"type": CODE_VERSION, "name": "code_execution"}

@@ -128,7 +128,7 @@ async def _isolation(bridge: Bridge) -> list[Check]:
             f'Set isolate = "user" or "conversation" under [servers.{name}].',
         )
         for name, server in bridge.config.servers.items()
-        if (state := shared_state(server, [tool.tool for tool in tools if tool.server == name]))
+        if (state := shared_state(server, [tool.original_name for tool in tools if tool.server == name]))
     ]
 
 

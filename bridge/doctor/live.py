@@ -13,8 +13,8 @@ from pydantic import SecretStr
 from ..config import Config, Upstream
 from ..errors import BridgeError
 from ..gate import Scrubber
-from ..report.ledger import Pass
 from ..report.prices import Rates, rates_for
+from ..report.turn_log import Pass
 from .api_client import Api, Unclear
 from .assumptions import NOT_CHECKED, QUESTIONS
 from .probes import PROBES, Answers, long_wait

@@ -115,13 +115,13 @@ class Engine:
         plan.dropped = [
             name
             for name, found in state.found.items()
-            if found.style != plan.calling_mode
+            if found.calling_mode != plan.calling_mode
             or name in client.names
             or name == client.forces_ours
             or plan.search == "off"
         ]
         # Tools whose searches are gone from the history are offered outright.
-        lost = [name for name in state.known if name not in state.found]
+        lost = [name for name in state.ever_found if name not in state.found]
         if lost:
             # A later search may have found one again, and its definition went with the first.
             referred = {n for m in state.transcript.messages for b in blocks_of(m) for n in references(b)}

@@ -41,7 +41,7 @@ class Handover:
         block = {
             "type": "tool_use",
             "id": call.id,
-            "name": tool.tool if tool else self._clients_name(name),
+            "name": tool.original_name if tool else self._clients_name(name),
             "input": tool.restore(call.arguments) if tool else call.arguments,
         }
         # The client sees a script of its own code execution, so its history must say whose call this is.
@@ -92,7 +92,7 @@ class Handover:
             return tool if tool.adopted else None
         # The model may use the client's own spelling, or the one that the bridge has for such a server.
         theirs = self._clients_name(name) or name
-        return next((tool for tool in tools.values() if tool.adopted and tool.tool == theirs), None)
+        return next((tool for tool in tools.values() if tool.adopted and tool.original_name == theirs), None)
 
     def _clients_name(self, name: str) -> str | None:
         """If a server of the bridge has this tool, and the client has it too."""

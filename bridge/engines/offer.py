@@ -7,7 +7,7 @@ from ..core.events import Found, ToolPlan
 from ..core.state import TurnState
 from ..jsonio import Json, estimate_tokens
 from ..redaction_mark import holds_mark
-from ..report.classic import CODE_EXECUTION_TOKENS
+from ..report.baseline import CODE_EXECUTION_TOKENS
 from ..results import holds_cut_mark
 from ..tools.session import ToolSession
 from .base import callable_as
@@ -21,7 +21,7 @@ _PLACEHOLDER: Json = {
 }
 
 
-class Offer:
+class RequestTools:
     def __init__(self, plan: ToolPlan, client: ClientTools, state: TurnState) -> None:
         self.plan, self._client, self._state = plan, client, state
         # Every definition, where the API does the searching.
@@ -32,7 +32,7 @@ class Offer:
         self.has_redactions = False
 
     @classmethod
-    async def of(cls, plan: ToolPlan, client: ClientTools, session: ToolSession) -> "Offer":
+    async def of(cls, plan: ToolPlan, client: ClientTools, session: ToolSession) -> "RequestTools":
         offer = cls(plan, client, session.state)
         if plan.search in _SERVER_SEARCHES:
             tools = [tool for name, tool in session.catalog.tools.items() if name not in offer.not_searchable]

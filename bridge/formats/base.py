@@ -14,7 +14,7 @@ from typing import Protocol
 from ..core.state import TurnState
 from ..errors import RequestError
 from ..jsonio import Json
-from ..report.ledger import Pass
+from ..report.turn_log import Pass
 from ..store.base import Store
 from ..upstream.api import Request
 from .request import ClientRequest

@@ -5,7 +5,7 @@ the journal to a server, and `redaction` and `audit` see it out.
 """
 
 from ..servers import Progress
-from .approvals import Approvals, Request
+from .approvals import ApprovalRequest, Approvals
 from .calls import CallContext, Journal, Outcome
 from .catalogs import Explanation
 from .gate import Gate
@@ -13,6 +13,7 @@ from .identity import Caller, identify, operator_of, operator_token
 from .redaction import Scrubber
 
 __all__ = [
+    "ApprovalRequest",
     "Approvals",
     "CallContext",
     "Caller",
@@ -21,7 +22,6 @@ __all__ = [
     "Journal",
     "Outcome",
     "Progress",
-    "Request",
     "Scrubber",
     "identify",
     "operator_of",

@@ -39,7 +39,7 @@ _WAITING_PER_SCOPE = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ApprovalRequest:
     id: str
     agent: str | None
     user: str | None
@@ -59,7 +59,7 @@ class Answer:
 
 # Puts the question to someone, and returns their answer, with their name unless they are at this machine.
 # None is no answer, and leaves it open for others.
-Ask = Callable[[Request], Awaitable[bool | tuple[bool, str] | None]]
+Ask = Callable[[ApprovalRequest], Awaitable[bool | tuple[bool, str] | None]]
 
 
 class _SignedAnswer(msgspec.Struct):
@@ -74,7 +74,7 @@ class Approvals:
         self._store = store
         self._waiting: Counter[str] = Counter()
 
-    async def pending(self) -> list[Request]:
+    async def pending(self) -> list[ApprovalRequest]:
         """The open questions, oldest first."""
         entries = await self._store.scan(_KIND, owner=SHARED)
         requests = [request for entry in entries if (request := _open_request(entry.value))]
@@ -134,7 +134,7 @@ class Approvals:
         if self._waiting[scope.id] >= _WAITING_PER_SCOPE:
             raise BridgeError(f"{_WAITING_PER_SCOPE} calls are already waiting for approval")
         timeout = self.settings.timeout
-        request = Request(
+        request = ApprovalRequest(
             secrets.token_hex(8), scope.agent, scope.user, tool, arguments, time.time() + timeout
         )
         key, question = _KIND + request.id, dumps(request)
@@ -164,10 +164,10 @@ class Approvals:
                 await self._store.swap(SHARED, key, held, None)
         return answer
 
-    async def _relay(self, ask: Ask, request: Request) -> None:
+    async def _relay(self, ask: Ask, request: ApprovalRequest) -> None:
         try:
             # A copy, so that nothing the asker does can change the call.
-            answer = await ask(msgspec.json.decode(dumps(request), type=Request))
+            answer = await ask(msgspec.json.decode(dumps(request), type=ApprovalRequest))
             if isinstance(answer, tuple):
                 await self.answer(request.id, *answer)
             elif answer is not None:
@@ -175,7 +175,7 @@ class Approvals:
         except Exception as error:
             log.warning("could not ask for approval", id=request.id, error=f"{type(error).__name__}: {error}")
 
-    async def _call_webhook(self, request: Request) -> tuple[bool, str] | None:
+    async def _call_webhook(self, request: ApprovalRequest) -> tuple[bool, str] | None:
         import aiohttp
 
         body, timestamp = dumps(request), str(int(time.time()))
@@ -227,8 +227,8 @@ def _answer_in(held: bytes | None) -> Answer | None:
     return msgspec.json.decode(held, type=Answer) if held and held.startswith(b'{"status"') else None
 
 
-def _open_request(held: bytes | None) -> Request | None:
+def _open_request(held: bytes | None) -> ApprovalRequest | None:
     if held is None or _answer_in(held):
         return None
-    request = msgspec.json.decode(held, type=Request)
+    request = msgspec.json.decode(held, type=ApprovalRequest)
     return request if request.expires > time.time() else None

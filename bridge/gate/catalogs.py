@@ -45,7 +45,7 @@ def subject_of(tool: Tool) -> Subject:
         tool.full_name,
         tool.read_only,
         tool.adopted,
-        tool.tool,
+        tool.original_name,
         tool.server,
         tool.always_asks,
         tool.is_script,
@@ -150,7 +150,9 @@ def explain(policy: Policy, who: Principal, catalog: Catalog) -> list[Explanatio
     for tool in catalog.tools.values():
         plan = policy.plan(who.agent, subject_of(tool), who.groups)
         if not (plan.conditions and plan.visible):
-            is_held = plan.otherwise is NOT_READ_ONLY and (tool.server, tool.tool) in catalog.relabelled
+            is_held = (
+                plan.otherwise is NOT_READ_ONLY and (tool.server, tool.original_name) in catalog.relabelled
+            )
             reason = relabelled_advice([tool]) if is_held else plan.otherwise.reason
             explanations.append(Explanation(tool, plan.otherwise.effect, reason))
             continue
@@ -202,9 +204,9 @@ def warnings(config: Config, policy: Policy, catalog: Catalog, how_to_allow: str
         if override.read_only is not None and name not in names_in_use and not name.startswith(unlisted)
     ]
     left_out = [tool for tool in tools if _is_left_out(config, policy, subject_of(tool))]
-    if relabelled := [tool for tool in left_out if (tool.server, tool.tool) in catalog.relabelled]:
+    if relabelled := [tool for tool in left_out if (tool.server, tool.original_name) in catalog.relabelled]:
         found.append(relabelled_advice(relabelled))
-        left_out = [tool for tool in left_out if (tool.server, tool.tool) not in catalog.relabelled]
+        left_out = [tool for tool in left_out if (tool.server, tool.original_name) not in catalog.relabelled]
     if left_out:
         names = ", ".join(tool.name for tool in left_out[:_NAMES_TOLD]) + (
             ", …" * (len(left_out) > _NAMES_TOLD)

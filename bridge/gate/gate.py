@@ -51,7 +51,7 @@ class _Stop(BridgeError):
 
 
 @dataclass(slots=True)
-class _Call:
+class _GateCall:
     """A call on its way through the gate. It ends as an audit line."""
 
     context: CallContext
@@ -230,7 +230,7 @@ class Gate:
         checked = await self._labels.check(listings, servers)
         return [*checked, await self._scripts.listing(scope)] if self._scripts.serves(scope) else checked
 
-    async def _call(self, call: _Call, arguments: object) -> tuple[Status, Result]:
+    async def _call(self, call: _GateCall, arguments: object) -> tuple[Status, Result]:
         tool = await self._resolve(call, arguments)
         call.arguments = written = snapshot(arguments, self.config.limits.nesting)
         call.arguments = checked = tool.restore(written)
@@ -258,7 +258,7 @@ class Gate:
             log.warning("could not journal a result", tool=tool.name, error=call.scrub(repr(error)))
         return status, result
 
-    async def _resolve(self, call: _Call, arguments: object) -> Tool:
+    async def _resolve(self, call: _GateCall, arguments: object) -> Tool:
         scope = call.context.scope
         for last_try in (False, True):
             if last_try:
@@ -293,7 +293,7 @@ class Gate:
         who = self._policy.principal(scope)
         return self._policy.plan(who.agent, subject, who.groups)
 
-    def _authorize(self, call: _Call, subject: Subject, arguments: Json) -> Plan:
+    def _authorize(self, call: _GateCall, subject: Subject, arguments: Json) -> Plan:
         scope = call.context.scope
         plan = self._plan(scope, subject)
         call.decision = plan.decide(arguments, scope.user, call.doubtful)
@@ -304,14 +304,14 @@ class Gate:
             raise _Stop("refused", prompts.holds_redaction_mark(subject.name))
         return plan
 
-    def _confirm(self, call: _Call, subject: Subject, arguments: Json) -> None:
+    def _confirm(self, call: _GateCall, subject: Subject, arguments: Json) -> None:
         """A reload may have come while the call waited for a person, its count or the journal."""
         if call.policy is not self._policy:
             self._authorize(call, subject, arguments)
             if call.decision and call.decision.effect == "ask" and call.approval != "approved":
                 raise _Stop("refused", f"{subject.name} did not run: the policy just changed. Call it again.")
 
-    async def _count(self, call: _Call, plan: Plan) -> None:
+    async def _count(self, call: _GateCall, plan: Plan) -> None:
         scope = call.context.scope
         for limit in plan.rate_limits:
             whose = scope.agent if limit.per == "agent" else [scope.user, limit.agents]
@@ -322,7 +322,7 @@ class Gate:
                     f"{call.name} did not run: its rate limit is {limit.calls} calls in {limit.seconds:g} s.",
                 )
 
-    async def _approve(self, call: _Call, subject: Subject, arguments: Json) -> None:
+    async def _approve(self, call: _GateCall, subject: Subject, arguments: Json) -> None:
         if call.decision is None or call.decision.effect != "ask":
             return
         shown = call.scrub.json(arguments)
@@ -335,7 +335,7 @@ class Gate:
             raise _Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
         self._confirm(call, subject, arguments)
 
-    async def _send(self, call: _Call, tool: Tool, arguments: Json) -> tuple[Status, Result]:
+    async def _send(self, call: _GateCall, tool: Tool, arguments: Json) -> tuple[Status, Result]:
         scope, ask_user = call.context.scope, call.context.elicit
         elicit = (lambda question: ask_user(call.scrub.json(question))) if ask_user else None
         try:
@@ -354,7 +354,7 @@ class Gate:
             else:
                 with call.context.while_sent(tool.name):
                     raw = await self._servers.call(
-                        scope, tool.server, tool.tool, arguments, elicit=elicit, progress=call.report
+                        scope, tool.server, tool.original_name, arguments, elicit=elicit, progress=call.report
                     )
             result = call.scrub.result(raw)
         except Exception as error:
@@ -368,10 +368,10 @@ class Gate:
             return "error", replace(result, text=Result.error(result.text).text)
         return "ok", result
 
-    async def _use_scripts(self, call: _Call, tool: Tool, arguments: Json) -> Result:
+    async def _use_scripts(self, call: _GateCall, tool: Tool, arguments: Json) -> Result:
         scope, run = call.context.scope, call.context.run_script
         if tool.is_script:
-            source = await self._scripts.source(scope, tool.tool)
+            source = await self._scripts.source(scope, tool.original_name)
             return (
                 await run(tool.name, source, arguments)
                 if run and source
@@ -382,11 +382,11 @@ class Gate:
         except BadScriptError as error:
             return Result.error(f"The script was not saved: {error}.")
 
-    def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> _Call:
+    def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> _GateCall:
         scrub = self.scrub.for_scope(context.scope)
-        return _Call(context, name, scrub, perf_counter(), id, script)
+        return _GateCall(context, name, scrub, perf_counter(), id, script)
 
-    def _close(self, call: _Call) -> float:
+    def _close(self, call: _GateCall) -> float:
         seconds = perf_counter() - call.started
         scope, decision = call.context.scope, call.decision
         line: Json = {
@@ -413,7 +413,7 @@ class Gate:
         return seconds
 
 
-def _failure(call: _Call, error: Exception) -> tuple[Status, Result]:
+def _failure(call: _GateCall, error: Exception) -> tuple[Status, Result]:
     message = _describe(call, error)
     if isinstance(error, _Stop):
         return error.status, Result.error(message)
@@ -422,7 +422,7 @@ def _failure(call: _Call, error: Exception) -> tuple[Status, Result]:
     return "error" if call.sent else "refused", Result.error(message)
 
 
-def _describe(call: _Call, error: Exception) -> str:
+def _describe(call: _GateCall, error: Exception) -> str:
     if isinstance(error, BridgeError):
         return call.scrub(str(error))
     # Scrubbed here, since the log does not know this request's own credentials.

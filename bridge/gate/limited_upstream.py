@@ -15,8 +15,8 @@ import structlog
 from ..config.models import Config
 from ..errors import Provider, RequestError
 from ..jsonio import BAD_JSON, dumps, why_unreadable
-from ..report.ledger import Pass
 from ..report.prices import context_window, dollars_for, rates_for
+from ..report.turn_log import Pass
 from ..report.usage import AnyMeter, meter_for
 from ..scope import Scope
 from ..upstream.api import Request, Response, Upstream

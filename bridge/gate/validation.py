@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from ..catalog.schema import plain_keywords, types_of
-from ..catalog.walk import References, item_schema, mapping, sequence
+from ..catalog.schema.rewrite import plain_keywords, types_of
+from ..catalog.schema.traverse import References, item_schema, mapping, sequence
 from ..jsonio import Json, dumps, loads
 
 MISMATCHES_TOLD = 5

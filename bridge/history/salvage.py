@@ -18,7 +18,7 @@ def replay_aside(state: TurnState, events: Sequence[e.Event], report: Report) ->
 
     The result has only their own messages, and `state` is not changed.
     """
-    aside = TurnState(known=dict(state.known), workspace=state.workspace, variables=state.variables)
+    aside = TurnState(ever_found=dict(state.ever_found), workspace=state.workspace, variables=state.variables)
     aside.calls, aside.scripts, aside.guards = deepcopy((state.calls, state.scripts, state.guards))
     aside.transcript.running = dict(state.transcript.running)
     for event in events:
@@ -35,7 +35,7 @@ def hidden_work(state: TurnState, aside: TurnState, shown: Collection[str]) -> I
     """The events that add to `state` what the client never saw of `aside`."""
     open_calls = {*state.calls, *state.transcript.running}
     yield e.MessagesAdded(_hidden_calls(aside.transcript.messages, open_calls, shown), salvaged=True)
-    yield e.ToolsFound(aside.found, list(aside.known))
+    yield e.ToolsFound(aside.found, list(aside.ever_found))
     yield e.WorkspaceChanged(aside.workspace)
     yield e.VariablesChanged(aside.variables)
     if aside.conversation:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..jsonio import Json
-from ..report.ledger import Pass
+from ..report.turn_log import Pass
 from ..testing import StandIn, steps
 from ..testing.cache import Usage
 from ..testing.history import History

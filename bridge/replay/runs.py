@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from ..jsonio import Json
-from ..report.ledger import Pass
+from ..report.turn_log import Pass
 
 BYTES_PER_TOKEN = 3
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from .classic import TOOL_USE_TOKENS, cached_passes
+from .baseline import TOOL_USE_TOKENS, cached_passes
 from .prices import SMALL_WINDOW, Cost, Rates
 
 QUESTION_TOKENS, ANSWER_TOKENS, CALL_TOKENS, SCRIPT_TOKENS, PRINTED_TOKENS = 30, 100, 30, 120, 300

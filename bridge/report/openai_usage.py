@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from ..jsonio import BAD_JSON, Json
-from .ledger import Pass
+from .turn_log import Pass
 
 # A Chat stream has its usage in its last chunks. The last event of a Responses stream repeats the whole
 # response with its tools, and may be of any size.

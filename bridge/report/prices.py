@@ -9,7 +9,7 @@ from importlib.resources import files
 import msgspec
 
 from ..config.models import Price
-from .ledger import Pass
+from .turn_log import Pass
 
 CACHE_WRITE, CACHE_WRITE_1H = 1.25, 2.0
 FAST_MODE, US_ONLY = 2.0, 1.1

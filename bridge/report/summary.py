@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 
 from ..config.models import Price
-from .classic import UserRequest, compare
-from .ledger import UNTOUCHED, Pass, TurnLog
+from .baseline import UserRequest, compare
 from .prices import Cost, Rates, billed_model, rates_for
+from .turn_log import UNTOUCHED, Pass, TurnLog
 
 NO_AGENT, NO_USER, NO_SERVER, NOT_BRIDGED = "(no agent)", "(no user)", "(no calls)", "(untouched)"
 _STEP_SECONDS = {"hour": 3600, "day": 86_400}

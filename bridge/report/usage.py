@@ -6,8 +6,8 @@ import msgspec
 
 from ..errors import Provider
 from ..jsonio import BAD_JSON, Json
-from .ledger import Pass, PassKind
 from .openai_usage import OpenAIMeter
+from .turn_log import Pass, PassKind
 
 # A stream has its usage in its first event and in its last but one, so only its ends are kept.
 _END_BYTES = 32 * 1024

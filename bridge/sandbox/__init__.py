@@ -3,15 +3,15 @@
 from .cache import build
 from .files import file_name
 from .sandboxes import Job, Sandboxes
-from .script import Call, Finished, Script, Suspended
+from .script import Finished, Script, ScriptCall, Suspended
 from .stored import Variables
 
 __all__ = [
-    "Call",
     "Finished",
     "Job",
     "Sandboxes",
     "Script",
+    "ScriptCall",
     "Suspended",
     "Variables",
     "build",

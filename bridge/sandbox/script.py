@@ -37,7 +37,7 @@ VARIABLES_LOST = "Variables from this and earlier scripts are gone."
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ScriptCall:
     id: str
     name: str
     arguments: Json
@@ -45,7 +45,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Suspended:
-    calls: list[Call]
+    calls: list[ScriptCall]
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class Script:
         self._sizes: dict[int, int] = {}
         self._held_bytes = 0
         self._running: dict[int, anyio.CancelScope] = {}
-        self._external: dict[str, Call] = {}
+        self._external: dict[str, ScriptCall] = {}
         self._answers: dict[int, Result] = {}
         self._inputs: dict[str, bytes] = {}
         self._answered: anyio.Event | None = None
@@ -93,7 +93,7 @@ class Script:
     @classmethod
     def from_snapshot(cls, runner: Runner, pause_id: str, pause: SavedPause) -> Self:
         script = cls(runner)
-        script._external = {call.id: call for call in msgspec.json.decode(pause.calls, type=list[Call])}
+        script._external = {call.id: call for call in msgspec.json.decode(pause.calls, type=list[ScriptCall])}
         script._answers = {call_id: Result(*answer) for call_id, answer in pause.answers.items()}
         script._inputs, script._file_bytes_left, runner.notes = (
             pause.inputs,
@@ -386,7 +386,7 @@ class Script:
             elif not isinstance(arguments, dict):
                 self._deliver(call_id, Result.error(f"The arguments of {name} cannot be read as JSON."))
             elif external(name):
-                self._external[str(call_id)] = Call(str(call_id), name, arguments)
+                self._external[str(call_id)] = ScriptCall(str(call_id), name, arguments)
             else:
                 calls.append((call_id, name, arguments))
         return calls

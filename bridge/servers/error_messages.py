@@ -17,7 +17,7 @@ STATELESS_CODES = (
     types.UNSUPPORTED_PROTOCOL_VERSION,
 )
 # What the SDK says for an HTTP error that has no JSON-RPC body.
-PLACEHOLDERS = ("Server returned an error response", "Not Found", "McpClientSession terminated")
+PLACEHOLDERS = ("Server returned an error response", "Not Found", "Session terminated")
 BEFORE_SENDING = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout, OAuthError)
 
 

@@ -65,7 +65,7 @@ def as_permissions(
 
 
 def _name_of(tool: Tool) -> str:
-    return f"mcp__{api_spelling(tool.server)}__{api_spelling(tool.tool)}"
+    return f"mcp__{api_spelling(tool.server)}__{api_spelling(tool.original_name)}"
 
 
 def _reason_not_to_start(name: str, session: ClaudeCodeSession) -> str | None:
@@ -115,7 +115,7 @@ def _limits_on(tool: Tool, session: ClaudeCodeSession) -> Iterator[str]:
 
     def is_named_by(rules: Any) -> bool:
         globs = [glob for rule in rules_in(rules) for glob in claude_code_globs(rule, tool.server)]
-        return selects(globs, tool.tool, api_spelling(tool.tool))
+        return selects(globs, tool.original_name, api_spelling(tool.original_name))
 
     for definition, place in session.definitions:
         if is_named_by(definition.get("disallowedTools", definition.get("disallowed-tools"))):

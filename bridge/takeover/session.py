@@ -9,7 +9,7 @@ from typing import Any
 from ..config.clients import claude_code
 from ..config.clients.base import Part
 from ..config.files import dig, names, parse_json, read_if_there, read_text, resolve, table
-from ..config.problems import Place
+from ..config.problems import SourceLocation
 from ..config.yaml_files import parse_yaml
 from ..errors import ConfigError
 
@@ -49,11 +49,11 @@ class ClaudeCodeSession:
             *self._json_flag("--managed-settings"),
             (
                 {"permissions": from_flags | {"defaultMode": next(iter(modes), None)}},
-                Place("the command line"),
+                SourceLocation("the command line"),
             ),
         ]
 
-    def values(self, *keys: str) -> list[tuple[Any, Place]]:
+    def values(self, *keys: str) -> list[tuple[Any, SourceLocation]]:
         """A setting's value in each place that gives one, weakest first."""
         found = ((dig(data, place, *keys), place.at(*keys)) for data, place in self.settings)
         return [(value, place) for value, place in found if value is not None]
@@ -109,7 +109,7 @@ class ClaudeCodeSession:
     def _json_flag(self, name: str) -> list[Part]:
         """A value is JSON, or a file of it. Any other word is the prompt."""
         return [
-            (parse_json(Path(name), value), Place(name))
+            (parse_json(Path(name), value), SourceLocation(name))
             if value.lstrip().startswith("{")
             else _part(Path(value))
             for value in self.flag(name)
@@ -126,11 +126,11 @@ def rules_in(value: Any) -> list[str]:
 
 
 def _part(path: Path) -> Part:
-    return read_if_there(path), Place(str(path))
+    return read_if_there(path), SourceLocation(str(path))
 
 
 def _front_matter(path: Path) -> Part:
-    place = Place(str(path))
+    place = SourceLocation(str(path))
     found = _FRONT_MATTER.match(read_text(path, place))
     text = found[1] if found else ""
     try:

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 import anyio
 import structlog
 
-from ..report.ledger import TurnLog
+from ..report.turn_log import TurnLog
 from ..runtime import Bridge
 
 log = structlog.get_logger()

@@ -11,8 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ..catalog.tool import server_label
 from ..errors import StoreError
-from ..report.ledger import CallLog, TurnLog
 from ..report.prices import billed_model
+from ..report.turn_log import CallLog, TurnLog
 from ..runtime import Bridge
 
 Labels = tuple[str, ...]

@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..report.ledger import CallLog, Pass, RoundLog, ScriptLog, TurnLog
 from ..report.prices import prompt_tokens
+from ..report.turn_log import CallLog, Pass, RoundLog, ScriptLog, TurnLog
 from ..tools.builtin import PYTHON
 
 Attributes = dict[str, str | int | list[str] | None]

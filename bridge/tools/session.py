@@ -123,7 +123,10 @@ class ToolSession:
             outcome = await self._through_gate(id, name, arguments, script, nesting)
             if outcome.tool and outcome.status == "ok":
                 await self.learn(outcome.tool, arguments, outcome.result)
-                if self.current_catalog and (outcome.tool.server, outcome.tool.tool) == (SERVER, SAVE):
+                if self.current_catalog and (outcome.tool.server, outcome.tool.original_name) == (
+                    SERVER,
+                    SAVE,
+                ):
                     self.catalog = await self.current_catalog()
             result = await self.for_caller(name, arguments, outcome.result, script)
         self.note_call(id, name, arguments, script, outcome, started, result)

@@ -22,13 +22,13 @@ _LEAST_GAIN = 0.1
 
 async def make_room(turn: Turn, tokens: int | None = None) -> bool:
     """Shed rounds if the next prompt nears the window. `tokens` is its size, if that is known."""
-    state, abilities, request = turn.state, turn.abilities, turn.request
+    state, support, request = turn.state, turn.support, turn.request
     if state.transcript.running or not (tokens or state.context_tokens):
         return False
     tokens = tokens or state.context_tokens + tokens_in(state.transcript.messages[state.counted_until :])
     if tokens > _ASK_FROM_TOKENS:
-        await turn.bridge.capabilities.ask(abilities, turn.upstream, request.http, request.model)
-    window, answer = abilities.context_window, request.body.get("max_tokens")
+        await turn.bridge.model_support.ask(support, turn.upstream, request.http, request.model)
+    window, answer = support.context_window, request.body.get("max_tokens")
     reserve = min(max(answer if type(answer) is int else 0, window // 10), window // 4)
     if not window or tokens <= window - reserve:
         return False
@@ -38,7 +38,7 @@ async def make_room(turn: Turn, tokens: int | None = None) -> bool:
 async def after_refusal(turn: Turn, error: UpstreamError) -> bool:
     """The API says that the prompt is too long. False if the bridge has nothing more to take out."""
     if error.window:
-        turn.abilities.context_window = error.window
+        turn.support.context_window = error.window
         wanted = error.tokens - int(error.window * _SHARE_LEFT)
     else:
         wanted = int(tokens_in(turn.state.messages()) * _SHARE_LEFT)

@@ -9,7 +9,7 @@ from ..formats.base import Cause
 from ..formats.request import TOO_DEEP
 from ..gate import Caller
 from ..jsonio import BAD_JSON, Json, dumps, loads
-from ..report.classic import CODE_EXECUTION_TOKENS
+from ..report.baseline import CODE_EXECUTION_TOKENS
 from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream

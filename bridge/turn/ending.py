@@ -12,8 +12,8 @@ from ..errors import StoreError
 from ..formats.base import UpstreamError
 from ..history import records
 from ..jsonio import Json
-from ..report import ledger
-from ..tools.turn_log import both_ends
+from ..report import turn_log
+from ..tools.log_writer import both_ends
 from .habits import learn_from
 from .turn import Turn
 
@@ -36,7 +36,7 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
     still_shown = [call for call in state.shown if call in state.transcript.running]
     shown = [*still_shown, *(block["id"] for block in after_fallback(content) if "id" in block)]
     ended = TurnEnded(
-        request.reply_digest(len(request.messages), content), shown, list(state.known), state.workspace
+        request.reply_digest(len(request.messages), content), shown, list(state.ever_found), state.workspace
     )
     is_open = bool(state.calls or state.transcript.running)
     record_id, data = records.encode([*turn.events.events, ended], is_open=is_open)
@@ -44,7 +44,7 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
     await turn.workspace.release()
     try:
         keys = request.reply_keys(len(request.messages), content)
-        await records.save(turn.bridge.store, turn.scope.id, record_id, data, keys, ledger.entry(turn.log))
+        await records.save(turn.bridge.store, turn.scope.id, record_id, data, keys, turn_log.entry(turn.log))
         await turn.wire.save_reply(turn.bridge.store, turn.scope.id, reply, state)
     except StoreError as error:
         log.warning("the hidden rounds were not stored", turn=turn.log.id, error=str(error))

@@ -23,7 +23,7 @@ from ..history import records
 from ..history.attempts import Attempts
 from ..history.lookup import Past, look_up
 from ..history.restore import restore
-from ..report.ledger import new_turn_id
+from ..report.turn_log import new_turn_id
 from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream

@@ -9,7 +9,7 @@ from ..catalog import Tool
 from ..jsonio import digest, estimate_tokens
 from ..planning.habits import Conversation, Habits, Loadout
 from ..planning.loadout import worth_loading
-from ..report.classic import TOOL_USE_TOKENS
+from ..report.baseline import TOOL_USE_TOKENS
 from ..report.prices import prompt_tokens
 from .plan import Situation
 from .turn import Turn

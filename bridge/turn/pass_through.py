@@ -7,7 +7,7 @@ import anyio
 
 from ..errors import Provider
 from ..formats.base import Cause
-from ..report.ledger import UNTOUCHED, RoundLog, TurnLog
+from ..report.turn_log import UNTOUCHED, RoundLog, TurnLog
 from ..report.usage import AnyMeter, meter_for
 from ..upstream.api import Client, relay
 from .turn import Exchange

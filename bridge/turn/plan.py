@@ -16,10 +16,10 @@ from ..jsonio import estimate_tokens
 from ..planning.costs import Costs
 from ..planning.habits import USUAL_PASSES, Habits, Loadout
 from ..planning.loadout import Sizes, choose_loadout
-from ..report.classic import CODE_EXECUTION_TOKENS
+from ..report.baseline import CODE_EXECUTION_TOKENS
 from ..report.prices import CONTAINER_DOLLARS_PER_HOUR, CONTAINER_MINUTES, Rates, rates_for
 from ..tools.files import attachments
-from ..upstream.capabilities import Abilities
+from ..upstream.model_support import ModelSupport
 
 _MAX_DEFERRED = 10_000
 # Under `auto`, served definitions of more tokens than this get the container.
@@ -134,16 +134,16 @@ def cheapest_engine(
 
 
 def free_engine(
-    cheapest: EngineChoice, frozen: ToolPlan | None = None, abilities: Abilities | None = None
+    cheapest: EngineChoice, frozen: ToolPlan | None = None, support: ModelSupport | None = None
 ) -> EngineChoice:
-    """`frozen` is the conversation's plan so far. Without `abilities`, the upstream is Anthropic."""
-    if abilities and abilities.no_container:
-        return EngineChoice("local", abilities.no_container)
+    """`frozen` is the conversation's plan so far. Without `support`, the upstream is Anthropic."""
+    if support and support.no_container:
+        return EngineChoice("local", support.no_container)
     # A change of engine costs a conversation its thinking and its cache. Only attached text is worth that,
     # as the model would have to retype it into a script in the container.
     if frozen and not (frozen.engine == "container" and cheapest is _FOR_ATTACHED_TEXT):
         return EngineChoice(frozen.engine, frozen.reason)
-    if cheapest.engine == "container" and abilities and not abilities.has_container:
+    if cheapest.engine == "container" and support and not support.has_container:
         return EngineChoice("local", "the upstream does not confirm programmatic tool calling")
     return cheapest
 

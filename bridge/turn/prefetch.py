@@ -21,9 +21,9 @@ _ROUND_TOKENS = 80
 async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
     """If it made one, gives the event that takes it back, should the API refuse it."""
     state, offer = turn.state, turn.offer
-    if offer.plan.search == deferring_client.SEARCH_MODE and turn.abilities.prefetch:
+    if offer.plan.search == deferring_client.SEARCH_MODE and turn.support.prefetch:
         return deferring_client.load_own_tools(turn)
-    if not (turn.bridge.config.prefetch and turn.abilities.prefetch and offer.plan.search == "bridge"):
+    if not (turn.bridge.config.prefetch and turn.support.prefetch and offer.plan.search == "bridge"):
         return None
     question = _question(turn)
     matches = await turn.session.prefetch(question, state.found) if question else []

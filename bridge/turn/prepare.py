@@ -7,7 +7,7 @@ from ..core.accounts import Report, closing_events
 from ..core.blocks import blocks_of
 from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
-from ..engines.offer import Offer
+from ..engines.offer import RequestTools
 from ..planning.habits import Loadout
 from ..report.prices import rates_for
 from ..tools.builtin import PYTHON, READ, SEARCH
@@ -44,8 +44,8 @@ async def offer_tools(turn: Turn) -> None:
         turn.session.catalog, request, turn.tools, rates_for(request.model, turn.bridge.config.prices)
     )
     if not turn.required_engine and (plan or cheapest).engine == "container":
-        await turn.bridge.capabilities.ask(turn.abilities, turn.upstream, request.http, request.model)
-    choice = turn.required_engine or free_engine(cheapest, plan, turn.abilities)
+        await turn.bridge.model_support.ask(turn.support, turn.upstream, request.http, request.model)
+    choice = turn.required_engine or free_engine(cheapest, plan, turn.support)
     frozen = plan if turn.restored.thinking_is_valid else None
     if frozen and frozen.engine == choice.engine and not _is_outdated(turn, frozen):
         await _use(turn, frozen)
@@ -147,7 +147,7 @@ def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:
 
 async def _use(turn: Turn, plan: ToolPlan) -> None:
     turn.engine = ENGINES[plan.engine](turn.session, turn.workspace, turn.handover)
-    turn.offer = await Offer.of(plan, turn.tools, turn.session)
+    turn.offer = await RequestTools.of(plan, turn.tools, turn.session)
     turn.session.results.read_name = plan.names[READ]
     turn.session.shortener.runner = turn.engine.script_tool_name(plan)
     turn.session.shortener.learns = turn.learns

@@ -107,10 +107,10 @@ class Recovery:
     async def succeeded(self) -> None:
         turn, self._prefetched = self._turn, None
         if self._dropped_prefetch:
-            turn.abilities.prefetch = False
+            turn.support.prefetch = False
         if reason := self._fell_back_because:
             self._fell_back_because = None
-            await turn.bridge.capabilities.remember(turn.abilities, reason)
+            await turn.bridge.model_support.remember(turn.support, reason)
 
     async def _fall_back_to_local(self, reason: str) -> None:
         turn = self._turn

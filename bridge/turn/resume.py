@@ -8,7 +8,7 @@ from ..core.accounts import Report, closing_events
 from ..core.blocks import blocks_of
 from ..core.calls import RUNNING
 from ..core.state import TurnState
-from ..engines.offer import Offer
+from ..engines.offer import RequestTools
 from ..history.attempts import Earlier
 from ..history.journal import writes_in
 from ..history.lookup import Past
@@ -46,7 +46,7 @@ async def _go_on(turn: Turn, events: Sequence[e.Event]) -> None:
         show_handover(turn.reply, event)
         if isinstance(event, e.ModelResponded) and state.plan:
             if offer is None or offer.plan is not state.plan:
-                offer = await Offer.of(state.plan, turn.tools, turn.session)
+                offer = await RequestTools.of(state.plan, turn.tools, turn.session)
             for block in filter(None, map(offer.client_visible_block, event.content)):
                 if not (block["type"] == "text" and turn.request.has_output_format):
                     turn.reply.add(block)

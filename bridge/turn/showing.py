@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Literal
 
 from ..activity.in_reply import as_blocks, as_text
-from ..activity.step import Step
 from ..clients.claude_code import is_subagent
 from ..clients.profile import ClientProfile
 from ..config.models import Show
 from ..formats.request import ClientRequest
+from ..report.step import Step
 from .output import Output
 
 _HOST = re.compile(r"[\w.:\[\]-]{1,260}", re.ASCII)

@@ -13,7 +13,7 @@ from ..core.events import CallSentToClient, Event
 from ..core.log import EventLog
 from ..engines import Engine
 from ..engines.handover import Handover
-from ..engines.offer import Offer
+from ..engines.offer import RequestTools
 from ..engines.workspace import WorkspaceClaim
 from ..formats.base import ReplyWriter, WireFormat
 from ..formats.request import ClientRequest
@@ -23,10 +23,10 @@ from ..history.journal import Journal
 from ..history.lookup import Job
 from ..history.restore import Restored
 from ..jsonio import Json
-from ..report.ledger import TurnLog
+from ..report.turn_log import TurnLog
 from ..runtime import Bridge
+from ..tools.log_writer import LogWriter
 from ..tools.session import ToolSession
-from ..tools.turn_log import LogWriter
 from ..upstream.api import Upstream
 from .output import Output
 from .plan import Situation, required_engine
@@ -50,7 +50,7 @@ class Exchange:
 class Turn:
     # Both are set by `prepare`, and again whenever the history is rebuilt.
     engine: Engine
-    offer: Offer
+    offer: RequestTools
     # Whether it adds to the caller's habits.
     learns = True
     # Whether it gets the tools to read a cut result even if the bridge has no others for it.
@@ -100,7 +100,7 @@ class Turn:
         self.required_engine = required_engine(
             bridge.config, request, tools, platform=self.upstream.platform, is_oauth=exchange.caller.oauth
         )
-        self.abilities = bridge.capabilities.of(self.upstream, exchange.caller.credential_id, request.model)
+        self.support = bridge.model_support.of(self.upstream, exchange.caller.credential_id, request.model)
         # The client's `container` field, as the client would send it in the next round.
         self.given_container: str | Json | None = request.body.get("container")
 

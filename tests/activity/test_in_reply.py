@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from bridge.activity import narrator
 from bridge.activity.in_reply import as_blocks, as_text, remove_from, without_activity
-from bridge.activity.step import Step, quoted
+from bridge.report.step import Step, quoted
 from bridge.testing import Call, Say
 from tests.support.proxy import WEATHER, code, find, kitchen, results_for, text_of, turns
 

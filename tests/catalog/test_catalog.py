@@ -17,7 +17,7 @@ origins = st.lists(st.tuples(names, names), unique=True, max_size=12)
 
 def named(pairs):
     catalog = Catalog([Listing(server, (entry(tool),)) for server, tool in pairs])
-    return {name: (tool.server, tool.tool) for name, tool in catalog.tools.items()}
+    return {name: (tool.server, tool.original_name) for name, tool in catalog.tools.items()}
 
 
 @given(origins)
@@ -107,13 +107,13 @@ def test_a_bare_name_hides_no_tool_that_may_be_another():
 )
 def test_a_duplicate_is_known_however_the_two_names_were_altered(server, tool, theirs):
     ours = Catalog(listings(**{server: {tool: "", "other": ""}}))
-    [name] = [each.name for each in ours.tools.values() if each.tool == tool]
+    [name] = [each.name for each in ours.tools.values() if each.original_name == tool]
     assert ours.duplicates([{"name": theirs}, {"type": "web_search"}]) == {name: theirs}
 
 
 def test_of_two_tools_that_are_spelled_alike_only_the_clients_own_is_a_duplicate():
     ours = Catalog(listings(s={"a-b": "", "a_b": ""}))
-    assert [ours.tools[name].tool for name in ours.duplicates([{"name": "mcp__s__a-b"}])] == ["a-b"]
+    assert [ours.tools[name].original_name for name in ours.duplicates([{"name": "mcp__s__a-b"}])] == ["a-b"]
 
 
 def test_a_clients_tool_that_only_looks_alike_is_kept_beside_ours():
@@ -130,7 +130,7 @@ def test_adopting_renames_none_of_ours_and_loses_none_of_theirs(pairs, others):
     ours = Catalog([Listing(server, (entry(tool),)) for server, tool in pairs])
     sent = {*others, *(name.replace("_", "-") for name in ours.tools)} - {""}
     both = ours.adopting([{"name": name} for name in sent])
-    assert {tool.tool for tool in both.tools.values() if tool.adopted} == sent
+    assert {tool.original_name for tool in both.tools.values() if tool.adopted} == sent
     assert all(tool.adopted or ours.tools[name] is tool for name, tool in both.tools.items())
 
 
@@ -156,7 +156,7 @@ def test_a_view_shows_nothing_of_hidden_tools():
     hr = (entry("list_staff", "List staff."), entry("fire-staff", "Fire staff."))
     vault = Listing("vault", (entry("secrets", "Staff secrets."),), "Vault advice.")
     whole = Catalog([Listing("hr", hr, "Be brief.\nCall `fire-staff` with care."), vault])
-    view = whole.only(lambda tool: tool.tool == "list_staff")
+    view = whole.only(lambda tool: tool.original_name == "list_staff")
     for query in ("hr__fire_staff", "fire-staff", "fire the staff", "staff secrets", "vault"):
         assert {tool.name for tool in view.search(query) + view.prefetch(query)} <= {"hr__list_staff"}
     assert view.overview() == "hr (1): staff"

@@ -104,7 +104,7 @@ def test_every_real_tool_is_found_by_its_name():
     for tool in catalog.tools.values():
         assert catalog.search(tool.name)[0] is tool
         assert catalog.search(tool.full_name)[0] is tool
-        assert catalog.search(tool.tool)[0].tool == tool.tool
+        assert catalog.search(tool.original_name)[0].original_name == tool.original_name
 
 
 BROWSER = [f"browser_{verb}" for verb in ["click", "close", "drag", "hover", "navigate", "resize", "type"]]
@@ -134,7 +134,7 @@ def test_a_models_search_loads_the_best_and_names_the_rest(query, loaded, named)
 
 
 def test_a_listing_has_adopted_tools_and_no_hidden_ones():
-    catalog = FINDS.adopting([{"name": "mcp__hr__fire"}]).only(lambda tool: tool.tool != "pay")
+    catalog = FINDS.adopting([{"name": "mcp__hr__fire"}]).only(lambda tool: tool.original_name != "pay")
     assert names(catalog.find("server:hr").best) == ["hr__hire", "mcp__hr__fire"]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from bridge.config import Config
 from bridge.erasure import EraseFilter, erase_owners, find_owners
-from bridge.report.ledger import TurnLog, entry, new_turn_id
+from bridge.report.turn_log import TurnLog, entry, new_turn_id
 from bridge.scope import Scope
 from bridge.store import open_store
 from bridge.testing import Say, Script, StandIn

@@ -35,7 +35,7 @@ class Journal:
 
 
 async def exposed(rig, tool):
-    return next(each.tool.name for each in await rig.gate.explain(FINANCE) if each.tool.tool == tool)
+    return next(each.tool.name for each in await rig.gate.explain(FINANCE) if each.tool.original_name == tool)
 
 
 async def test_a_limit_of_100(rig):
@@ -268,4 +268,4 @@ async def test_our_tool_is_still_called_beside_an_adopted_one_that_is_spelled_al
     [ours] = [tool for tool in catalog.tools.values() if tool.full_name == "hr__env"]
     [theirs] = [tool for tool in catalog.tools.values() if tool.adopted]
     assert (await rig.gate.call(CallContext(FINANCE), ours.name, {})).status == "ok"
-    assert (ours.name, theirs.tool) == ("hr__env", "hr--env")
+    assert (ours.name, theirs.original_name) == ("hr__env", "hr--env")

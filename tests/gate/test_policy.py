@@ -83,7 +83,9 @@ def test_a_deny_matches_in_any_spelling(glob):
 
 def test_a_deny_copied_during_a_name_clash_outlasts_the_clash():
     tools = [{"name": name, "annotations": {"readOnlyHint": True}} for name in ("get-user", "get_user")]
-    denied, rival = sorted(Catalog([Listing("hr", tuple(tools))]).tools.values(), key=lambda tool: tool.tool)
+    denied, rival = sorted(
+        Catalog([Listing("hr", tuple(tools))]).tools.values(), key=lambda tool: tool.original_name
+    )
     [alone] = Catalog([Listing("hr", (tools[0],))]).tools.values()
     effects = [effect([rule("deny", denied.name)], tool=subject_of(tool)) for tool in (denied, alone, rival)]
     assert effects == ["deny", "deny", "allow"]

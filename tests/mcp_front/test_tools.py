@@ -5,7 +5,7 @@ import pytest
 
 from bridge.adapters.mcp import progress as progress_module
 from bridge.prompts import NO_MATCH
-from bridge.report.ledger import read_turns
+from bridge.report.turn_log import read_turns
 from bridge.testing import BUDGET_TASK, budget_answer
 from tests.support.mcp_front import DOORS, front, http_bridge, http_client, run_python, text_of
 from tests.support.mcp_kitchen import PIXEL

@@ -5,7 +5,7 @@ import json
 import openai
 import pytest
 
-from bridge.activity.step import LINE_START
+from bridge.report.step import LINE_START
 from tests.support.playback import (
     MODEL,
     called,

@@ -11,8 +11,8 @@ from bridge.config import Config
 from bridge.errors import RequestError
 from bridge.formats.openai.tools import function_of
 from bridge.gate.identity import identify, require_api_key
-from bridge.report.ledger import Pass
 from bridge.report.prices import dollars_for, rates_for
+from bridge.report.turn_log import Pass
 from tests.support.playback import (
     KEY,
     MODEL,

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bridge.report.ledger import Pass
+from bridge.report.turn_log import Pass
 from bridge.report.usage import Meter
 
 START = {"input_tokens": 7, "cache_read_input_tokens": 900, "output_tokens": 1, "speed": "fast"}

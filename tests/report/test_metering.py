@@ -4,8 +4,8 @@ import anthropic
 import anyio
 import pytest
 
-from bridge.report.ledger import read_turns
 from bridge.report.summary import summarise
+from bridge.report.turn_log import read_turns
 from bridge.testing import Call, Cut, Fail, Refuse, Say, StandIn, steps
 from tests.support.proxy import code, kitchen, proxy_for, results_for
 

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.config.models import Price
-from bridge.report.ledger import CallLog, Pass, TurnLog
 from bridge.report.prices import Cost, dollars_for, rates_for
 from bridge.report.summary import one_line, summarise
+from bridge.report.turn_log import CallLog, Pass, TurnLog
 from bridge.report.usage import passes_of
 
 OPUS = "claude-opus-5-5"

@@ -8,7 +8,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from bridge.report.ledger import read_turns
+from bridge.report.turn_log import read_turns
 from bridge.scope import Scope
 
 HERE = Path(__file__).parent

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from bridge.report.ledger import read_turns
+from bridge.report.turn_log import read_turns
 from bridge.scope import Scope
 from bridge.testing import Call, Say
 from tests.support.proxy import WEATHER, calls_of, code, text_of

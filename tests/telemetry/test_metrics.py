@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from bridge.errors import StoreError
 from bridge.gate import operator_token
-from bridge.report.ledger import CallLog, Pass, RoundLog, TurnLog
+from bridge.report.turn_log import CallLog, Pass, RoundLog, TurnLog
 from bridge.telemetry.metrics import MAX_CLIENT_TOOLS, MAX_MODELS, MAX_TOOLS, Quota
 from bridge.testing import BUDGET_TASK, Call, Say, StandIn, TaskModel, steps
 from tests.support.outside import ROOT

@@ -7,7 +7,7 @@ import sys
 import anthropic
 import pytest
 
-from bridge.report.ledger import read_turns
+from bridge.report.turn_log import read_turns
 from bridge.testing import Call, Say
 from bridge.testing.blocks import invalid
 from tests.support.files import opened, page_numbers, pdf, picture

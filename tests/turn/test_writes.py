@@ -6,7 +6,7 @@ import anthropic
 import anyio
 import pytest
 
-from bridge.report.ledger import read_turns
+from bridge.report.turn_log import read_turns
 from bridge.testing import Call, Cut, Late, Say, StandIn, steps
 from tests.support.commands import COMMAND
 from tests.support.in_process import in_process

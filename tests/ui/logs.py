@@ -2,44 +2,46 @@
 
 import time
 
-from bridge.report import ledger
+from bridge.report import turn_log
 from tests.support.proxy import MODEL
 
 AGENTS = ("finance", "support", "sales", "people", "legal")
 
 
-def turn_log(started, agent=None, user=None, tool="hr__get_expenses", calls=20, **fields):
-    name = ledger.id_prefix(int(started * 1e6)) + f"{int(started * 7919):016x}"
+def made_log(started, agent=None, user=None, tool="hr__get_expenses", calls=20, **fields):
+    name = turn_log.id_prefix(int(started * 1e6)) + f"{int(started * 7919):016x}"
     made = [
-        ledger.CallLog(tool, "hr", {"employee_id": f"E{n:03}"}, "s", "ok", started + 1, 0.1, 900, 0, "allow")
+        turn_log.CallLog(
+            tool, "hr", {"employee_id": f"E{n:03}"}, "s", "ok", started + 1, 0.1, 900, 0, "allow"
+        )
         for n in range(calls)
     ]
-    script = ledger.ScriptLog("s", "total = 0\n" * 60, started + 1, 0.5, "E001 is over budget\n" * 20, 100)
+    script = turn_log.ScriptLog("s", "total = 0\n" * 60, started + 1, 0.5, "E001 is over budget\n" * 20, 100)
     fields = {
         "engine": "local",
         "history": "new",
         "seconds": 3,
         "outcome": "end_turn",
         "rounds": [
-            ledger.RoundLog(started, 1, "tool_use", 1),
-            ledger.RoundLog(started + 2, 1, "end_turn", 1),
+            turn_log.RoundLog(started, 1, "tool_use", 1),
+            turn_log.RoundLog(started + 2, 1, "end_turn", 1),
         ],
-        "passes": [ledger.Pass(2000, output_tokens=200), ledger.Pass(2400, output_tokens=50)],
+        "passes": [turn_log.Pass(2000, output_tokens=200), turn_log.Pass(2400, output_tokens=50)],
         "scripts": [script],
         "calls": made,
     } | fields
-    return ledger.TurnLog(name, name, agent, user, MODEL, started, **fields)
+    return turn_log.TurnLog(name, name, agent, user, MODEL, started, **fields)
 
 
 def company_logs(count):
     """Newest first, a minute apart, by 200 users of five agents."""
     now = time.time() // 60 * 60 - 30
-    return [turn_log(now - 60 * n, AGENTS[n % 5], f"user-{n % 200}") for n in range(count)]
+    return [made_log(now - 60 * n, AGENTS[n % 5], f"user-{n % 200}") for n in range(count)]
 
 
 async def store_logs(store, logs):
     for start in range(0, len(logs), 500):
         entries = {
-            key: value for log in logs[start : start + 500] for key, value in ledger.entry(log).items()
+            key: value for log in logs[start : start + 500] for key, value in turn_log.entry(log).items()
         }
         await store.put(f"scope-{start}", entries)

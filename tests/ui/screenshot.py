@@ -10,7 +10,7 @@ import secrets
 import anyio
 from msgspec.structs import replace
 
-from bridge.report import ledger
+from bridge.report import turn_log
 from bridge.testing import BUDGET_TASK, StandIn, TaskModel
 from tests.support.browser import chromium, sign_in
 from tests.support.outside import ROOT
@@ -37,7 +37,7 @@ async def fill(proxy):
             name = f"{int(started * 1e6):013x}{number:016x}"
             agent, user = PEOPLE[(days + number) % len(PEOPLE)]
             copy = replace(logs[1], id=name, conversation=name, started=started, agent=agent, user=user)
-            await proxy.bridge.store.put("demo", ledger.entry(copy))
+            await proxy.bridge.store.put("demo", turn_log.entry(copy))
 
 
 async def main():

@@ -5,7 +5,7 @@ import pytest
 
 from bridge.adapters.http.ui import ui_routes
 from bridge.gate import operator_token
-from bridge.report import ledger
+from bridge.report import turn_log
 from bridge.report.summary import summarise
 from bridge.testing import Call, StandIn, steps
 from tests.support.proxy import KEY, MODEL, kitchen, proxy_for
@@ -40,8 +40,8 @@ async def store_turns(proxy, ages):
     for age in ages:
         started = time.time() - age
         name = f"{int(started * 1e6):013x}"
-        logs.append(ledger.TurnLog(name, name, None, None, MODEL, started, passes=[ledger.Pass(2000)]))
-        await proxy.bridge.store.put(f"scope-{age % 3}", ledger.entry(logs[-1]))
+        logs.append(turn_log.TurnLog(name, name, None, None, MODEL, started, passes=[turn_log.Pass(2000)]))
+        await proxy.bridge.store.put(f"scope-{age % 3}", turn_log.entry(logs[-1]))
     return logs
 
 

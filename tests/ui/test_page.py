@@ -8,12 +8,12 @@ from playwright.async_api import expect
 
 from bridge.config import Rule
 from bridge.gate import CallContext, operator_token
-from bridge.report import ledger
+from bridge.report import turn_log
 from bridge.scope import Scope
 from bridge.testing import BUDGET_TASK, Call, Say, Script, StandIn, TaskModel, budget_answer, steps
 from tests.support.browser import overflows, sign_in
 from tests.support.proxy import MODEL, catalog_server, hr, kitchen, logged_calls, proxy_for
-from tests.ui.logs import store_logs, turn_log
+from tests.ui.logs import made_log, store_logs
 
 MARKUP = "<img src=x onerror=\"document.title='run'\"></script><b>bold</b>"
 
@@ -100,10 +100,10 @@ async def test_a_turn_shows_its_savings_script_and_calls_by_keyboard_on_a_narrow
 
 
 async def test_a_loss_is_called_a_loss(page):
-    log = ledger.TurnLog("1", "1", None, None, MODEL, time.time(), passes=[ledger.Pass(900)] * 3)
+    log = turn_log.TurnLog("1", "1", None, None, MODEL, time.time(), passes=[turn_log.Pass(900)] * 3)
     with StandIn(steps()) as api:
         async with proxy_for(api) as proxy:
-            await proxy.bridge.store.put("scope", ledger.entry(log))
+            await proxy.bridge.store.put("scope", turn_log.entry(log))
             await sign_in(page, proxy)
             await expect(page.locator(".tile")).to_contain_text(
                 ["Input tokens lost1.8K200% more", "Money lost"]
@@ -230,9 +230,9 @@ async def test_a_hung_bridge_is_noticed_and_so_is_its_recovery(page, monkeypatch
 
 
 async def test_a_long_turn_shows_its_one_failure_first_and_its_pauses_as_one_row(page):
-    log = turn_log(time.time(), calls=900, engine="container")
+    log = made_log(time.time(), calls=900, engine="container")
     log.calls[800].outcome, log.calls[800].error = "error", "Error: no such employee"
-    log.rounds[1:1] = [ledger.RoundLog(log.started + 1, 0.01, "tool_use")] * 40
+    log.rounds[1:1] = [turn_log.RoundLog(log.started + 1, 0.01, "tool_use")] * 40
     with StandIn(steps()) as api:
         async with proxy_for(api) as proxy:
             await store_logs(proxy.bridge.store, [log])

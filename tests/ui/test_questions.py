@@ -11,7 +11,7 @@ from bridge.report.summary import summarise
 from bridge.testing import Call, Say, StandIn, steps
 from tests.support.browser import overflows, sign_in
 from tests.support.proxy import code, kitchen, proxy_for
-from tests.ui.logs import company_logs, store_logs, turn_log
+from tests.ui.logs import company_logs, made_log, store_logs
 
 FAILING_SCRIPT = """
 await asyncio.gather(
@@ -35,7 +35,7 @@ async def page(page, request):
 async def crowded(tmp_path_factory):
     """A bridge with 10,000 turns, of which an old one is unlike the rest."""
     logs = company_logs(10_000)
-    needle = logs[9000] = turn_log(logs[9000].started, "legal", "zoë@example.com", "my_crm__close_account")
+    needle = logs[9000] = made_log(logs[9000].started, "legal", "zoë@example.com", "my_crm__close_account")
     needle.scripts[0].failed = True
     with StandIn(steps()) as api:
         async with proxy_for(api, store=str(tmp_path_factory.mktemp("ui") / "store.db")) as proxy:

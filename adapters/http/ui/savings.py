@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....jsonio import Json
-from ....report import ledger
+from ....report import turn_log
 from ....report.summary import NO_AGENT, NO_USER, Totals, summarise
 from ....runtime import Bridge
 from ....scope import Scope
@@ -16,7 +16,7 @@ from ....store.base import Entry, pages
 from ..routes import json_response
 from .data import operators_bridge, whole_number
 
-# The most of the ledger that one summary reads.
+# The most bytes of turn logs that one summary reads.
 MAX_BYTES = 96 << 20
 _PAGE = 100
 _USERS_TRIED = 500
@@ -43,9 +43,9 @@ class Savings:
 
 
 async def _summary(bridge: Bridge, since: float) -> Json:
-    turns: list[ledger.TurnLog] = []
+    turns: list[turn_log.TurnLog] = []
     size, partial = 0, False
-    async for page in pages(bridge.store, ledger.KIND, _PAGE):
+    async for page in pages(bridge.store, turn_log.KIND, _PAGE):
         if partial := size > MAX_BYTES:
             break
         logs = await anyio.to_thread.run_sync(_decoded, page)
@@ -92,5 +92,5 @@ def _spenders(totals: dict[str, Totals], nobody: str) -> list[Json]:
     return sorted(rows, key=lambda row: (-(row["billed"] or 0), -row["input_tokens"]))
 
 
-def _decoded(page: list[Entry]) -> list[ledger.TurnLog]:
-    return [ledger.decode(entry.value) for entry in page]
+def _decoded(page: list[Entry]) -> list[turn_log.TurnLog]:
+    return [turn_log.decode(entry.value) for entry in page]

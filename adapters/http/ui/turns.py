@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from ....errors import RequestError
 from ....jsonio import Json
-from ....report import ledger
+from ....report import turn_log
 from ....report.prices import prompt_tokens
 from ....store.base import Entry
 from ..routes import json_response
@@ -48,7 +48,7 @@ class _Turn(msgspec.Struct, gc=False):
     engine: str = ""
     seconds: float = 0
     outcome: str = ""
-    passes: list[ledger.Pass] = []
+    passes: list[turn_log.Pass] = []
     scripts: list[_Script] = []
     calls: list[_Call] = []
 
@@ -62,7 +62,7 @@ class _Turn(msgspec.Struct, gc=False):
         found = [self.outcome] if self.outcome in _PROBLEMS else []
         if any(script.failed for script in self.scripts):
             found.append("script_failed")
-        if any(call.outcome not in ledger.SUCCEEDED for call in self.tool_calls):
+        if any(call.outcome not in turn_log.SUCCEEDED for call in self.tool_calls):
             found.append("call_failed")
         return found
 
@@ -95,8 +95,8 @@ async def search(request: Request) -> Response:
     wanted = _Filter(words_of(request), *(query.get(name, "") for name in ("agent", "user", "outcome")))
     limit = max(min(whole_number(request, "limit", _PER_PAGE), _PER_PAGE), 1)
     since, until = _key_at(whole_number(request, "since", 0)), whole_number(request, "until", _LAST_SECOND)
-    before = min(_key_at(until), ledger.KIND + (query.get("before") or "~"))
-    prefix = ledger.KIND + next(filter(_WHOLE_ID.fullmatch, wanted.words), "")
+    before = min(_key_at(until), turn_log.KIND + (query.get("before") or "~"))
+    prefix = turn_log.KIND + next(filter(_WHOLE_ID.fullmatch, wanted.words), "")
     rows: list[Json] = []
     deadline, size = time.monotonic() + SEARCH_SECONDS, limit + 1
     while len(rows) <= limit:
@@ -106,13 +106,13 @@ async def search(request: Request) -> Response:
             break
         before, size = page[-1].key, _PER_SCAN
         if len(rows) <= limit and time.monotonic() > deadline:
-            return json_response({"turns": rows, "next": before.removeprefix(ledger.KIND), "partial": True})
+            return json_response({"turns": rows, "next": before.removeprefix(turn_log.KIND), "partial": True})
     last = rows[limit - 1]["id"] if len(rows) > limit else None
     return json_response({"turns": rows[:limit], "next": last, "partial": False})
 
 
 async def one_turn(request: Request) -> Response:
-    key = ledger.KIND + request.path_params["id"]
+    key = turn_log.KIND + request.path_params["id"]
     found = await operators_bridge(request).store.scan(key, limit=1)
     if not found or found[0].key != key:
         raise RequestError(404, "There is no turn with that id. It may still be running, or have expired.")
@@ -120,12 +120,12 @@ async def one_turn(request: Request) -> Response:
 
 
 def _key_at(seconds: int) -> str:
-    return ledger.KIND + ledger.id_prefix(min(seconds, _LAST_SECOND) * 10**6)
+    return turn_log.KIND + turn_log.id_prefix(min(seconds, _LAST_SECOND) * 10**6)
 
 
 def _outcomes(turn: _Turn) -> list[str]:
     problems = turn.problems
-    untouched = ["untouched"] if turn.engine == ledger.UNTOUCHED else []
+    untouched = ["untouched"] if turn.engine == turn_log.UNTOUCHED else []
     return [turn.outcome, *problems, "problem" if problems else "ok", *untouched]
 
 
@@ -140,14 +140,14 @@ def _row(turn: _Turn) -> Json:
         **{name: getattr(turn, name) for name in ("id", "started", "seconds", "agent", "user", "engine")},
         "outcome": next(iter(turn.problems), turn.outcome),
         "calls": len(calls),
-        "failed_calls": sum(call.outcome not in ledger.SUCCEEDED for call in calls),
+        "failed_calls": sum(call.outcome not in turn_log.SUCCEEDED for call in calls),
         "tools": list(dict.fromkeys(call.tool for call in calls))[:3],
         "input_tokens": sum(map(prompt_tokens, turn.passes)),
     }
 
 
 def _whole_turn(entry: Entry) -> Json:
-    log: Json = msgspec.to_builtins(ledger.decode(entry.value))
+    log: Json = msgspec.to_builtins(turn_log.decode(entry.value))
     for call in log["calls"]:
         call["arguments"] = as_text(call["arguments"])
     return log | {"problems": _decode(entry.value).problems}

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from ..schema.traverse import mapping, objects_in, sequence
 from ..tool import Tool
-from ..walk import mapping, objects_in, sequence
 from .tokenize import terms
 
 # Each field's weight, and how far its length counts against it.
@@ -80,7 +80,7 @@ def fields_of(tool: Tool) -> dict[str, str]:
     description = tool.description.strip()[:MAX_FIELD_CHARS]
     opening = description.partition("\n")[0].partition(". ")[0]
     return {
-        "name": tool.tool,
+        "name": tool.original_name,
         "server": "" if tool.adopted else tool.server,
         "summary": f"{tool.title} {opening}",
         "description": description,

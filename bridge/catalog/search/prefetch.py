@@ -115,7 +115,7 @@ def companions(best: Tool, siblings: list[Tool]) -> list[Tool]:
     if len(siblings) <= MAX_TOOLS and sum(tool.tokens for tool in siblings) <= SMALL_SERVER_TOKENS:
         return [tool for tool in siblings if tool.read_only or tool.own_terms & READS]
     mentioned = set(re.findall(r"[^\W_]+(?:[_-]+[^\W_]+)+", best.description[:2000]))
-    return [tool for tool in siblings if tool.tool in mentioned] if mentioned else []
+    return [tool for tool in siblings if tool.original_name in mentioned] if mentioned else []
 
 
 def affordable(tools: Iterable[Tool]) -> list[Tool]:

@@ -8,7 +8,7 @@ from ...errors import ConfigError
 from ...jsonio import Json
 from ..files import language
 from ..models import Server
-from ..problems import Place, suggestion
+from ..problems import SourceLocation, suggestion
 from .base import ClientFile
 from .claude_code import ClaudeCodeFile
 from .codex import CodexFile
@@ -22,7 +22,7 @@ from .zed import ZedFile
 @dataclass
 class Imported:
     servers: dict[str, Server] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, SourceLocation] = field(default_factory=dict)
     # The name of every entry that was read, also of those that are switched off.
     seen: set[str] = field(default_factory=set)
     # For each entry that was left out, where it is and why.
@@ -32,7 +32,7 @@ class Imported:
     # The variables that the importing `bridge.toml` refers to.
     own_variables: list[str] = field(default_factory=list)
 
-    def add(self, name: str, server: Server, place: Place) -> None:
+    def add(self, name: str, server: Server, place: SourceLocation) -> None:
         if self.servers.setdefault(name, server) != server:
             raise place.error(f"another server has this name, at {self.places[name]}; rename one")
         self.places[name] = place
@@ -83,7 +83,7 @@ def _reader(path: Path, text: str, data: Json) -> type[ClientFile]:
     return GeminiFile if is_gemini(path, data) else ClientFile
 
 
-def _refuse_our_settings(data: Json, top: Place, language: str) -> None:
+def _refuse_our_settings(data: Json, top: SourceLocation, language: str) -> None:
     """Ignoring these would leave open what the writer meant to close."""
     agents, rules = data.get("agents"), data.get("rules")
     found = {

@@ -11,14 +11,14 @@ from ...jsonio import Json
 from ..files import TWICE, dig, names, table
 from ..globs import after_prefix, api_spelling
 from ..models import Server
-from ..problems import Keys, Place, plain, suggestion
+from ..problems import Keys, SourceLocation, plain, suggestion
 from ..variables import Variables
 from .entry import COMMENT_MARKS, URL_KEYS, ClientEntry
 
 # Each server's entry as it is written, and where.
-Entries = dict[str, tuple[Any, Place]]
+Entries = dict[str, tuple[Any, SourceLocation]]
 # The data of a file, or of a part of one, and where it is.
-Part = tuple[Json, Place]
+Part = tuple[Json, SourceLocation]
 
 ROOTS: list[Keys] = [("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp.servers",), ("mcp_servers",)]
 CLIENT_FOLDERS = (".vscode", ".cursor", ".gemini", ".roo", ".codex", ".zed", ".opencode", ".continue")
@@ -52,7 +52,7 @@ class ClientFile:
     passes_environment = False
 
     def __init__(self, path: Path, data: Json) -> None:
-        self.path, self.data, self.top = path.absolute(), data, Place(str(path))
+        self.path, self.data, self.top = path.absolute(), data, SourceLocation(str(path))
 
     @cached_property
     def project(self) -> Path | None:
@@ -84,7 +84,7 @@ class ClientFile:
         has_root = "projects" in self.data or any(dig(self.data, self.top, *r) is not None for r in ROOTS)
         return entries if has_root else self._bare_entries()
 
-    def server(self, name: str, value: Any, place: Place) -> Server | None:
+    def server(self, name: str, value: Any, place: SourceLocation) -> Server | None:
         """None if the client has it switched off. Raises `ConfigError` if it cannot be used."""
         if not self.is_on(name, value, place):
             return None
@@ -97,16 +97,16 @@ class ClientFile:
         reader = ClientEntry(entry, place, self.variables, self.aliases)
         return reader.server(name, self.project, more, origins)
 
-    def is_on(self, name: str, value: Any, place: Place) -> bool:
+    def is_on(self, name: str, value: Any, place: SourceLocation) -> bool:
         if name in self._excluded_servers or not all(name in found for found in self._lists(ALLOWED_SERVERS)):
             return False
         return ClientEntry(value, place, self.variables).is_on()
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         """Removes the keys that only this client has from `entry`, and gives the fields that they mean."""
         return {}
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         """The server's `exclude_tools` and `ask_tools`, as the client's settings give them."""
         return {
             field: [glob for rules in self._lists(where) for rule in rules for glob in self.globs(rule, name)]
@@ -146,7 +146,7 @@ class ClientFile:
         )
 
 
-def entries_at(roots: Iterable[Keys], part: Json, place: Place) -> Entries:
+def entries_at(roots: Iterable[Keys], part: Json, place: SourceLocation) -> Entries:
     entries: Entries = {}
     for root in roots:
         for name, value in table(dig(part, place, *root), place.at(*root)).items():
@@ -156,7 +156,7 @@ def entries_at(roots: Iterable[Keys], part: Json, place: Place) -> Entries:
     return entries
 
 
-def add_entry(entries: Entries, name: str, value: Any, place: Place) -> None:
+def add_entry(entries: Entries, name: str, value: Any, place: SourceLocation) -> None:
     """Neither of two different entries with one name is used."""
     if entries.setdefault(name, (value, place))[0] != value:
         entries[name] = TWICE, place

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...jsonio import Json
 from ..files import dig, read_if_there, table
-from ..problems import Place
+from ..problems import SourceLocation
 from .base import ClientFile, Part, claude_code_globs, home
 
 MANAGED_FOLDERS = {
@@ -41,10 +41,10 @@ def settings_in(project: Path) -> list[Part]:
         managed_folder() / "managed-settings.json",
         *sorted(managed_folder().glob("managed-settings.d/*.json")),
     ]
-    return [(read_if_there(path), Place(str(path))) for path in dict.fromkeys(paths)]
+    return [(read_if_there(path), SourceLocation(str(path))) for path in dict.fromkeys(paths)]
 
 
-def project_parts(data: Json, top: Place) -> list[Part]:
+def project_parts(data: Json, top: SourceLocation) -> list[Part]:
     """`~/.claude.json` files a project under its working directory, or the root of its repository."""
     if not isinstance(projects := dig(data, top, "projects"), dict):
         return []
@@ -76,7 +76,7 @@ class ClaudeCodeFile(ClientFile):
     def globs(self, rule: str, server: str) -> list[str]:
         return claude_code_globs(rule, server)
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         # Claude Code sets this for a program that it starts, so here it has started the bridge.
         if "command" in entry and (folder := os.environ.get("CLAUDE_PROJECT_DIR")):
             return {"env": {"CLAUDE_PROJECT_DIR": folder}, "roots": [folder]}

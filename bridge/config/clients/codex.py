@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ...jsonio import Json
 from ..files import dig, merged, names, read_if_there, table
-from ..problems import Place
+from ..problems import SourceLocation
 from ..variables import NoVariables, Variables, lookup
 from .base import ClientFile, Entries, entries_at, home, ordered_limits
 from .entry import milliseconds
@@ -46,14 +46,14 @@ class CodexFile(ClientFile):
             for name, (value, place) in entries.items()
         }
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         modes = {"*": value.get("default_tools_approval_mode")}
         for tool, settings in table(value.get("tools"), place.at("tools")).items():
             if mode := table(settings, place.at("tools", tool)).get("approval_mode"):
                 modes[tool] = mode
         return ordered_limits((tool, "allow" if mode in UNASKED else "ask") for tool, mode in modes.items())
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         entry.pop("tools", None)
         if any(entry.get(key, "local") != "local" for key in ("experimental_environment", "environment_id")):
             raise place.error("it runs in a remote environment of Codex's")
@@ -79,7 +79,7 @@ class CodexFile(ClientFile):
         return {field: value for field, value in oauth.items() if value} or None
 
 
-def _headers(entry: Json, place: Place) -> Json:
+def _headers(entry: Json, place: SourceLocation) -> Json:
     """Codex leaves out a header whose variable is not set, but needs the bearer token's."""
     variables = table(entry.pop("env_http_headers", None), place.at("env_http_headers"))
     headers = {header: value for header, name in variables.items() if (value := os.environ.get(str(name)))}

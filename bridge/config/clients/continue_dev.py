@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from ...jsonio import Json
 from ..files import TWICE, names, read_dotenv, read_if_there, table
-from ..problems import Place
+from ..problems import SourceLocation
 from ..variables import Variables, lookup
 from .base import ClientFile, Entries, Part, home, tool_globs
 from .entry import milliseconds
@@ -27,7 +27,7 @@ def user_folder() -> Path:
 class _Variables(Variables):
     secrets: Mapping[str, str] = field(default_factory=dict)
 
-    def fill(self, text: str, place: Place) -> str:
+    def fill(self, text: str, place: SourceLocation) -> str:
         def value(match: re.Match[str]) -> str:
             kind, _, name = match[1].strip().partition(".")
             if kind != "secrets":
@@ -51,7 +51,7 @@ class ContinueFile(ClientFile):
     @cached_property
     def settings(self) -> list[Part]:
         path = user_folder() / "permissions.yaml"
-        return [(read_if_there(path), Place(str(path)))]
+        return [(read_if_there(path), SourceLocation(str(path)))]
 
     def entries(self) -> Entries:
         entries: Entries = {}
@@ -64,7 +64,7 @@ class ContinueFile(ClientFile):
                 entries[f"{name}[{index}]"] = TWICE, place.at("name")
         return entries
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         """Its command line knows a tool by its own name, and its editor puts the server's name first."""
         [(permissions, top)] = self.settings
         server = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
@@ -77,7 +77,7 @@ class ContinueFile(ClientFile):
 
         return {"exclude_tools": globs("exclude"), "ask_tools": globs("ask")}
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         if "uses" in entry:
             raise place.error("it comes from Continue's hub; write out its command or url")
         if "name" not in entry:

@@ -13,7 +13,7 @@ from ...jsonio import Json
 from ..checks import check_server
 from ..files import names, once, read_dotenv, resolve, table
 from ..models import OAuth, Server
-from ..problems import Keys, Place, plain, report, suggestion, validate
+from ..problems import Keys, SourceLocation, plain, report, suggestion, validate
 from ..variables import Variables
 
 # Keys are compared without case, - or _. In each list the first that is there wins.
@@ -50,7 +50,7 @@ def _given(data: Json) -> Json:
     }
 
 
-def _refuse_slips(keys: Iterable[str], known: Iterable[str], place: Place) -> None:
+def _refuse_slips(keys: Iterable[str], known: Iterable[str], place: SourceLocation) -> None:
     """Clients have many keys of their own, such as `tags` and `author`, so only the closest are mistakes."""
     spellings = {plain(name): name for name in known}
     for key in keys:
@@ -68,7 +68,7 @@ def _is_one_slip(typed: str, meant: str) -> bool:
     return meant in (typed[1:], swapped) or meant[1:] in (typed, typed[1:])
 
 
-def milliseconds(value: Any, place: Place) -> float:
+def milliseconds(value: Any, place: SourceLocation) -> float:
     try:
         return float(str(value))
     except ValueError:
@@ -87,7 +87,7 @@ class ClientEntry:
     """`aliases` has the usual key for each key that this client spells in a way of its own."""
 
     def __init__(
-        self, data: Any, place: Place, variables: Variables, aliases: Mapping[str, str] | None = None
+        self, data: Any, place: SourceLocation, variables: Variables, aliases: Mapping[str, str] | None = None
     ) -> None:
         self._place = place
         self._variables = variables
@@ -228,7 +228,7 @@ class ClientEntry:
         if not isinstance(self._raw("tools"), list | str | None):
             raise self._place.error('"tools" may limit access, and is not a list of names')
 
-    def _at(self, key: str) -> Place:
+    def _at(self, key: str) -> SourceLocation:
         return self._place.at(self._spellings.get(key, key))
 
     def _raw(self, key: str) -> Any:
@@ -257,5 +257,5 @@ class ClientEntry:
         except ValidationError:
             raise self._at(key).error("should be true or false") from None
 
-    def _locate(self, keys: Keys) -> Place:
+    def _locate(self, keys: Keys) -> SourceLocation:
         return self._place.at(self._origins.get(keys[0], keys[0]), *keys[1:]) if keys else self._place

@@ -8,7 +8,7 @@ from typing import Any
 from ...jsonio import Json
 from ..files import dig, names, read_if_there, table
 from ..globs import selects
-from ..problems import Place
+from ..problems import SourceLocation
 from ..variables import Variables
 from .base import ClientFile, Part, home, ordered_limits, tool_globs
 
@@ -37,7 +37,7 @@ class GeminiFile(ClientFile):
         paths = [folder / "settings.json" for folder in self._folders]
         return [
             *self.parts,
-            *((read_if_there(path), Place(str(path))) for path in paths if path != self.path),
+            *((read_if_there(path), SourceLocation(str(path))) for path in paths if path != self.path),
         ]
 
     @property
@@ -46,7 +46,7 @@ class GeminiFile(ClientFile):
         folder = self.path.parent
         return list(dict.fromkeys([folder, home() / ".gemini"])) if folder.name == ".gemini" else []
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         by_policy, by_settings = ordered_limits(self._rules_for(name)), super().limits(name, value, place)
         return {field: globs + by_settings[field] for field, globs in by_policy.items()}
 
@@ -71,7 +71,7 @@ class GeminiFile(ClientFile):
         ranked = []
         for tier, folder in enumerate(self._folders):
             for path in sorted(folder.glob("policies/*.toml")):
-                top = Place(str(path))
+                top = SourceLocation(str(path))
                 if not isinstance(rules := dig(read_if_there(path), top, "rule") or [], list):
                     raise top.at("rule").error("should be written [[rule]]")
                 for index, rule in enumerate(rules):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from ...jsonio import Json
 from ..files import dig, read_if_there, read_text, resolve, table
 from ..models import Server
-from ..problems import Place
+from ..problems import SourceLocation
 from ..variables import Variables, lookup
 from .base import ClientFile, Entries, Part, entries_at, ordered_limits, tool_globs, xdg_config_home
 from .entry import milliseconds
@@ -29,7 +29,9 @@ def is_opencode(path: Path, data: Json) -> bool:
     servers = data.get("mcp")
     return path.stem == "opencode" or (
         isinstance(servers, dict)
-        and any(dig(entry, Place(str(path)), "type") in ("local", "remote") for entry in servers.values())
+        and any(
+            dig(entry, SourceLocation(str(path)), "type") in ("local", "remote") for entry in servers.values()
+        )
     )
 
 
@@ -38,7 +40,7 @@ class OpencodeVariables(Variables):
     # Where the path of a {file:…} starts.
     folder: Path = Path()
 
-    def fill(self, text: str, place: Place) -> str:
+    def fill(self, text: str, place: SourceLocation) -> str:
         def value(match: re.Match[str]) -> str:
             if match[1] == "env":
                 return lookup(match[2], os.environ, place)
@@ -58,12 +60,12 @@ class OpencodeFile(ClientFile):
     @cached_property
     def settings(self) -> list[Part]:
         paths = [path for path in user_files() if path != self.path]
-        return [*((read_if_there(path), Place(str(path))) for path in paths), *self.parts]
+        return [*((read_if_there(path), SourceLocation(str(path))) for path in paths), *self.parts]
 
     def entries(self) -> Entries:
         return entries_at([("mcp",)], self.data, self.top)
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         return ordered_limits(
             (glob, effect)
             for pattern, effect in self._permissions
@@ -82,14 +84,14 @@ class OpencodeFile(ClientFile):
             rule for part, place in (*self.settings, *sections) for rule in _rules(table(part, place), place)
         ]
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         """opencode's `timeout` is for listing the tools, and for calls too. A short one is not kept."""
         seconds = milliseconds(entry.pop("timeout", 0), place.at("timeout")) / 1000
         fields = ("timeout", "connect_timeout")
         return {field: seconds for field in fields if seconds > Server.model_fields[field].default}
 
 
-def _rules(part: Json, place: Place) -> Iterator[tuple[str, str]]:
+def _rules(part: Json, place: SourceLocation) -> Iterator[tuple[str, str]]:
     for pattern, is_on in table(part.get("tools"), place.at("tools")).items():
         yield pattern, "allow" if is_on is True else "deny"
     permission = part.get("permission")

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...jsonio import Json
 from ..files import dig, read_if_there, table
-from ..problems import Place
+from ..problems import SourceLocation
 from ..variables import NoVariables, Variables
 from .base import ClientFile, Entries, Part, entries_at, ordered_limits, xdg_config_home
 
@@ -26,20 +26,20 @@ class ZedFile(ClientFile):
     @cached_property
     def settings(self) -> list[Part]:
         """The agent's profiles and permissions are in the user's file, also for a project's servers."""
-        users = [(read_if_there(user_file()), Place(str(user_file())))] if self.project else []
+        users = [(read_if_there(user_file()), SourceLocation(str(user_file())))] if self.project else []
         return [*users, *self.parts]
 
     def entries(self) -> Entries:
         return entries_at([("context_servers",)], self.data, self.top)
 
-    def take_own_keys(self, entry: Json, place: Place) -> Json:
+    def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
         if isinstance(command := entry.get("command"), dict):
             entry |= {"command" if key == "path" else key: value for key, value in command.items()}
         if not entry.keys() & {"command", "url"} and entry.keys() & {"settings", "source"}:
             raise place.error("it comes from a Zed extension, and only Zed knows how to start it")
         return {}
 
-    def limits(self, name: str, value: Any, place: Place) -> dict[str, list[str]]:
+    def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
         permitted = ordered_limits(self._permissions(name))
         profile = str(self._agent("default_profile")[0] or "write")
         is_all_on = self._agent("profiles", profile, "enable_all_context_servers")[0]
@@ -50,7 +50,7 @@ class ZedFile(ClientFile):
             excluded = [] if permitted["include_tools"] else ["*"]
         return permitted | {"exclude_tools": permitted["exclude_tools"] + excluded}
 
-    def _agent(self, *keys: str) -> tuple[Any, Place]:
+    def _agent(self, *keys: str) -> tuple[Any, SourceLocation]:
         """The value that applies, and its place."""
         found = (
             (dig(part, place, "agent", *keys), place.at("agent", *keys))

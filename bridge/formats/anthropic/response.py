@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...core.blocks import INVALID_JSON, after_fallback, is_blank
 from ...jsonio import BAD_JSON, Json, loads
-from ...report.ledger import Pass
+from ...report.turn_log import Pass
 from ...report.usage import passes_of
 from ...upstream import sse
 from ...upstream.api import UnreachableError

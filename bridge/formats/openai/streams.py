@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from ...jsonio import BAD_JSON, Json, loads
-from ...report.ledger import Pass
 from ...report.openai_usage import passes_of
 from ...report.prices import prompt_tokens
+from ...report.turn_log import Pass
 from ...upstream import sse
 from ...upstream.api import UnreachableError
 from .request import OpenAIRequest

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...catalog.walk import mapping
+from ...catalog.schema.traverse import mapping
 from ...jsonio import Json, digest
 
 # What the planner reads of a function, beside its schema.

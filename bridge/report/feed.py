@@ -15,9 +15,9 @@ import msgspec
 
 from ..errors import StoreError
 from ..jsonio import Json, dumps
-from ..report import ledger
-from ..report.ledger import TurnLog
 from ..store.base import SHARED, Store
+from . import turn_log
+from .turn_log import TurnLog
 
 POLL_SECONDS = 0.5
 _READ_SECONDS = 0.1
@@ -70,7 +70,7 @@ class Feed:
                 found = (
                     self._running.get(turn_id)
                     or await self._scan(_LIVE + turn_id)
-                    or await self._scan(ledger.KIND + turn_id)
+                    or await self._scan(turn_log.KIND + turn_id)
                 )
                 if found and may_see(found.owner, found.log):
                     return found.owner
@@ -99,7 +99,7 @@ class Feed:
         seen: dict[str, tuple[int, str]] = {}
         is_first = True
         while True:
-            logs = [ledger.decode(entry.value) for entry in reversed(await self._store.scan(_LIVE))]
+            logs = [turn_log.decode(entry.value) for entry in reversed(await self._store.scan(_LIVE))]
             events = []
             for log in logs:
                 told, outcome = seen.get(log.id, (0, log.outcome if is_first else ""))
@@ -113,12 +113,12 @@ class Feed:
         if running := self._running.get(turn_id):
             return running.log
         await self._mark(turn_id)
-        finished, live = await self._store.get(owner, [ledger.KIND + turn_id, _LIVE + turn_id])
-        return ledger.decode(stored) if (stored := finished or live) else None
+        finished, live = await self._store.get(owner, [turn_log.KIND + turn_id, _LIVE + turn_id])
+        return turn_log.decode(stored) if (stored := finished or live) else None
 
     async def _scan(self, key: str) -> _Turn | None:
         entries = [entry for entry in await self._store.scan(key, limit=1) if entry.key == key]
-        return _Turn(entries[0].owner, ledger.decode(entries[0].value)) if entries else None
+        return _Turn(entries[0].owner, turn_log.decode(entries[0].value)) if entries else None
 
     async def _mark(self, turn_id: str) -> None:
         now = time.monotonic()

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..jsonio import digest, estimate_tokens
-from .ledger import UNTOUCHED, CallLog, Pass, TurnLog
 from .prices import LARGE_WINDOW, context_window, prompt_tokens
+from .turn_log import UNTOUCHED, CallLog, Pass, TurnLog
 
 # What the API adds to a prompt for any tool at all, and on top of that for code execution.
 TOOL_USE_TOKENS = 500

@@ -19,7 +19,7 @@ MODELS_API_SECONDS = 5
 
 
 @dataclass
-class Abilities:
+class ModelSupport:
     key: str
     # Why programmatic tool calling cannot be used. None where it can, or may.
     no_container: str | None = None
@@ -31,35 +31,35 @@ class Abilities:
     asked: bool = False
 
 
-class Capabilities:
+class ModelSupportCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: TTLCache[str, Abilities] = TTLCache(4096, ASK_AGAIN_SECONDS, time.monotonic)
+        self._known: TTLCache[str, ModelSupport] = TTLCache(4096, ASK_AGAIN_SECONDS, time.monotonic)
 
-    def of(self, upstream: Upstream, credential_id: str | None, model: str) -> Abilities:
+    def of(self, upstream: Upstream, credential_id: str | None, model: str) -> ModelSupport:
         key = f"abilities:{digest(upstream.url, credential_id, model)}"
-        return self._known.setdefault(key, Abilities(key))
+        return self._known.setdefault(key, ModelSupport(key))
 
-    async def ask(self, abilities: Abilities, upstream: Upstream, request: Request, model: str) -> None:
-        if abilities.asked:
+    async def ask(self, support: ModelSupport, upstream: Upstream, request: Request, model: str) -> None:
+        if support.asked:
             return
         with suppress(StoreError):
-            if remembered := (await self._store.get(SHARED, [abilities.key]))[0]:
-                abilities.no_container = remembered.decode()
+            if remembered := (await self._store.get(SHARED, [support.key]))[0]:
+                support.no_container = remembered.decode()
         described = await _describe(upstream, request, model)
         with suppress(KeyError, TypeError):
             supported = described["capabilities"]["code_execution"]["supported"]
-            abilities.has_container = supported is True
-            if supported is False and not abilities.no_container:
-                abilities.no_container = "the model has no programmatic tool calling"
+            support.has_container = supported is True
+            if supported is False and not support.no_container:
+                support.no_container = "the model has no programmatic tool calling"
         if type(window := described.get("max_input_tokens")) is int:
-            abilities.context_window = abilities.context_window or window
-        abilities.asked = True
+            support.context_window = support.context_window or window
+        support.asked = True
 
-    async def remember(self, abilities: Abilities, reason: str) -> None:
-        abilities.no_container = reason
+    async def remember(self, support: ModelSupport, reason: str) -> None:
+        support.no_container = reason
         with suppress(StoreError):
-            await self._store.put(SHARED, {abilities.key: reason.encode()}, REMEMBER_SECONDS)
+            await self._store.put(SHARED, {support.key: reason.encode()}, REMEMBER_SECONDS)
 
 
 async def _describe(upstream: Upstream, request: Request, model: str) -> Json:

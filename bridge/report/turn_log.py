@@ -8,10 +8,10 @@ from typing import Literal
 
 import msgspec
 
-from ..activity.step import Step
 from ..jsonio import Json, dumps
 from ..scope import Scope
 from ..store.base import Store, pages
+from .step import Step
 
 KIND = "turn:"
 # The engine of a request that the bridge only passed on.

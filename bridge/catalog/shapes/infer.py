@@ -22,8 +22,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..jsonio import BAD_JSON, Json, digest, dumps, loads
-from .fields import sort_keys
+from ...jsonio import BAD_JSON, Json, digest, dumps, loads
+from .field_names import sort_keys
 
 # Past this size only a result's head is read.
 WHOLE_CHARS = 1_000_000

@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from .search.tokenize import words
-from .search.word_lists import FIELD_WORDS
+from ..search.tokenize import words
+from ..search.word_lists import FIELD_WORDS
 
 KEY_SYNTAX = re.compile(r"[@$_]{0,2}[^\W\d_][\w -]{0,47}")
 NUMBERED_WORD = re.compile(
@@ -18,7 +18,7 @@ NUMBERED_WORD = re.compile(
 UNPRONOUNCEABLE = re.compile(r"[b-df-hj-np-tv-xz]{6}|.{19}")
 
 
-class Look(Enum):
+class KeyKind(Enum):
     # Made of common field words only.
     COMMON = 1
     # Has a word that could be a field's or someone's name.
@@ -31,19 +31,19 @@ def _is_common(word: str) -> bool:
     return not FIELD_WORDS.isdisjoint(singulars) or bool(NUMBERED_WORD.fullmatch(word))
 
 
-def look_of(key: str) -> Look:
-    return _look_of(key) if KEY_SYNTAX.fullmatch(key) else Look.DATA
+def kind_of_key(key: str) -> KeyKind:
+    return _kind_of_key(key) if KEY_SYNTAX.fullmatch(key) else KeyKind.DATA
 
 
 @lru_cache(maxsize=10_000)
-def _look_of(key: str) -> Look:
+def _kind_of_key(key: str) -> KeyKind:
     parts = words(key)
     rare = [word for word in parts if not _is_common(word)]
     if not rare:
-        return Look.COMMON
+        return KeyKind.COMMON
     random_case = not key.islower() and sum(len(word) < 3 for word in rare) > 1
     odd = any(re.search(r"\d", word) or UNPRONOUNCEABLE.search(word) for word in rare)
-    return Look.DATA if odd or random_case or " " in key or re.search("[A-Z]{5}", key) else Look.UNKNOWN
+    return KeyKind.DATA if odd or random_case or " " in key or re.search("[A-Z]{5}", key) else KeyKind.UNKNOWN
 
 
 def sort_keys(
@@ -55,18 +55,18 @@ def sort_keys(
     `values` are the case-folded strings seen as values nearby or in the call's arguments.
     Doubt hides a key: that costs the model a look at the result, where a leak would last.
     """
-    looks = {key: look_of(key) for key in columns}
-    for key, look in looks.items():
-        if look is Look.UNKNOWN and (key.casefold() in values or _names_its_value(key, columns[key][0])):
-            looks[key] = Look.DATA
-    common = {key for key, look in looks.items() if look is Look.COMMON}
+    kinds = {key: kind_of_key(key) for key in columns}
+    for key, kind in kinds.items():
+        if kind is KeyKind.UNKNOWN and (key.casefold() in values or _names_its_value(key, columns[key][0])):
+            kinds[key] = KeyKind.DATA
+    common = {key for key, kind in kinds.items() if kind is KeyKind.COMMON}
     mostly_common = len(common) * 2 > len(columns)
     # A map's values are all alike, and a record's seldom are.
     if not (mostly_common or any(map(_is_mixed, rows))):
         return common, set()
     forms = {key: _form(column) for key, column in columns.items() if key not in common}
     alike = Counter(forms.values())
-    data_forms = {form for key, form in forms.items() if looks[key] is Look.DATA}
+    data_forms = {form for key, form in forms.items() if kinds[key] is KeyKind.DATA}
 
     def is_map_entry(form: tuple[str, ...]) -> bool:
         return alike[form] > 1 if form[0] == "dict" else form in data_forms and not mostly_common
@@ -74,7 +74,7 @@ def sort_keys(
     return common, {
         key
         for key, form in forms.items()
-        if looks[key] is Look.UNKNOWN and len(columns[key]) == len(rows) and not is_map_entry(form)
+        if kinds[key] is KeyKind.UNKNOWN and len(columns[key]) == len(rows) and not is_map_entry(form)
     }
 
 

@@ -6,7 +6,7 @@ from ..core.events import CallFinished, Event, RoundEnded, ScriptEnded, ScriptSt
 from ..gate import Scrubber
 from ..gate.audit import cut_values
 from ..jsonio import dumps, estimate_tokens
-from ..report.ledger import CallLog, RoundLog, ScriptLog, TurnLog
+from ..report.turn_log import CallLog, RoundLog, ScriptLog, TurnLog
 
 _LOGGED_CHARS = 2000
 _LOGGED_CALLS = 2000

@@ -10,10 +10,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ..jsonio import Json, canonical, dumps
-from .keys import VALID_KEY
-from .prose import tidy
-from .walk import COMBINATORS, References, mapping, sequence
+from ...jsonio import Json, canonical, dumps
+from ..shorten import tidy
+from .key_aliases import VALID_KEY
+from .traverse import COMBINATORS, References, mapping, sequence
 
 MAX_BYTES = 48_000
 # A schema that is too large is tried again with less depth and shorter descriptions.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from ..jsonio import Json
+from ...jsonio import Json
 
 COMBINATORS = ("allOf", "anyOf", "oneOf")
 

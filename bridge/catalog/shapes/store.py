@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from ..errors import StoreError
-from ..jsonio import BAD_JSON, Json, digest, dumps, has_too_many_items, loads
-from ..result import BESIDE, has_blocks_beside
-from ..store.base import Store
-from .search.tokenize import words
-from .shape import CUT, WHOLE_CHARS, Observer, merge, render
-from .tool import Tool
+from ...errors import StoreError
+from ...jsonio import BAD_JSON, Json, digest, dumps, has_too_many_items, loads
+from ...result import BESIDE, has_blocks_beside
+from ...store.base import Store
+from ..search.tokenize import words
+from ..tool import Tool
+from .infer import CUT, WHOLE_CHARS, Observer, merge, render
 
 log = structlog.get_logger()
 

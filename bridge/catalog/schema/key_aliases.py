@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..jsonio import Json, digest
-from .walk import References, item_schema, mapping, objects_in
+from ...jsonio import Json, digest
+from .traverse import References, item_schema, mapping, objects_in
 
 VALID_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 # Comparisons are spelled out, or `after>` and `after<` could not be told apart.

@@ -1,0 +1,1 @@
+"""Result shapes: the field names and types that each tool returns, learned from its results."""
