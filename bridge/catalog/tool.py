@@ -7,6 +7,7 @@ from ..jsonio import Json, estimate_tokens
 from .schema.key_aliases import aliases, restore_keys
 from .schema.rewrite import rewrite
 from .search.tokenize import terms
+from .search.word_lists import CHANGES, VERBS
 
 
 def server_label(server: str) -> str:
@@ -60,6 +61,16 @@ class Tool:
     def own_terms(self) -> frozenset[str]:
         """The terms of its name, less those of its server's."""
         return self.name_terms.difference(terms(self.family)) or self.name_terms
+
+    @cached_property
+    def subject(self) -> frozenset[str]:
+        """What it acts on: the terms of its name, less its server and its verb."""
+        return self.own_terms - VERBS or self.own_terms
+
+    @cached_property
+    def changes(self) -> frozenset[str]:
+        """The verbs in its name that alter something."""
+        return self.own_terms & CHANGES
 
     @cached_property
     def schema(self) -> Json:

@@ -3,17 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
-from itertools import islice, pairwise, takewhile
+from itertools import filterfalse, islice, pairwise, takewhile
 from threading import Thread
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
 
 from ..tool import Tool
 from .bm25 import Postings, fields_of
 from .embeddings import Embedder
-from .query import Query
+from .query import Query, read_query
 from .tokenize import stems, terms, words
 from .word_lists import SYNONYMS
 
@@ -41,7 +44,7 @@ MAX_AWAITED = 1500
 _NOT_LATIN = re.compile("[^\x00-\u024f]+")
 
 
-class Hit(NamedTuple):
+class Hit(msgspec.Struct, frozen=True):
     tool: Tool
     # Comparable within one ranking only.
     score: float
@@ -80,7 +83,8 @@ class Index:
         self._numbers = {tool.name: number for number, tool in enumerate(self._tools)}
         self._postings: Postings = Postings(tools, base._postings if base else None)
         self._brevity: list[float] = [*(base._brevity if base else ()), *map(_brevity, tools)]
-        self._widened: dict[str, dict[int, float]] = {}
+        self._vocabulary = self._postings.terms | SYNONYMS.keys()
+        self._worths: dict[str, dict[int, float]] = {}
         self._embedder = embedder
         self._vectors: Vectors | None = None
         self.embedding: Thread | None = None
@@ -102,23 +106,25 @@ class Index:
 
     def rank(self, query: Query, visible: Mapping[str, Tool], limit: int, share: float) -> list[Hit]:
         """The best of the visible tools, best first, down to a share of the best one's score."""
-        hits = list(islice(self._hits(query, visible), limit))
-        if hits and query.output and (writer := next(self._hits(Query(query.output), visible), None)):
-            least = WRITER_SHARE * hits[0].score
+        if not (hits := self._hits(query, visible, limit)):
+            return []
+        if query.output and (writers := self._hits(read_query(query.output), visible, 1)):
+            writer, least = writers[0], WRITER_SHARE * hits[0].score
             if not any(hit.tool is writer.tool and hit.score >= least for hit in hits):
                 others = [hit for hit in hits if hit.tool is not writer.tool]
-                hits = sorted([*others, writer._replace(score=least)], key=lambda hit: -hit.score)[:limit]
-        return [hit for hit in hits if hit.score >= share * hits[0].score]
+                hits = sorted([*others, replace(writer, score=least)], key=lambda hit: -hit.score)[:limit]
+        least = share * hits[0].score
+        return [hit for hit in hits if hit.score >= least]
 
-    def _hits(self, query: Query, visible: Mapping[str, Tool]) -> Iterator[Hit]:
+    def _hits(self, query: Query, visible: Mapping[str, Tool], limit: int) -> list[Hit]:
         scores = self._keyword_scores(query)
         ranked = self._shown(sorted(scores, key=scores.__getitem__, reverse=True), visible)
         if not (self._embedder and self._vectors is not None and _is_latin(query.text)):
-            return (Hit(self._tools[number], scores[number], None) for number in ranked)
+            return [Hit(self._tools[number], scores[number], None) for number in islice(ranked, limit)]
         cosines = self._vectors @ self._embedder.embed(query.text)
         closest = self._shown((-cosines).argsort().tolist(), visible)
         near = takewhile(lambda number: cosines[number] >= RELATED, closest)
-        return iter(self._fused(list(ranked), near, scores, cosines.tolist()))
+        return self._fused(list(ranked), near, scores, cosines.tolist())[:limit]
 
     def _shown(self, numbers: Iterable[int], visible: Mapping[str, Tool]) -> Iterable[int]:
         tools = self._tools
@@ -136,32 +142,30 @@ class Index:
         return sorted(hits, key=lambda hit: -hit.score)
 
     def _keyword_scores(self, query: Query) -> dict[int, float]:
-        asked, known = self._weighted_terms(query), self._postings.terms
-        rarity = {term: self._postings[term].rarity for term in asked if term in known or term in SYNONYMS}
+        asked = self._weighted_terms(query)
+        rarity = {term: self._postings[term].rarity for term in asked}
         scores: dict[int, float] = {}
         for term in sorted(rarity, key=rarity.__getitem__, reverse=True)[:MAX_QUERY_TERMS]:
             weight = rarity[term] * asked[term]
-            for number, strength in self._strengths(term, asked).items():
-                scores[number] = scores.get(number, 0.0) + weight * strength
-        brevity = self._brevity
-        return {number: score * brevity[number] for number, score in scores.items()}
+            for number, worth in self._worth(term, asked).items():
+                scores[number] = scores.get(number, 0.0) + weight * worth
+        return scores
 
     def _weighted_terms(self, query: Query) -> dict[str, float]:
-        known = self._postings.terms
-        asked = {term: 1 + 0.5 * math.log(count) for term, count in Counter(terms(query.text)).items()}
-        unknown = [
-            term
-            for term in asked
-            if len(term) > 4 and term.isalpha() and term not in known and term not in SYNONYMS
-        ]
+        """Only those that a tool has, or that have synonyms."""
+        is_known, counts = self._vocabulary.__contains__, Counter(query.terms)
+        asked = {term: 1 + 0.5 * math.log(counts[term]) for term in filter(is_known, counts)}
+        unknown = [term for term in filterfalse(is_known, counts) if len(term) > 4 and term.isalpha()]
         for term in unknown[:MAX_TYPOS]:
             for meant in _respelled(term, self._name_terms.get(term[:2], ())):
                 asked.setdefault(meant, 1)
         # "key vault" also finds `keyvault`.
-        for term in stems(map("".join, pairwise(words(query.text)))):
-            if term in known:
-                asked.setdefault(term, 1)
-        return dict.fromkeys(terms(query.paths), PATH_WEIGHT) | asked if query.paths else asked
+        joined = stems(map("".join, pairwise(words(query.text))))
+        for term in filter(self._postings.terms.__contains__, joined):
+            asked.setdefault(term, 1)
+        if query.paths:
+            return dict.fromkeys(filter(is_known, terms(query.paths)), PATH_WEIGHT) | asked
+        return asked
 
     @cached_property
     def _name_terms(self) -> dict[str, tuple[str, ...]]:
@@ -171,15 +175,14 @@ class Index:
             by_start.setdefault(term[:2], []).append(term)
         return {start: tuple(named) for start, named in by_start.items()}
 
-    def _strengths(self, term: str, asked: Iterable[str]) -> dict[int, float]:
-        """How strongly each tool has a term, or a synonym of it that is not asked for itself."""
-        if not (synonyms := SYNONYMS.get(term)):
-            return self._postings[term].strengths
+    def _worth(self, term: str, asked: Iterable[str]) -> dict[int, float]:
+        """What each tool gains from a term, or from a synonym of it that is not asked for itself."""
+        synonyms = SYNONYMS.get(term) or set()
         if not synonyms.isdisjoint(asked):
             return self._widen(term, synonyms.difference(asked))
-        if term not in self._widened:
-            self._widened[term] = self._widen(term, synonyms)
-        return self._widened[term]
+        if term not in self._worths:
+            self._worths[term] = self._widen(term, synonyms)
+        return self._worths[term]
 
     def _widen(self, term: str, synonyms: set[str]) -> dict[int, float]:
         """A tool gains from a word or from its best synonym, never from both."""
@@ -189,4 +192,4 @@ class Index:
             for number, strength in self._postings[synonym].strengths.items():
                 if weight * strength > strengths.get(number, 0):
                     strengths[number] = weight * strength
-        return strengths
+        return {number: strength * self._brevity[number] for number, strength in strengths.items()}

@@ -12,8 +12,7 @@ from itertools import compress
 from ..tool import Tool
 from .index import Hit, Index
 from .query import read_query
-from .tokenize import terms
-from .word_lists import CHANGES, CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
+from .word_lists import CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
 
 MAX_TOOLS = 6
 MAX_TOKENS = 2000
@@ -43,71 +42,61 @@ def choose(
 ) -> list[Tool]:
     """The tools that a message asks for. `known` names those that the conversation has found so far."""
     query = read_query(IDIOMS.sub(" ", message))
-    said = set(terms(query.text))
+    said = set(query.terms)
     if not (topics := said - CHAT - VERBS):
         return list(named)
-    meant = said.union(*(SYNONYMS.get(term, ()) for term in said))
+    meant = said.union(*filter(None, map(SYNONYMS.get, said)))
     ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE)
-    hits = [hit for hit in ranked if not (changes := hit.tool.own_terms & CHANGES) or changes & meant]
-    floor = MIN_SHARE * ranked[0].score if ranked else 0
+    if not (hits := [hit for hit in ranked if not hit.tool.changes or hit.tool.changes & meant]):
+        return list(named)
     in_use = {visible[name].family for name in known if name in visible}
     by_server: defaultdict[str, float] = defaultdict(float)
+    served_already = set()
     for hit in hits:
         by_server[hit.tool.family] += hit.score
+        if hit.tool.family in in_use:
+            served_already.add(hit.tool.subject)
     bias = BIAS + ASKS_FOR_LESSON * bool(LESSON.search(message))
+    per_score, per_server_score = SHARE_OF_BEST / hits[0].score, SERVERS_SHARE / sum(by_server.values())
+    # Most hits fall short even with the most evidence that there could be.
+    least_odds = LIKELY - LOG_EVIDENCE * math.log(0.1 + len(topics))
 
-    subjects = [_subject(hit.tool) for hit in hits]
-    total = sum(by_server.values())
-    served_already = {its for hit, its in zip(hits, subjects, strict=True) if hit.tool.family in in_use}
-    leads = _leads(hits, subjects, floor)
-
-    def is_likely(hit: Hit, subject: frozenset[str], lead: float) -> bool:
+    chosen = list(named)
+    for hit, lead in zip(hits, _leads(hits, MIN_SHARE * ranked[0].score), strict=True):
         tool = hit.tool
-        # A look-alike of a tool whose server is in use already is hardly meant.
-        if tool.family not in in_use and subject in served_already:
-            return False
         odds = (
             bias
-            + SHARE_OF_BEST * hit.score / hits[0].score
+            + per_score * hit.score
             + LEAD_OVER_NEXT * lead
-            + WHOLE_NAME_SAID * (subject <= meant)
-            + SERVERS_SHARE * by_server[tool.family] / total
+            + WHOLE_NAME_SAID * (tool.subject <= meant)
+            + per_server_score * by_server[tool.family]
         )
         if hit.similarity is not None:
             odds += SIMILARITY * (hit.similarity - USUAL_SIMILARITY)
-        # Most hits fall short even with the most evidence that there could be.
-        if odds + LOG_EVIDENCE * math.log(0.1 + len(topics)) < LIKELY:
-            return False
+        # A look-alike of a tool whose server is in use already is hardly meant.
+        if odds < least_odds or (tool.family not in in_use and tool.subject in served_already):
+            continue
         shared = index.evidence(topics, tool)
         # A word of a description may well be there by chance, so several are needed.
-        if not (tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE):
-            return False
-        return odds + LOG_EVIDENCE * math.log(0.1 + sum(shared)) >= LIKELY
+        is_related = tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE
+        if is_related and odds + LOG_EVIDENCE * math.log(0.1 + sum(shared)) >= LIKELY:
+            chosen.append(tool)
+    return chosen
 
-    return [*named, *(hit.tool for hit in compress(hits, map(is_likely, hits, subjects, leads)))]
 
-
-def _leads(hits: list[Hit], subjects: list[frozenset[str]], floor: float) -> list[float]:
+def _leads(hits: list[Hit], floor: float) -> list[float]:
     """How far each hit is ahead of its rivals, as a share of its score. The hits are in order of score.
 
     Tools with the best one's subject, such as `get_order` and `list_orders`, share their lead.
     """
-    if not hits:
-        return []
-    is_alike = [subject == subjects[0] for subject in subjects]
-    rival = next((hit.score for hit, alike in zip(hits, is_alike, strict=True) if not alike), floor)
-    sharing = sum(is_alike)
-    leads = [
-        alike * max(1 - rival / hit.score, 0) / sharing for hit, alike in zip(hits, is_alike, strict=True)
-    ]
+    subject, leads = hits[0].tool.subject, [0.0] * len(hits)
+    is_alike = [hit.tool.subject == subject for hit in hits]
+    rival = floor if all(is_alike) else hits[is_alike.index(False)].score
+    for place, hit in compress(enumerate(hits), is_alike):
+        leads[place] = max(1 - rival / hit.score, 0) / sum(is_alike)
     second = hits[1].score if len(hits) > 1 else floor
     leads[0] = max(leads[0], 1 - second / hits[0].score)
     return leads
-
-
-def _subject(tool: Tool) -> frozenset[str]:
-    """What a tool acts on: the terms of its name, less its server and its verb."""
-    return tool.own_terms - VERBS or tool.own_terms
 
 
 def companions(best: Tool, siblings: list[Tool]) -> list[Tool]:

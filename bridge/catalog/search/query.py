@@ -1,7 +1,10 @@
 """Reads a query: its words, without the file names that are only data to a tool."""
 
 import re
-from typing import NamedTuple
+
+import msgspec
+
+from .tokenize import terms
 
 # What tools call the files that need a tool of their own. Any other file is written as text.
 FORMATS = {
@@ -29,9 +32,10 @@ _WRITES_TO = re.compile(
 _WRITES_TO_CHARS = 240
 
 
-class Query(NamedTuple):
+class Query(msgspec.Struct, frozen=True):
     # With each path replaced by its kind: tools speak of files, not of `~/a.txt`.
     text: str
+    terms: list[str]
     paths: str = ""
     # A query for the tool that writes the file which the text asks for, if it asks for one.
     output: str = ""
@@ -51,4 +55,5 @@ def read_query(text: str) -> Query:
         return f"{special} file" if special else "file"
 
     plain = _PATH.sub(kind_of, text)
-    return Query(f"{plain} url" if _URL.search(text) else plain, " ".join(paths), "".join(outputs))
+    plain += " url" if _URL.search(text) else ""
+    return Query(plain, terms(plain), " ".join(paths), "".join(outputs))

@@ -4,6 +4,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain, filterfalse
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -35,20 +36,17 @@ _stemmer_lock = threading.Lock()
 
 def words(text: str) -> list[str]:
     """The lower-case words of a text or an identifier."""
-    return [run.casefold() for run in _runs(HUMP.sub(" ", text))]
+    return list(map(str.casefold, _runs(HUMP.sub(" ", text))))
 
 
 def terms(text: str) -> list[str]:
-    found: list[str] = []
-    for run in _runs(unicodedata.normalize("NFKC", text)):
-        found += _known[run]
-    return found
+    return list(chain.from_iterable(map(_known.__getitem__, _runs(unicodedata.normalize("NFKC", text)))))
 
 
 def stems(lower_case: Iterable[str]) -> list[str]:
-    kept = [word if word.isascii() else _without_accents(word) for word in lower_case]
+    kept = _without_accents("\n".join(lower_case)).split()
     with _stemmer_lock:
-        return list(_stemmer.stemWords([word for word in kept if word not in STOP_WORDS]))
+        return list(_stemmer.stemWords(filterfalse(STOP_WORDS.__contains__, kept)))
 
 
 def _runs(text: str) -> list[str]:
@@ -81,5 +79,5 @@ class _Known(dict[str, tuple[str, ...]]):
 _known = _Known()
 
 
-def _without_accents(word: str) -> str:
-    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))
+def _without_accents(text: str) -> str:
+    return text if text.isascii() else re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
