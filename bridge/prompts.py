@@ -196,6 +196,14 @@ MAY_BE_RESENT = (
     "This request was answered before, and may have been resent because that reply was lost or cut off. "
     "Any work above that follows the user's message is from then."
 )
+MAY_BE_ANOTHERS = (
+    "A request that ended in the same words made these calls. It may be an earlier attempt at this reply, "
+    "or another person's. So their results are left out, and so are "
+    "arguments that this conversation does not hold. If they may be this user's, check or ask before you "
+    "write again:"
+)
+SUCCEEDED_FOR_ANOTHER = "It succeeded. Its result is left out, as it may be another person's."
+FAILED_FOR_ANOTHER = "It failed or was refused. Its error is left out, as it may be another person's."
 JOURNAL_DAMAGED = "Part of its journal is lost, so other calls may have run too. Check before you write."
 
 

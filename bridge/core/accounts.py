@@ -31,8 +31,11 @@ class Report:
         return "\n".join(self.parts)
 
     def add_writes(self, heading: str, writes: Sequence[Write], *, dated: bool = False) -> None:
-        """Those that were answered with an error are listed apart, since they may not have been made."""
-        entries = [(w.name, w.arguments, w.result, prompts.when(w.at) if dated else "") for w in writes]
+        """Failed ones are listed apart, since they may not have been made. So are another person's."""
+        others = [(w.name, w.shown, w.result, prompts.when(w.at)) for w in writes if w.shown is not None]
+        self.add_list(prompts.MAY_BE_ANOTHERS, others)
+        own = [write for write in writes if write.shown is None]
+        entries = [(w.name, w.arguments, w.result, prompts.when(w.at) if dated else "") for w in own]
         self.add_list(heading, [entry for entry in entries if not _is_error(entry[2])])
         self.add_list(prompts.FAILED_EARLIER, [entry for entry in entries if _is_error(entry[2])])
 
@@ -118,7 +121,7 @@ def closing_events(state: TurnState, report: Report, spare: Collection[str] = ()
 def call_with_error_in(arguments: Json, account: ScriptAccount | None) -> str | None:
     """The tool of this script whose error text is among these arguments, if there is one."""
     errors = {_mark_of(call.error): call.name for call in account.remarks if call.error} if account else {}
-    texts = list(_strings(arguments)) if errors else []
+    texts = list(strings_in(arguments)) if errors else []
     for mark, name in errors.items():
         # The script may have put it into JSON text of its own.
         escaped = dumps(mark).decode()[1:-1]
@@ -136,9 +139,9 @@ def _mark_of(error: str) -> str:
     return line if len(line) >= _TELLING_ERROR_CHARS else error.strip()
 
 
-def _strings(value: object) -> Iterable[str]:
+def strings_in(value: object) -> Iterable[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
         for part in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _strings(part)
+            yield from strings_in(part)

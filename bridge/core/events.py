@@ -77,6 +77,8 @@ class Write(msgspec.Struct, omit_defaults=True):
     at: float = 0
     # None while the outcome is unknown.
     result: Result | None = None
+    # Set if it may be another person's: the part of its arguments that the model may be told.
+    shown: Json | None = None
 
 
 class ShortResult(msgspec.Struct):

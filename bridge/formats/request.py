@@ -1,5 +1,6 @@
 """The client's request, with the fingerprints by which its replies and its retries are found again."""
 
+import re
 from copy import copy
 from functools import cached_property
 from hashlib import sha256
@@ -15,6 +16,8 @@ MANY_TOOLS_BYTES = 40_000
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
+# Unlike `call_0`, or an id that a client has written into its prompt.
+_RANDOM_ID = re.compile(r"[A-Za-z0-9]{20}")
 
 
 class ClientRequest:
@@ -33,6 +36,8 @@ class ClientRequest:
         self.model: str = body["model"]
         self.messages: list[Json] = body["messages"]
         self.tool_choice: Json = body.get("tool_choice") or {}
+        # As sent, with their tokens. Those that the bridge takes over are later removed from `body`.
+        self.connectors = body.get("mcp_servers")
         self.streams = bool(body.get("stream"))
         self.thinks_manually = (body.get("thinking") or {}).get("type") == "enabled"
         self.has_output_format = bool(
@@ -101,6 +106,14 @@ class ClientRequest:
                 # Claude Code puts a line break after a text when it joins the next message to it.
                 asked = [p.rstrip() if isinstance(p, str) else p for p in _normalized_content(message)]
         return digest(before, asked, self.body.get("metadata"))
+
+    def follows_random_id(self, count: int) -> bool:
+        """Whether the last reply among the first `count` messages has a call with an id of its own."""
+        reply = next((m for m in reversed(self.messages[:count]) if m["role"] == "assistant"), {})
+        calls = [block for block in blocks_of(reply) if block["type"] == "tool_use"]
+        return any(
+            _RANDOM_ID.search(str(call.get("id")).replace(str(call.get("name")), "")) for call in calls
+        )
 
     @cached_property
     def place(self) -> str:

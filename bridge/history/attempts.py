@@ -49,6 +49,8 @@ class Earlier:
     is_taken: bool = False
     # Whether a request with another history has read it. If that was its retry, this one is a new job.
     was_read: bool = False
+    # Whether another person of the same scope may have made it. Its work is then not shown.
+    may_be_anothers: bool = False
 
 
 def seal(value: object) -> bytes:

@@ -155,6 +155,7 @@ class Journal:
         attempt = Attempt(
             self._turn, self._started, job.body, job.request.prefixes[-1], status=status, updated=now
         )
+        attempt.tools = job.tools
         attempt.origin, attempt.began_as_first_try = min(
             [(earlier.attempt.origin, earlier.attempt.began_as_first_try) for earlier in self._earlier]
             or [(self._started, job.arrival.mark == "first try")]

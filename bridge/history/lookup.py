@@ -12,6 +12,7 @@ from ..core.blocks import blocks_of
 from ..errors import RequestError
 from ..formats.request import ClientRequest
 from ..jsonio import digest
+from ..scope import Scope
 from .attempts import LEASE_SECONDS, POLL_SECONDS, Attempts, Earlier, unseal
 from .retries import RETRY_SECONDS, Arrival, Attempt, Verdict, choose
 
@@ -24,8 +25,13 @@ _LOOK_BACK = 12
 class Job:
     """The names under which one request's attempts are kept."""
 
-    def __init__(self, request: ClientRequest, tools: str) -> None:
-        self.request, self._tools = request, tools
+    def __init__(self, request: ClientRequest, tools: str, scope: Scope) -> None:
+        self.request = request
+        # Otherwise many people may share the scope, as those of an application with one API key do.
+        self.is_one_person = bool(scope.user or scope.claimed_user or scope.credentials)
+        # A connector's token is then all that tells two of them apart.
+        has_tokens = request.connectors and not self.is_one_person
+        self.tools = digest(tools, request.connectors) if has_tokens else tools
         headers = request.http.headers
         self.repeat_key = request.repeat_key(len(request.messages))
         self.idempotency_key = digest(KEY_HEADER, headers[KEY_HEADER]) if headers.get(KEY_HEADER) else None
@@ -36,7 +42,7 @@ class Job:
     @cached_property
     def body(self) -> str:
         """A client may resend without streaming, or with other limits, and it is the same request."""
-        return digest(self.request.prefixes[-1], self._tools, self.request.model)
+        return digest(self.request.prefixes[-1], self.tools, self.request.model)
 
     @property
     def arrival(self) -> Arrival:
@@ -79,6 +85,14 @@ class _End:
     def prefix(self) -> str:
         return self.request.prefixes[self.count]
 
+    def may_see(self, job: Job, attempt: Attempt) -> bool:
+        """Whether the attempt is the same person's, or had nothing to go on that this request lacks."""
+        return (
+            job.is_one_person
+            or (attempt.prefix == self.prefix and attempt.tools in ("", job.tools))
+            or self.request.follows_random_id(self.count)
+        )
+
 
 async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous: Collection[int]) -> Past:
     """`after` is the index of the last reply that has a record, and `ambiguous` those that have two."""
@@ -101,9 +115,9 @@ async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous
     for end, has_jobs in zip(ends, values, strict=False):
         repeats = end.request is request and end.count == total
         if has_jobs and repeats:
-            past = await _repeated(attempts, job, turn, is_exact=is_exact)
+            past = await _repeated(attempts, job, end, turn, is_exact=is_exact)
         elif has_jobs:
-            past.earlier = await _continued(attempts, end, turn, is_exact=is_exact)
+            past.earlier = await _continued(attempts, job, end, turn, is_exact=is_exact)
         old_head = old_heads[end.count] if end.request is request else None
         if old_head and not past.earlier and (old := await attempts.of_format_1(old_head)):
             is_resent = repeats and job.arrival.mark == "retry"
@@ -140,14 +154,18 @@ async def act_on(attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: s
 
 
 async def _act_for(
-    prefix: str, attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: str
+    job: Job, end: _End, attempts: Attempts, verdict: Verdict, attempt: Attempt, turn: str
 ) -> Earlier | None:
-    """An attempt with another history is only read, and stays for its own client's retry to find."""
-    return await act_on(attempts, verdict if attempt.prefix == prefix else Verdict.IN_DOUBT, attempt, turn)
+    """An attempt that may be another conversation's is only read, and stays for its own retry to find."""
+    may_see = end.may_see(job, attempt)
+    may_take = attempt.prefix == end.prefix and (may_see or attempt.status == "running")
+    if earlier := await act_on(attempts, verdict if may_take else Verdict.IN_DOUBT, attempt, turn):
+        earlier.may_be_anothers = not may_see
+    return earlier
 
 
-async def _repeated(attempts: Attempts, job: Job, turn: str, *, is_exact: bool) -> Past:
-    prefix = job.request.prefixes[-1]
+async def _repeated(attempts: Attempts, job: Job, end: _End, turn: str, *, is_exact: bool) -> Past:
+    prefix = end.prefix
 
     def choose_among(found: list[Attempt]) -> tuple[Verdict, Attempt] | None:
         return choose((a for a in found if a.prefix == prefix or not is_exact), job.arrival)
@@ -160,11 +178,11 @@ async def _repeated(attempts: Attempts, job: Job, turn: str, *, is_exact: bool) 
         seen = {attempt.id for attempt in found}
         if (choice := choose_among(found)) is None:
             return Past(seen=seen)
-        if earlier := await _act_for(prefix, attempts, *choice, turn):
+        if earlier := await _act_for(job, end, attempts, *choice, turn):
             return Past(earlier, seen=seen)
 
 
-async def _continued(attempts: Attempts, end: _End, turn: str, *, is_exact: bool) -> Earlier | None:
+async def _continued(attempts: Attempts, job: Job, end: _End, turn: str, *, is_exact: bool) -> Earlier | None:
     """The attempt that was made before the client added a further message, or its part of the reply."""
     prefix = end.prefix
     while True:
@@ -182,9 +200,11 @@ async def _continued(attempts: Attempts, end: _End, turn: str, *, is_exact: bool
         ]
         if not found:
             return None
-        attempt = max(found, key=lambda a: (a.prefix == prefix, a.status != "delivered", a.started))
+        attempt = max(
+            found, key=lambda a: (a.prefix == prefix, end.may_see(job, a), a.status != "delivered", a.started)
+        )
         verdict = Verdict.IN_DOUBT if attempt.status == "delivered" else Verdict.GO_ON
-        if earlier := await _act_for(prefix, attempts, verdict, attempt, turn):
+        if earlier := await _act_for(job, end, attempts, verdict, attempt, turn):
             return earlier
 
 

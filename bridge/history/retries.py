@@ -32,6 +32,8 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     wrote: float = 0
     # Its `max_tokens`, if its reply was cut off there.
     cut_at: int = 0
+    # A digest of its client's tools and connectors.
+    tools: str = ""
 
 
 @dataclass(frozen=True, slots=True)

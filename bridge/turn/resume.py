@@ -12,6 +12,7 @@ from ..engines.offer import RequestTools
 from ..history.attempts import Earlier
 from ..history.journal import writes_in
 from ..history.lookup import Past
+from ..history.privacy import withheld_from
 from ..history.salvage import hidden_work, replay_aside
 from .turn import Turn, show_handover
 
@@ -78,14 +79,14 @@ def _writes_of_saved_scripts(state: TurnState, events: Sequence[e.Event]) -> lis
 
 
 async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
-    """Show the model what the attempt did. None of its writes is sent again unless the model insists."""
+    """Tell the model what the attempt did. None of its writes is sent again unless the model insists."""
     state, report = turn.state, Report()
     if state.is_open:
         for event in closing_events(state, report):
             turn.events.add(event)
     # The notes that the attempt was itself given, which come along with its work.
     noted = ""
-    if not earlier.has_gaps:
+    if not (earlier.has_gaps or earlier.may_be_anothers):
         aside = replay_aside(state, earlier.events, report)
         blocks = [b for m in aside.transcript.messages if m["role"] == "user" for b in blocks_of(m)]
         noted = "\n".join(block.get("text", "") for block in blocks)
@@ -96,9 +97,11 @@ async def _put_in_doubt(turn: Turn, earlier: Earlier, past: Past) -> None:
     why = prompts.MAY_BE_RESENT if may_be_answered else prompts.CUT_SHORT
     why = why if past.repeats else prompts.BEFORE_NEW_MESSAGE
     untold = writes
-    if prompts.ALREADY_MADE in noted or prompts.FAILED_EARLIER in noted:
+    if any(each in noted for each in (prompts.ALREADY_MADE, prompts.FAILED_EARLIER, prompts.MAY_BE_ANOTHERS)):
         untold = writes_in(event for event in earlier.events if not isinstance(event, e.WritesInherited))
-    if untold or why not in noted:
+    if earlier.may_be_anothers:
+        writes = untold = withheld_from(turn.request, writes)
+    elif untold or why not in noted:
         told.parts.append(why)
     told.add_writes(prompts.ALREADY_MADE, untold, dated=True)
     if earlier.has_gaps:

@@ -68,7 +68,7 @@ class Turn:
         self.bridge, self.request, self.scope, self.tools = bridge, request, scope, tools
         self.wire, self.profile, self.upstream = exchange.wire, exchange.profile, exchange.upstream
         self.output, self.reply = exchange.output, exchange.output.reply
-        self.job, self.restored, self.state = Job(request, tools.digest), restored, restored.state
+        self.job, self.restored, self.state = Job(request, tools.digest, scope), restored, restored.state
         self.log = TurnLog(
             id=exchange.turn_id,
             conversation=restored.record_ids[0] if restored.record_ids else "",

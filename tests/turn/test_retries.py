@@ -20,6 +20,7 @@ MARK = "x-stainless-retry-count"
 MARKED = {"extra_headers": {MARK: "1"}}
 UNMARKED = {"extra_headers": {MARK: anthropic.omit}}
 RESENDS = pytest.mark.parametrize("resend", [MARKED, UNMARKED], ids=["marked", "unmarked"])
+NAMED = {"metadata": {"user_id": "ann"}}
 STREAMS = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 ONE_SETUP = setups("proxy-local")
 SPARE = "claude-sonnet-5-5"
@@ -135,11 +136,11 @@ async def test_a_repeat_with_trimmed_history_pays_once(office, stream):
     del chat.messages[:2]
     await chat.send()
     assert office.paid == 1
-    assert "receipt-1" in office.context
+    assert "It succeeded" in office.context
 
 
 async def test_a_repeat_for_another_model_with_another_system_prompt_pays_once(office):
-    chat = (await office.start()).chat(system="It is 10:00.")
+    chat = (await office.start()).chat(system="It is 10:00.", **NAMED)
     chat.messages = earlier("Is the invoice right?", "It is.")
     await office.fail_after_paying(chat)
     chat.params |= {"model": SPARE, "system": "It is 10:01."}
@@ -417,9 +418,9 @@ async def test_a_message_that_is_joined_to_the_failed_one_pays_once(office):
     door = await office.start()
     for paid, (asked, seam) in enumerate([("Pay Ann", ""), ("Pay Bob", "\n")], 1):
         office.api.model = payer()
-        await office.fail_after_paying(door.chat(), asked)
+        await office.fail_after_paying(door.chat(**NAMED), asked)
         office.play(use("pay", amount=5))
-        await door.chat().say(texts(asked + seam, "[Interrupted]", "Try again"))
+        await door.chat(**NAMED).say(texts(asked + seam, "[Interrupted]", "Try again"))
         assert office.paid == paid
         assert f"receipt-{paid}" in office.context
         assert "done before that message came" in office.context
