@@ -69,6 +69,13 @@ class Budgets:
         except StoreError as error:
             log.warning("a charge to a budget waits for the store", error=str(error))
 
+    async def starts_session(self, container: str, seconds: float) -> bool:
+        """Whether this use of a container is the first in a session of that length, and so pays for it."""
+        try:
+            return await self._store.increment(SHARED, f"container:{digest(container)}", seconds) == 1
+        except StoreError:
+            return True
+
     async def spent(self, config: Config, budget: Budget, scope: Scope) -> float:
         """Each agent has counts of its own, so a change to `agents` or `dollars` loses nothing."""
         agents = {scope.agent}

@@ -15,6 +15,7 @@ import structlog
 from ..config.models import Config
 from ..errors import Provider, RequestError
 from ..jsonio import BAD_JSON, dumps, why_unreadable
+from ..report.fees import Fees, container_session
 from ..report.prices import context_window, dollars_for, rates_for
 from ..report.turn_log import Pass
 from ..report.usage import AnyMeter, meter_for
@@ -87,7 +88,16 @@ class LimitedUpstream:
             raise
         finally:
             with anyio.CancelScope(shield=True):
-                await self._budgets.charge(config, self._scope, bill.dollars(config))
+                if budgets_for(config, self._scope.agent):
+                    await self._charge(config, request, bill)
+
+    async def _charge(self, config: Config, request: Request, bill: "_Bill") -> None:
+        fees = bill.fees()
+        dollars = bill.dollars(config) * fees.factor + fees.search_dollars
+        for container in fees.containers:
+            seconds, price = container_session(request.provider, request.body)
+            dollars += price * await self._budgets.starts_session(container, seconds)
+        await self._budgets.charge(config, self._scope, dollars)
 
     def _check_models(self, config: Config, request: Request, path: str) -> str:
         """Returns the model that is asked for, if it and every other that the request names may run."""
@@ -143,6 +153,9 @@ class _Bill:
                 yield chunk
 
         return replace(response, chunks=chunks())
+
+    def fees(self) -> Fees:
+        return self._meter.fees() if self._meter else Fees()
 
     def dollars(self, config: Config) -> float:
         if self._is_refused or not (self._meter or self.was_abandoned):

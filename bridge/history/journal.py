@@ -1,5 +1,6 @@
 """The journal: a turn's events, stored before each write, so that a retry can go on from them."""
 
+import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -43,7 +44,7 @@ class Journal:
         # The attempts whose writes this one has inherited.
         self._earlier: list[Earlier] = []
         self._heartbeat: Heartbeat | None = None
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._lock = asyncio.Lock()
         # How many events, in how many parts, the store has.
         self._saved = self._parts = self._beats = 0
         # The keys of the writes that have been looked up.

@@ -6,6 +6,7 @@ from contextlib import suppress
 import msgspec
 
 from ..jsonio import BAD_JSON, Json
+from .fees import Fees, fees_in
 from .turn_log import Pass
 
 # A Chat stream has its usage in its last chunks. The last event of a Responses stream repeats the whole
@@ -76,6 +77,9 @@ class OpenAIMeter:
         if self._streams and len(self._kept) > self._trim_at:
             del self._kept[: self._kept.rfind(b"\n", 0, -_KEPT_BYTES) + 1]
             self._trim_at = 2 * max(_KEPT_BYTES, len(self._kept))
+
+    def fees(self) -> Fees:
+        return fees_in(self._kept, streams=self._streams)
 
     def read(self, model: str) -> tuple[list[Pass], str | None]:
         """The passes and the stop reason. A Chat stream has no usage unless its client asked for it."""

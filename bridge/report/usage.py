@@ -6,6 +6,7 @@ import msgspec
 
 from ..errors import Provider
 from ..jsonio import BAD_JSON, Json
+from .fees import Fees, fees_in
 from .openai_usage import OpenAIMeter
 from .turn_log import Pass, PassKind
 
@@ -98,6 +99,9 @@ class Meter:
         self._kept += chunk
         if self._streams and len(self._kept) > 4 * _END_BYTES:
             self._kept[_END_BYTES:-_END_BYTES] = b"\n"
+
+    def fees(self) -> Fees:
+        return fees_in(self._kept, streams=self._streams)
 
     def read(self, model: str) -> tuple[list[Pass], str | None]:
         """The passes and the stop reason. A stream that was cut short has the counts that it began with."""
