@@ -67,12 +67,16 @@ def open_client(server: Server, auth: httpx2.Auth | None, limit: int) -> httpx2.
 
 
 async def _read_capped(response: httpx2.Response, limit: int) -> None:
+    """Read the body, as `aread` does, but stop once its decompressed size passes the limit."""
+    source = httpx2.Response(200, headers=response.headers, stream=response.stream, request=response.request)
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in source.aiter_bytes():
         body += chunk
         if len(body) > limit:
             raise TooLarge(jsonrpc.too_large(limit))
-    response._content = bytes(body)  # As `aread` does, which has no limit.
+    response.headers.pop("content-encoding", None)
+    response.stream = httpx2.ByteStream(bytes(body))
+    await response.aread()
 
 
 def _send_state_of(request: httpx2.Request) -> SendState | None:

@@ -10,6 +10,7 @@ from mcp.client.session import ClientSession
 from mcp.client.streamable_http import StreamableHTTPTransport
 from mcp.shared.dispatcher import CallOptions
 
+from bridge.servers.error_messages import PLACEHOLDERS
 from bridge.servers.sdk_private import HttpTransport
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,11 @@ def test_the_sdk_still_calls_each_method_that_we_override(name):
         for kind in (HttpTransport, StreamableHTTPTransport)
     )
     assert ours == theirs, f"the MCP SDK has changed the parameters of {name}"
+
+
+@pytest.mark.parametrize("message", PLACEHOLDERS)
+def test_the_sdk_still_makes_up_these_messages_for_http_errors(message):
+    assert f'"{message}"' in inspect.getsource(StreamableHTTPTransport)
 
 
 async def test_the_sdk_still_has_each_attribute_that_we_use():

@@ -109,7 +109,9 @@ class Remote:
         reply, headers = self.answer(request, message, session), {"mcp-session-id": session}
         if self.stream:
             return web.Response(body=event(reply), content_type="text/event-stream", headers=headers)
-        return web.json_response(reply, headers=headers)
+        response = web.json_response(reply, headers=headers)
+        response.enable_compression()  # A size limit must count the decompressed bytes.
+        return response
 
     async def delete(self, request):
         self.closed_sessions.append(request.headers["mcp-session-id"])

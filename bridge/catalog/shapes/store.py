@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
+from cachetools import LRUCache
 
 from ...errors import StoreError
 from ...jsonio import BAD_JSON, Json, digest, dumps, has_too_many_items, loads
@@ -75,7 +75,7 @@ def _only_blocks_beside(text: str) -> str:
 class Shapes:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._progress: OrderedDict[tuple[str, str], _Progress] = OrderedDict()
+        self._progress: LRUCache[tuple[str, str], _Progress] = LRUCache(MAX_REMEMBERED)
 
     async def learn(self, scope_id: str, tool: Tool, text: str, arguments: Json) -> None:
         """Take in one successful result. A shape is only a help, so a failure here is only logged."""
@@ -85,9 +85,7 @@ class Shapes:
             return
         place = (scope_id, PREFIX + tool.full_name)
         progress = self._progress.setdefault(place, _Progress())
-        self._progress.move_to_end(place)
-        if len(self._progress) > MAX_REMEMBERED:
-            self._progress.popitem(last=False)
+
         outline = (text.startswith("{"), text.startswith("["), len(text).bit_length())
         progress.unchanged += 1
         if outline in progress.outlines and progress.unchanged > STABLE and progress.unchanged % RECHECK:

@@ -1,0 +1,76 @@
+"""Finding and erasing what the store holds of one user.
+
+An owner in the store is a digest. It is worked out where all its parts are known, and otherwise
+found through the turn logs and saved scripts, which name their owner's agent and user.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from ..config import Config
+from ..gate import identify
+from ..report.turn_log import read_owned_turns
+from ..saved_scripts import stored_scripts
+from ..scope import Scope
+from ..store.factory import existing_store
+
+
+@dataclass(frozen=True)
+class EraseFilter:
+    """Each part that is given narrows the choice. With none, it is the anonymous scope."""
+
+    agent: str | None = None
+    user: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    turn: str | None = None
+
+
+@dataclass
+class Owner:
+    scope: str
+    agent: str | None
+    user: str | None
+    turns: int = 0
+    erased: int = 0
+
+
+async def find_owners(config: Config, whose: EraseFilter) -> list[Owner]:
+    """The owners that match the filter. Some of them may own nothing."""
+    # The key is read as a bridge without agents would read it, whatever the config says today.
+    caller = identify(Config(), {"x-api-key": whose.api_key}).scope.caller if whose.api_key else None
+    owners: dict[str, Owner] = {}
+    chosen = set()
+    async with existing_store(config) as store:
+        async for scope, turn in read_owned_turns(store):
+            owners.setdefault(scope, Owner(scope, turn.agent, turn.user)).turns += 1
+            if turn.id == whose.turn:
+                chosen.add(scope)
+        async for scope, own in stored_scripts(store):
+            owners.setdefault(scope, Owner(scope, own.agent, own.user))
+    if whose.turn:
+        return [owners[scope] for scope in chosen]
+
+    every_agent = bool(whose.user and not (whose.agent or caller))
+    for agent in (None, *config.agents) if every_agent else (whose.agent,):
+        for scope in _scopes(agent, whose.user, caller):
+            owners.setdefault(scope, Owner(scope, agent, whose.user))
+
+    def matches(owner: Owner) -> bool:
+        if whose.agent not in (None, owner.agent) or whose.user not in (None, owner.user):
+            return False
+        if caller:
+            return owner.scope in _scopes(None, owner.user, caller)
+        return bool(whose.agent or whose.user) or owner.scope == Scope().id
+
+    return list(filter(matches, owners.values()))
+
+
+def _scopes(agent: str | None, user: str | None, caller: str | None) -> set[str]:
+    """A user's name may have come in a header or in a request's body, and each way has its own scope."""
+    return {Scope(agent, user, caller).id, Scope(agent, None, caller, claimed_user=user).id}
+
+
+async def erase_owners(config: Config, owners: list[Owner]) -> tuple[list[Owner], list[str]]:
+    """Also says where copies may be left. Erasing again tries to clear those, even if nothing matches."""
+    async with existing_store(config) as store:
+        erased = [replace(owner, erased=await store.erase(owner.scope)) for owner in owners]
+        return erased, await store.purge()
