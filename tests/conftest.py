@@ -1,8 +1,14 @@
+import asyncio
 import logging
 import os
+import ssl
+import sys
+from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import structlog
+import uvicorn.server
 from hypothesis import settings
 
 pytest_plugins = ["tests.support.rig"]
@@ -18,6 +24,25 @@ for name in list(os.environ):
     ):
         del os.environ[name]
 os.environ["BRIDGE_SEMANTIC_MODEL"] = "off"
+
+# Without bytecode files, each of the hundreds of processes that tests start would compile the bridge anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_start_and_stop():
+    """Most tests start a bridge and a client, so two fixed costs of the libraries add up to minutes.
+
+    uvicorn sleeps for 0.1 s twice as it stops, and each HTTP client loads the trusted certificates.
+    """
+    hasty = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(uvicorn.server, "asyncio", hasty)
+        if roots := os.environ.get("SSL_CERT_FILE") or ssl.get_default_verify_paths().cafile:
+            patch.setenv("SSL_CERT_FILE", roots)
+            patch.setattr(ssl, "create_default_context", cache(ssl.create_default_context))
+        yield
 
 
 @pytest.fixture(scope="session")
