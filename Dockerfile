@@ -53,7 +53,7 @@ ENV PATH=/opt/ptc-bridge/venv/bin:$PATH \
     BRIDGE_SANDBOX_DIR=/opt/ptc-bridge/sandbox \
     BRIDGE_SEMANTIC_MODEL=/opt/ptc-bridge/model
 LABEL org.opencontainers.image.title="ptc-bridge" \
-    org.opencontainers.image.description="Lets Claude find MCP tools on demand and call them from code."
+    org.opencontainers.image.description="A proxy that lowers the model bill of agents that use tools."
 USER 10001:10001
 WORKDIR /data
 VOLUME /data

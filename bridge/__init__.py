@@ -1,4 +1,4 @@
-"""Lets Claude find MCP tools on demand and call them from code.
+"""Lowers the model bill of agents that use tools: tools on demand, shorter results, and calls from code.
 
 To use it inside a Python program: `from bridge.adapters.sdk import attach`.
 """

@@ -30,6 +30,19 @@ class ConfigError(BridgeError):
     """A config file, flag or variable is wrong. The message names the place and the cause."""
 
 
+class UsageError(BridgeError):
+    """A command was given a flag that does not fit the config. It exits with the status 2."""
+
+
+class CannotRunError(BridgeError):
+    """The command under `ptc-bridge run` cannot be started. `status` is the one that a shell would give."""
+
+    def __init__(self, program: str, cause: str | None = None) -> None:
+        """Without a cause, the program was not found."""
+        super().__init__(f"Cannot run {program}: {cause or 'command not found'}")
+        self.status = 126 if cause else 127
+
+
 class StoreError(BridgeError):
     """The store cannot be reached or read."""
 

@@ -1,10 +1,14 @@
 """The `ptc-bridge` command.
 
-A command's module imports the engine inside the command, so that `--help` and completion are quick.
+These modules parse flags, call `bridge.commands` or another adapter, and print. Each imports the engine
+inside its command, so that `--help` and completion are quick.
 """
+
+from typing import Any
 
 import click
 
+from ...errors import BridgeError, CannotRunError, UsageError
 from .approve import approve
 from .completion import completion
 from .demo import demo
@@ -27,7 +31,22 @@ from .tools import tools
 from .watch import watch
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """Show a `BridgeError` as a message, without a traceback."""
+        try:
+            return super().invoke(context)
+        except BridgeError as error:
+            shown = (click.UsageError if isinstance(error, UsageError) else click.ClickException)(str(error))
+            if isinstance(error, CannotRunError):
+                shown.show()
+                context.exit(error.status)
+            raise shown from None
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="ptc-bridge", prog_name="ptc-bridge")
 def main() -> None:
     """Lower an agent's bill: tools on demand, shorter results, and calls from code.

@@ -10,8 +10,8 @@ import click
 from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
+    from ...commands.approval_clients import ApprovalClient
     from ...gate import ApprovalRequest
-    from .approval_clients import ApprovalClient
 
 _POLL_SECONDS = 0.5
 _GONE = "No call waits under the id {!r}. It may have been answered, or have expired."
@@ -40,7 +40,7 @@ def approve(
     if id is not None and (only_list or watch):
         raise click.UsageError("--list and --watch take no ID.")
     config = load(flags, log_level="error")
-    from .approval_clients import RemoteBridge, StoreApprovals
+    from ...commands.approval_clients import RemoteBridge, StoreApprovals
     from .terminal import is_interactive, note, plain, print_json
 
     client = RemoteBridge(config, url) if url else StoreApprovals(config)

@@ -69,15 +69,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def load(flags: dict[str, Any], *, log_level: str | None = None, log_to: TextIO | None = None) -> Config:
     """The settings, with logging set up. `log_level` is for commands that log less than `serve`."""
     from ...config import load_config
-    from ...errors import BridgeError
     from ...logs import configure_logging
 
-    try:
-        configure_logging(stream=log_to, level="error")  # Start-up reports skipped servers.
-        config = load_config(**flags)
-        start_logging(config, log_level or "info", log_to)
-    except BridgeError as error:
-        raise click.ClickException(str(error)) from None
+    configure_logging(stream=log_to, level="error")  # Start-up reports skipped servers.
+    config = load_config(**flags)
+    start_logging(config, log_level or "info", log_to)
     return config
 
 
@@ -90,7 +86,7 @@ def start_logging(config: Config, level: str, stream: TextIO | None = None) -> N
 
 
 def run(work: Callable[[], Awaitable[T]]) -> T:
-    """A `BridgeError` is shown as a message, without a traceback."""
+    """Run async work. An error that is meant for the user is raised without its `ExceptionGroup`."""
     import anyio
 
     from ...errors import BridgeError
@@ -101,8 +97,6 @@ def run(work: Callable[[], Awaitable[T]]) -> T:
         error = raised
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, BridgeError):
-            raise click.ClickException(str(error)) from None
-        if isinstance(error, click.ClickException | click.Abort):
+        if isinstance(error, BridgeError | click.ClickException | click.Abort):
             raise error from None
         raise

@@ -24,15 +24,15 @@ def demo(engine: str, as_json: bool) -> None:
     """
     _forget_settings()
     from ...logs import configure_logging
-    from .demo_run import compare
+    from ..simulation.demo import compare
+    from . import terminal
     from .demo_view import show, show_activity, show_question
-    from .terminal import print_json
 
     configure_logging(level="error")
     if not as_json:
         show_question()
-    comparison = run(lambda: compare(engine, None if as_json else show_activity))
-    (print_json if as_json else show)(comparison)
+    comparison = run(lambda: compare(engine, terminal, None if as_json else show_activity))
+    (terminal.print_json if as_json else show)(comparison)
 
 
 def _forget_settings() -> None:

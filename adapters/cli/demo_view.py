@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ...report.turn_log import CallLog, ScriptLog
 from ...testing import BUDGET_TASK
-from .demo_run import Comparison
+from ..simulation.demo import Comparison
 from .terminal import console, count, plain, table
 
 _WIDTH = 112

@@ -1,10 +1,16 @@
 """`ptc-bridge doctor`."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from .common import config_options, json_option, proxy_options, run
+from .common import config_options, json_option, load, proxy_options, run
+
+if TYPE_CHECKING:
+    from ...config import Config
+    from ...doctor.checks import Check
 
 
 @click.command()
@@ -37,15 +43,17 @@ def doctor(
     """
     if openai and not live:
         raise click.UsageError("--openai needs --live.")
-    from .doctor_run import ask_api, examine
     from .doctor_view import show_checks, show_live
-    from .terminal import print_json, working
+    from .terminal import print_json, progress_bar, working
 
     with working("Checking. The sandbox's first build can take a minute"):
-        config, checks = run(lambda: examine(flags))
+        config, checks = run(lambda: _examine(flags))
     report = None
     if live and config:
-        report, verdict = run(lambda: ask_api(config, model, budget, slow=slow, openai=openai))
+        from ...doctor.verdicts import ask_api
+
+        with progress_bar("Asking the API") as progress:
+            report, verdict = run(lambda: ask_api(config, model, budget, progress, slow=slow, openai=openai))
         checks.append(verdict)
     healthy = all(check.status != "problem" for check in checks)
     if as_json:
@@ -56,3 +64,25 @@ def doctor(
             show_live(report)
     if not healthy:
         raise click.exceptions.Exit(1)
+
+
+async def _examine(flags: dict[str, Any]) -> tuple[Config | None, list[Check]]:
+    from dataclasses import replace
+
+    from ...config import config_path
+    from ...doctor.checks import Check, check_engine
+    from ...errors import BridgeError
+    from ...gate import Scrubber
+    from ..http.port_check import check_port
+
+    try:
+        config = load(flags, log_level="error")
+    except BridgeError as error:
+        fix = "Mend it at that place. The other checks need it."
+        return None, [Check("config", "problem", str(error), fix)]
+    path = config_path(flags["path"])
+    checks = [Check("config", "ok", str(path) if path else "no file, so flags, variables and defaults")]
+    checks += [check async for check in check_engine(config)]
+    checks.append(await check_port(config))
+    scrub = Scrubber(config)
+    return config, [replace(check, detail=scrub(check.detail), fix=scrub.json(check.fix)) for check in checks]

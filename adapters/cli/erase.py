@@ -10,8 +10,7 @@ import click
 from .common import config_options, json_option, load, run
 
 if TYPE_CHECKING:
-    from ...config import Config
-    from ...erasure import EraseFilter, Owner
+    from ...commands.erasure import Owner
 
 
 @click.command()
@@ -50,21 +49,21 @@ def erase(
             "Say whose data: --user, --agent or --key (--user with one of those two), --turn, or --anonymous."
         )
     config = load(flags, log_level="error")
-    from ...erasure import EraseFilter
+    from ...commands.erasure import EraseFilter, erase_owners, find_owners
+    from ...commands.stored import require_lasting_store
     from .terminal import count, is_interactive, note, print_json, working
 
-    if config.store_is_in_memory:
-        raise click.ClickException("A memory:// store is inside the running bridge, and ends with it.")
+    require_lasting_store(config)
     whose = EraseFilter(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):
-        owners = run(lambda: _find(config, whose))
+        owners = run(lambda: find_owners(config, whose))
     left: list[str] = []
     if not dry_run:
         if is_interactive() and not yes:
             turns = count(sum(owner.turns for owner in owners), "turn")
             click.confirm(f"Erase {turns} and all that belongs to them, for good?", abort=True, err=True)
         with working("Erasing"):
-            owners, left = run(lambda: _erase(config, owners))
+            owners, left = run(lambda: erase_owners(config, owners))
     owners = [owner for owner in owners if owner.turns or owner.erased]
     if as_json:
         print_json(owners)
@@ -74,23 +73,6 @@ def erase(
         click.echo("No turn log matches." if dry_run else "Nothing matches, so nothing was erased.")
     for sentence in left:
         note(sentence)
-
-
-async def _find(config: Config, whose: EraseFilter) -> list[Owner]:
-    from ...erasure import find_owners
-    from ...store.factory import existing_store
-
-    async with existing_store(config) as store:
-        return await find_owners(store, config, whose)
-
-
-async def _erase(config: Config, owners: list[Owner]) -> tuple[list[Owner], list[str]]:
-    """Also says where copies may be left. Erasing again tries to clear those, even if nothing matches."""
-    from ...erasure import erase_owners
-    from ...store.factory import existing_store
-
-    async with existing_store(config) as store:
-        return await erase_owners(store, owners), await store.purge()
 
 
 def _show(owners: list[Owner]) -> None:

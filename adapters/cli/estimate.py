@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from ...errors import BridgeError
 from .common import agent_option, config_options, json_option, load, run
 
 if TYPE_CHECKING:
@@ -37,9 +36,9 @@ def estimate(
     config = load(flags, log_level="error")
     from msgspec import to_builtins
 
-    from ...estimate import estimate_for
+    from ...commands.estimate import estimate_for
     from ...replay.reading import is_one_request, read_runs
-    from .estimate_replay import replay
+    from ..simulation.replay import replay
     from .estimate_view import show, show_replay
     from .terminal import print_json, working
 
@@ -47,10 +46,7 @@ def estimate(
     if len(data) > _MAX_FILE_BYTES:
         raise click.ClickException(f"The file is over {_MAX_FILE_BYTES:,} bytes.")
     text = data.decode("utf-8-sig", errors="replace")
-    try:
-        runs = read_runs(text)
-    except BridgeError as error:
-        raise click.ClickException(str(error)) from None
+    runs = read_runs(text)
     forecast, replayed = None, None
     body = text.encode() if saved and (not runs or is_one_request(text)) else None
     if body is not None or config.servers or not runs:
@@ -69,10 +65,10 @@ def estimate(
 
 
 async def _served_tools(config: Config, agent: str | None) -> Catalog:
-    from .catalog_snapshot import take_snapshot
-    from .terminal import note
+    from ...commands.catalog_snapshot import take_snapshot
+    from . import terminal
 
-    found = await take_snapshot(config, agent)
+    found = await take_snapshot(config, agent, terminal)
     for warning in found.warnings:
-        note(warning)
+        terminal.note(warning)
     return found.visible

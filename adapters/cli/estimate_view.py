@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from ...estimate import Estimate
+from ...commands.estimate import Estimate
 from ...formats.request import MANY_TOOLS_BYTES
 from ...report.forecast import PRINTED_TOKENS, Job
 from ...report.summary import difference, money
-from .estimate_replay import Replay
+from ..simulation.replay import Replay
 from .report_view import balance, prose, side_by_side
 from .terminal import console, count, plain, table
 

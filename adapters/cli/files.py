@@ -1,16 +1,11 @@
 """`ptc-bridge files`."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from .common import config_options, load, run
-
-if TYPE_CHECKING:
-    from ...config import Config
 
 folder_type = click.Path(file_okay=False, path_type=Path)
 
@@ -27,8 +22,10 @@ def files(turn: str, folder: Path, **flags: Any) -> None:
     TURN is the turn's id, or a link to one of its files. Give the same --config or --store as the bridge.
     """
     config = load(flags, log_level="error")
+    from ...commands.stored import files_of_turn
+
     turn_id = turn.rpartition("/turns/")[2].partition("/")[0]
-    for name, data in run(lambda: _stored(config, turn_id)).items():
+    for name, data in run(lambda: files_of_turn(config, turn_id)).items():
         click.echo(save(folder, name, data))
 
 
@@ -49,18 +46,3 @@ def save(folder: Path, name: str, data: bytes) -> Path:
     except OSError as error:
         raise click.ClickException(f"Cannot write {path}: {error.strerror}") from None
     return path
-
-
-async def _stored(config: Config, turn_id: str) -> dict[str, bytes]:
-    from ...report import turn_log
-    from ...store.factory import existing_store
-    from ...tools.files import file_key
-
-    async with existing_store(config) as store:
-        for entry in await store.scan(key := turn_log.KIND + turn_id, limit=1):
-            names = [step.result for step in turn_log.decode(entry.value).activity if step.kind == "file"]
-            values = await store.get(entry.owner, [file_key(turn_id, name) for name in names])
-            found = {name: data for name, data in zip(names, values, strict=True) if data is not None}
-            if found and entry.key == key:
-                return found
-    raise click.ClickException(f"The store has no files of a turn with the id {turn_id!r}.")

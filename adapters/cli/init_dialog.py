@@ -14,6 +14,8 @@ import click
 from rich.text import Text
 
 from ...catalog import Tool
+from ...commands.catalog_snapshot import take_snapshot
+from ...commands.first_config import Found, config_text, find_servers, short_path
 from ...config import Config, config_path
 from ...config.clients.installed import config_files
 from ...config.files import dig, read_if_there
@@ -21,11 +23,9 @@ from ...config.globs import selects
 from ...config.paths import config_dir
 from ...config.problems import SourceLocation
 from ...doctor.isolation import shared_state
-from ...errors import ConfigError
-from ...first_config import Found, config_text, find_servers, short_path
+from ...errors import BridgeError, ConfigError
 from ...jsonio import Json
-from . import common
-from .catalog_snapshot import take_snapshot
+from . import common, terminal
 from .estimate import estimate
 from .terminal import console, count, forget_typing, is_interactive, note, plain, table
 
@@ -136,9 +136,9 @@ def _list_tools(chosen: Sequence[Found]) -> list[Tool]:
     config = Config(servers={each.name: each.server for each in chosen}, store="memory://")
     common.start_logging(config, "error")
     try:
-        return list(common.run(lambda: take_snapshot(config, None)).whole.tools.values())
-    except click.ClickException as error:
-        note(error.message)
+        return list(common.run(lambda: take_snapshot(config, None, terminal)).whole.tools.values())
+    except BridgeError as error:
+        note(str(error))
         return []
 
 

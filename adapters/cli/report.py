@@ -1,19 +1,13 @@
 """`ptc-bridge report`."""
 
-from __future__ import annotations
-
 import re
 import time
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from .common import config_options, json_option, load, run
-
-if TYPE_CHECKING:
-    from ...config import Config
-    from ...report.turn_log import TurnLog
 
 _SECONDS = {"m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -44,28 +38,14 @@ def report(since: float, as_json: bool, **flags: Any) -> None:
     classic way. Requests that passed untouched count the same on both sides.
     """
     config = load(flags, log_level="error")
+    from ...commands.stored import turns_since
     from ...report.summary import summarise
     from .report_view import show
     from .terminal import print_json, working
 
     with working("Reading the turns"):
-        summary = summarise(run(lambda: _turns(config, since)), config.prices)
+        summary = summarise(run(lambda: turns_since(config, since)), config.prices)
     if as_json:
         print_json(summary)
     else:
         show(summary)
-
-
-async def _turns(config: Config, since: float) -> list[TurnLog]:
-    from contextlib import aclosing
-
-    from ...report.turn_log import read_turns
-    from ...store.factory import open_store_or_empty
-
-    turns = []
-    async with open_store_or_empty(config) as store, aclosing(read_turns(store)) as stored:
-        async for turn in stored:
-            if turn.started < since:
-                break
-            turns.append(turn)
-    return turns

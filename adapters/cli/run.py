@@ -22,6 +22,17 @@ def run(command: tuple[str, ...], agent: str | None, **flags: Any) -> None:
       ptc-bridge run -- claude
       ptc-bridge run --config mcp.json -- codex
     """
-    from .launch import launch
+    from ..launcher.launch import launch, open_log
+    from .terminal import is_interactive
 
-    raise SystemExit(launch(command, agent, flags))
+    with open_log() as log:
+        config = common.load({**flags, "host": "127.0.0.1", "port": 0}, log_to=log)
+        status = common.run(
+            lambda: launch(command, config, agent, log, _say, is_interactive=is_interactive())
+        )
+    raise SystemExit(status)
+
+
+def _say(text: str) -> None:
+    # The text may quote a server, so control characters are left out.
+    click.echo(f"ptc-bridge: {''.join(c if c.isprintable() else ' ' for c in text)}", err=True)

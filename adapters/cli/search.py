@@ -12,7 +12,7 @@ from .tools import tool_fields
 
 if TYPE_CHECKING:
     from ...catalog import Tool
-    from .catalog_snapshot import CatalogSnapshot
+    from ...commands.catalog_snapshot import CatalogSnapshot
 
 
 @click.command()
@@ -28,11 +28,12 @@ def search(words: tuple[str, ...], limit: int, agent: str | None, as_json: bool,
     standard input is a query, and with --json each gets one line in answer.
     """
     config = load(flags, log_level="error")
+    from ...commands.catalog_snapshot import take_snapshot
     from ...gate.policy import NOT_READ_ONLY
-    from .catalog_snapshot import take_snapshot
+    from . import terminal
     from .terminal import note, plain, print_json, working
 
-    found = run(lambda: take_snapshot(config, agent, semantic=True))
+    found = run(lambda: take_snapshot(config, agent, terminal, semantic=True))
     with working(f"Indexing {len(found.whole.tools):,} tools"):
         found.whole.finish_index()
     untold = {each.tool.name for each in found.explanations if each.reason == NOT_READ_ONLY.reason}

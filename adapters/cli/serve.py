@@ -18,6 +18,6 @@ def serve(**flags: Any) -> None:
     SIGHUP reloads the config. SIGTERM lets running turns finish.
     """
     config = load(flags)
-    from .service import serve_until_stopped
+    from ..http.service import serve_until_stopped
 
     run(lambda: serve_until_stopped(config, flags))

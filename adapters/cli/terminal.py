@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -58,6 +58,17 @@ def forget_typing() -> None:
         import termios
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+@contextmanager
+def progress_bar(message: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. What it yields takes the number of steps done, and the number in all."""
+    from rich.progress import Progress
+
+    errors = console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task(message)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 @contextmanager

@@ -34,14 +34,11 @@ def tools(
     Tokens are an estimate of what a tool's definition costs once the model has found it.
     """
     config = load(flags, log_level="error")
-    from .catalog_snapshot import take_snapshot
+    from ...commands.catalog_snapshot import take_snapshot
+    from . import terminal
     from .terminal import note, print_json
 
-    if accept and config.store_is_in_memory:
-        raise click.ClickException(
-            "A memory:// store is inside the running bridge. Restart it, or set read_only under [tools.NAME]."
-        )
-    found = run(lambda: take_snapshot(config, agent, accept=accept, groups=groups))
+    found = run(lambda: take_snapshot(config, agent, terminal, accept=accept, groups=groups))
     rows = [
         tool_fields(each.tool, found.shapes) | {"policy": each.effect, "reason": each.reason}
         for each in found.explanations

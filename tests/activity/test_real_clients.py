@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from bridge.adapters.cli import launch
-from bridge.adapters.cli.claude_code import ClaudeCode as ClaudeCommand
+from bridge.adapters.launcher import launch
+from bridge.adapters.launcher.claude_code import ClaudeCode as ClaudeCommand
 from bridge.config import Config
 from bridge.testing import Call, Say, StandIn, steps
 from tests.activity.test_in_reply import assert_unread
@@ -78,6 +78,6 @@ def test_run_shows_text_only_where_a_person_reads_it(
 ):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launch, "is_interactive", lambda: on_terminal)
     words = command.split()
-    assert launch._with_defaults(Config(**settings), words, ClaudeCommand.within(words)).show == show
+    claude = ClaudeCommand.within(words)
+    assert launch._with_defaults(Config(**settings), words, claude, is_interactive=on_terminal).show == show

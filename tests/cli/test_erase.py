@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
+from bridge.commands.erasure import EraseFilter, erase_owners, find_owners
 from bridge.config import Config
-from bridge.erasure import EraseFilter, erase_owners, find_owners
 from bridge.report.turn_log import TurnLog, entry, new_turn_id
 from bridge.scope import Scope
 from bridge.store import open_store
@@ -60,8 +60,7 @@ async def gone():
     ],
 )
 async def test_exactly_the_chosen_scopes_are_erased(config, whose, expected):
-    async with open_store(None) as store:
-        await erase_owners(store, await find_owners(store, config, whose))
+    await erase_owners(config, await find_owners(config, whose))
     assert await gone() == expected
 
 

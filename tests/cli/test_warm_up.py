@@ -2,7 +2,7 @@ from unittest.mock import patch
 
 import anyio
 
-from bridge.adapters.cli import service
+from bridge.adapters.http import service
 from bridge.config.models import Config
 from bridge.scope import Scope
 from tests.support.proxy import kitchen

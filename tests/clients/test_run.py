@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from bridge.adapters.cli.child import environment_for
+from bridge.adapters.launcher.child import environment_for
 from bridge.config import Config
 from bridge.testing import StandIn, steps
 from tests.clients.rig import log_path, run

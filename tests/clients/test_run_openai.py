@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from bridge.adapters.cli.codex import Codex
-from bridge.adapters.cli.openai_clients import OpenAIClient, Unreachable
-from bridge.adapters.cli.opencode import Opencode
+from bridge.adapters.launcher.codex import Codex
+from bridge.adapters.launcher.openai_clients import OpenAIClient, Unreachable
+from bridge.adapters.launcher.opencode import Opencode
 from bridge.config import Config
 from bridge.testing import StandIn, steps
 from bridge.testing.openai import OpenAIStandIn

@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from bridge.adapters.cli.service import running_proxy
+from bridge.adapters.http.service import running_proxy
 from bridge.config import Config
 
 

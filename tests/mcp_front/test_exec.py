@@ -6,7 +6,6 @@ from string import Template
 import pytest
 from click.testing import CliRunner
 
-from bridge.adapters.cli import exec as exec_module
 from bridge.adapters.cli import main
 from bridge.testing import BUDGET_TASK, budget_answer
 from tests.support.commands import COMMAND
@@ -57,7 +56,7 @@ def test_a_file_that_is_missing_or_not_text_is_named(execute):
 
 
 def test_a_long_wait_for_the_sandbox_is_explained(execute, monkeypatch):
-    monkeypatch.setattr(exec_module, "_BUILDING_AFTER_SECONDS", 0)
+    monkeypatch.setattr("bridge.commands.exec_script._BUILDING_AFTER_SECONDS", 0)
     done = execute("print(1)")
     assert (done.stdout, done.stderr) == ("1\n", "The sandbox is built once, which can take a minute.\n")
 

@@ -95,7 +95,7 @@ async def test_a_late_server_is_announced_and_the_open_stream_does_not_hold_up_a
 
 
 def test_the_proxy_starts_without_the_mcp_package():
-    code = "import sys, bridge.adapters.cli.service; print({'mcp', 'mcp_types'} & set(sys.modules))"
+    code = "import sys, bridge.adapters.http.service; print({'mcp', 'mcp_types'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -1,0 +1,1 @@
+"""Runs a real proxy against the stand-in for the API, for `demo` and `estimate`. No key is needed."""
