@@ -1,6 +1,7 @@
 """Keeps web pages out: one could otherwise reach a loopback port by DNS rebinding or a plain POST."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from ...config import Config
@@ -25,6 +26,7 @@ def _is_allowed(config: Config, *spellings: str) -> bool:
     return any(allowed.lower() in spellings for allowed in config.allowed_hosts)
 
 
+@lru_cache(64)
 def _parts(url: str) -> tuple[str, str]:
     """With the port, and without."""
     try:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
+from operator import methodcaller
 from urllib.parse import unquote
 
 import anyio
@@ -23,6 +24,8 @@ _WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?")
 _STOPPING = RequestError(529, "ptc-bridge is shutting down. Send the request again.")
 # The server adds its own.
 _SERVER_HEADERS = ("date", "server")
+_SLASH = re.compile(r"[/\\]")
+_as_sent = methodcaller("encode", "utf-8", "surrogateescape")
 
 
 def headers_of(scope: Scope) -> dict[str, str]:
@@ -43,11 +46,10 @@ class AsgiClient:
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         self.started = True
         self._is_event_stream = headers.get("content-type", "").startswith("text/event-stream")
-        encoded = [
-            (name.encode(), value.encode(errors="surrogateescape"))
-            for name, value in headers.items()
-            if name not in _SERVER_HEADERS
-        ]
+        own = dict(headers)
+        for name in _SERVER_HEADERS:
+            own.pop(name, None)
+        encoded = list(zip(map(str.encode, own), map(_as_sent, own.values()), strict=True))
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     async def send(self, data: bytes, *, last: bool = False) -> None:
@@ -82,7 +84,7 @@ async def _exchange(
 ) -> None:
     method, path, query = scope["method"], scope["raw_path"].decode(), scope["query_string"].decode()
     target, headers = f"{path}?{query}" if query else path, caller.headers
-    if ".." in re.split(r"[/\\]", unquote(path)):
+    if ".." in _SLASH.split(unquote(path)):
         raise RequestError(404, "There is no such path.")
     if caller.provider == "openai" and headers.get("upgrade", "").lower() == "websocket":
         # On this status alone, Codex turns to HTTP at once.

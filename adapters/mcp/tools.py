@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import anyio
+from msgspec import structs
 
 from ... import prompts
 from ...activity.narrator import Narrator
@@ -116,7 +117,10 @@ async def call(
     try:
         with admission:
             tools = _Tools(
-                bridge, replace(context, scope=scope, turn=log.id), await bridge.gate.catalog(scope), events
+                bridge,
+                structs.replace(context, scope=scope, turn=log.id),
+                await bridge.gate.catalog(scope),
+                events,
             )
             tools.files.base_url, tools.files.on_file = FILES_ROOT, on_file
             if name == builtin.SEARCH:

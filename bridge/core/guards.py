@@ -1,20 +1,20 @@
 """Earlier writes that an identical call must not repeat unawares. A write is its tool and arguments."""
 
 from collections.abc import Container, Iterable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from ..jsonio import Json, digest
 from .events import Write
 
 
-@dataclass(slots=True)
-class WriteGuards:
+class WriteGuards(msgspec.Struct):
     # The writes of an interrupted script. Each gives its result to one identical call.
-    recorded: dict[str, list[Write]] = field(default_factory=dict)
+    recorded: dict[str, list[Write]] = {}
     # An identical call is withheld until the model has read why, and asks again.
-    in_doubt: dict[str, Write] = field(default_factory=dict)
+    in_doubt: dict[str, Write] = {}
     # Those of `in_doubt` that were withheld, each with the script whose output will say so.
-    withheld: dict[str, str | None] = field(default_factory=dict)
+    withheld: dict[str, str | None] = {}
 
     def find(self, name: str, arguments: Json) -> tuple[Write | None, Write | None]:
         """The identical write that is in doubt, and the one whose result is recorded."""

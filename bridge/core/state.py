@@ -1,7 +1,8 @@
 """A conversation as the model knows it, and how far the current turn has got."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from ..jsonio import Json
 from ..sandbox import Variables
@@ -13,44 +14,43 @@ from .rebuild import rebuild
 from .transcript import Transcript
 
 
-@dataclass(slots=True, eq=False)
-class TurnState:
+class TurnState(msgspec.Struct, eq=False):
     """`apply` changes it, one event at a time. `history.restore` adds the client's own messages."""
 
-    transcript: Transcript = field(default_factory=Transcript)
+    transcript: Transcript = msgspec.field(default_factory=Transcript)
     # Every call whose result has not been sent to its caller, by id. Server calls are in `transcript`.
-    calls: dict[str, Call] = field(default_factory=dict)
-    scripts: dict[str, ScriptAccount] = field(default_factory=dict)
-    guards: WriteGuards = field(default_factory=WriteGuards)
+    calls: dict[str, Call] = {}
+    scripts: dict[str, ScriptAccount] = {}
+    guards: WriteGuards = msgspec.field(default_factory=WriteGuards)
     # What waits for the open calls to end: the bridge's notes, and the client's messages.
-    notes: list[str] = field(default_factory=list)
-    queued: list[Json] = field(default_factory=list)
+    notes: list[str] = []
+    queued: list[Json] = []
 
     plan: ToolPlan | None = None
-    found: dict[str, Found] = field(default_factory=dict)
+    found: dict[str, Found] = {}
     # The names of all tools ever found, in order.
-    ever_found: dict[str, None] = field(default_factory=dict)
+    ever_found: dict[str, None] = {}
     workspace: Workspace | None = None
     variables: Variables | None = None
     conversation: str = ""
     # The ids of the calls that the client was given in the last reply.
-    shown: list[str] = field(default_factory=list)
+    shown: list[str] = []
 
     # The messages before this index go upstream as `rebuild` leaves them.
     rebuilt_until: int = 0
     rebuilt: list[Json] | None = None
-    replaced: BlocksReplaced = field(default_factory=BlocksReplaced)
+    replaced: BlocksReplaced = msgspec.field(default_factory=BlocksReplaced)
     # The API's last count of the context, and how many messages it covered.
     context_tokens: int = 0
     counted_until: int = 0
 
     # The ids of the client's results that were shortened, and whether the model has seen a cut's mark.
-    shortened: set[str] = field(default_factory=set)
+    shortened: set[str] = set()
     has_cuts: bool = False
     saved_chars: int = 0
 
     # The rest starts anew with each turn.
-    writes: list[Write] = field(default_factory=list)
+    writes: list[Write] = []
     passes: int = 0
     pauses: int = 0
     # The latest response, until a message follows it.

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterable
 from ..jsonio import Json
 from .blocks import THINKING, assistant, blocks_of, script_of
 
+_PLAIN = THINKING | {"text"}
+
 
 class Transcript:
     def __init__(self) -> None:
@@ -23,7 +25,8 @@ class Transcript:
             return []
         of_calls = []
         for block in content:
-            kind = block["type"]
+            if (kind := block["type"]) in _PLAIN:
+                continue
             if kind == "tool_result":
                 of_calls.append(block)
             elif kind == "tool_use":

@@ -145,12 +145,12 @@ def callable_as(definition: Json, tool: Tool, plan: ToolPlan) -> Json:
     return {**definition, "allowed_callers": ["direct", plan.caller] if is_either else [plan.caller]}
 
 
-def own_tool_names(*taken: Collection[str]) -> dict[str, str]:
+def own_tool_names(client_names: Collection[str], served_names: Collection[str]) -> dict[str, str]:
     """A name for each of the bridge's tools, by its usual one."""
-    return {name: _free_name(name, *taken) for name in (builtin.SEARCH, builtin.READ, builtin.PYTHON)}
-
-
-def _free_name(name: str, *taken: Collection[str]) -> str:
-    while any(name in names for names in taken):
-        name = f"bridge_{name}"
-    return name
+    names = {}
+    for usual in (builtin.SEARCH, builtin.READ, builtin.PYTHON):
+        name = usual
+        while name in client_names or name in served_names:
+            name = f"bridge_{name}"
+        names[usual] = name
+    return names

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+import msgspec
+
 from ..catalog import Tool
 from ..jsonio import Json
 from ..result import Result
@@ -33,8 +35,7 @@ class Journal(Protocol):
         """Record the scrubbed result, None if unknown. `ran` is false only if it was surely never sent."""
 
 
-@dataclass(frozen=True, slots=True)
-class CallContext:
+class CallContext(msgspec.Struct, frozen=True):
     scope: Scope
     turn: str = ""
     journal: Journal | None = None

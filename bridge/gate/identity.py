@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from pathlib import Path
@@ -65,7 +66,9 @@ def identify(
         if needs_agent or config.oidc is None or "x-bridge-token" in headers:
             raise RequestError(401, "No valid agent token. Send one as the API key, or in x-bridge-token.")
         agent = config.oidc.agent
-    upstream = _without(config.tokens, headers)
+    ours = [name for name in headers if name.startswith("x-bridge-")]
+    # Cookies belong to the bridge's host name, which it shares with whatever else runs there.
+    upstream = _without([*ours, "cookie"], config.tokens, headers)
     own = _api_credentials(upstream)
     if provider == "openai":
         # Azure's header for a key.
@@ -80,7 +83,7 @@ def identify(
     user = headers.get("x-bridge-user") or None
     if user and len(user) > _MAX_USER_CHARS:
         raise RequestError(400, f"x-bridge-user is longer than {_MAX_USER_CHARS} characters.")
-    credentials = _user_credentials(config, headers)
+    credentials = _user_credentials(config, headers) if ours else {}
     apart = [] if config.agents or signed else own
     if signed:
         user = signed.name
@@ -154,6 +157,7 @@ def refuse_misdirected(config: Config, caller: Caller, path: str) -> None:
         )
 
 
+@lru_cache(16)
 def _is_api_of(provider: Provider, url: str) -> bool:
     """Whether this is the provider's own API, or a regional one such as `eu.api.openai.com`."""
     return f".{urlsplit(url).hostname}".endswith(f".{_HOSTS[provider]}")
@@ -227,9 +231,11 @@ def _api_credentials(headers: Mapping[str, str]) -> list[str]:
     return [bare_token(value) for name in ("x-api-key", "authorization") if (value := headers.get(name))]
 
 
-def _without(tokens: list[str], headers: Mapping[str, str]) -> dict[str, str]:
-    # Cookies belong to the bridge's host name, which it shares with whatever else runs there.
-    kept = {k: v for k, v in headers.items() if not k.startswith("x-bridge-") and k != "cookie"}
+def _without(names: list[str], tokens: list[str], headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that have none of these names, and hold none of these tokens."""
+    kept = dict(headers)
+    for name in names:
+        kept.pop(name, None)
     everything = "\n".join(kept.values())
     for token in tokens:
         if token in everything:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from operator import is_
 
 import msgspec
 import structlog
@@ -53,18 +54,24 @@ class Labels:
         # The last record of each server, for while the store is down.
         self._records: dict[str, _Record] = {}
         self._checked: LRUCache[int, _Checked] = LRUCache(_LISTINGS_KEPT)
+        # The last listings that needed no check, with the result. Most requests bring the same ones.
+        self._settled: tuple[Sequence[Listing], list[Listing]] = (), []
 
     async def check(self, listings: Sequence[Listing], servers: Mapping[str, Server]) -> list[Listing]:
         """The listings, with the tools that these servers have relabelled named in them."""
-        result = []
+        before, result = self._settled
+        if len(listings) == len(before) and all(map(is_, listings, before)):
+            return result
+        result, is_settled = [], True
         for listing in listings:
             known = self._checked.get(id(listing))
             if known and known.is_saved and not known.listing.relabelled:
                 result.append(known.listing)
-            elif server := servers.get(listing.server):
-                result.append(await self._check(listing, server, known))
             else:
-                result.append(listing)
+                server, is_settled = servers.get(listing.server), False
+                result.append(await self._check(listing, server, known) if server else listing)
+        if is_settled:
+            self._settled = listings, result
         return result
 
     async def accept(self, server: str, globs: Sequence[str]) -> list[str]:

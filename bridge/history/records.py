@@ -29,8 +29,8 @@ _NAMED = (
     ("workspace", re.compile(rb'"workspace":\{"id":"([\w-]+)"')),
 )
 # These matter only while a call is open, or a write is guarded.
-_OF_WRITES = (e.WriteStarted, e.WriteFinished, e.WriteSkipped, e.WritesInherited, e.CallFinished)
-_OF_SCRIPTS = (e.ScriptStarted, e.ScriptPaused, e.ScriptEnded)
+_WHILE_OPEN = {e.WriteStarted, e.WriteFinished, e.WriteSkipped, e.WritesInherited, e.CallFinished}
+_WHILE_OPEN |= {e.ScriptStarted, e.ScriptPaused, e.ScriptEnded}
 
 
 async def load(
@@ -82,9 +82,9 @@ async def _copy(store: Store, source: str, owner: str, reply_keys: Sequence[str]
 
 def encode(events: Sequence[e.Event], *, is_open: bool) -> tuple[str, bytes]:
     """`is_open` is whether the turn ends with calls that a later one must finish."""
-    kept = _without_script_results(events)
+    kept = _without_script_results(events) if e.ScriptEnded in map(type, events) else events
     if not is_open:
-        kept = [event for event in kept if not isinstance(event, _OF_WRITES + _OF_SCRIPTS)]
+        kept = [event for event in kept if type(event) not in _WHILE_OPEN]
     data = dumps(worth_storing(kept))
     return _id_of(data), data
 

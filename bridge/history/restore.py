@@ -1,7 +1,8 @@
 """Putting the hidden rounds back: the client's messages and the stored events give a `TurnState`."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from .. import prompts
 from ..clients.profile import ClientProfile
@@ -21,16 +22,15 @@ from .salvage import hidden_work, replay_aside
 UNANSWERED = Result.error(prompts.UNANSWERED)
 
 
-@dataclass(slots=True)
-class Restored:
-    state: TurnState = field(default_factory=TurnState)
-    record_ids: list[str] = field(default_factory=list)
+class Restored(msgspec.Struct):
+    state: TurnState = msgspec.field(default_factory=TurnState)
+    record_ids: list[str] = []
     # Whether the thinking in the history is still bound to what precedes it.
     thinking_is_valid: bool = False
     # The calls to adopted tools that the client answers in this request.
-    answered: list[Call] = field(default_factory=list)
+    answered: list[Call] = []
     # Results whose ids are named in what the model reads of the last reply.
-    cited: list[Result] = field(default_factory=list)
+    cited: list[Result] = []
 
     def start(self, request: ClientRequest, tools: str) -> e.TurnStarted:
         follows = self.record_ids[-1] if self.record_ids and self.state.is_open else None

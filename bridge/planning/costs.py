@@ -1,7 +1,5 @@
 """The expected cost of tokens and passes in one conversation. The unit is one uncached input token."""
 
-from dataclasses import dataclass
-
 from ..report.prices import CACHE_WRITE, Rates
 
 # What the model writes for a search or a look, and what a search's result has beside the tools.
@@ -12,24 +10,19 @@ _SCRIPT_TOKENS = 20
 _LOOK_TOKENS = 500
 
 
-@dataclass(frozen=True)
 class Costs:
-    # The passes in a conversation, and the tokens that an average one reads.
-    passes: float
-    context: float
-    # The chance that the cache still has the tools and the system prompt when a conversation starts.
-    warmth: float
-    # Billed tokens for each estimated one. Every size given to the methods is an estimate.
-    scale: float = 1
-    rates: Rates | None = None
-
-    @property
-    def _read(self) -> float:
-        return self.rates.cache_read / self.rates.input if self.rates and self.rates.input else 0.1
-
-    @property
-    def _output(self) -> float:
-        return self.rates.output / self.rates.input if self.rates and self.rates.input else 5
+    def __init__(
+        self, passes: float, context: float, warmth: float, scale: float = 1, rates: Rates | None = None
+    ) -> None:
+        # The passes in a conversation, and the tokens that an average one reads.
+        self.passes, self.context = passes, context
+        # The chance that the cache still has the tools and the system prompt when a conversation starts.
+        self.warmth = warmth
+        # Billed tokens for each estimated one. Every size given to the methods is an estimate.
+        self.scale = scale
+        self._read, self._output = 0.1, 5.0
+        if rates and rates.input:
+            self._read, self._output = rates.cache_read / rates.input, rates.output / rates.input
 
     def in_prefix(self, tokens: float) -> float:
         """For what every conversation starts with."""

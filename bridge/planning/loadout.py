@@ -1,7 +1,8 @@
 """Which definitions to load before they are asked for: in the cached prefix, or beside another tool."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from .costs import Costs
 from .habits import Habits, Loadout
@@ -19,8 +20,7 @@ _MIN_GAIN = 0.05
 _STUB_SHARE = 0.75
 
 
-@dataclass(frozen=True)
-class Sizes:
+class Sizes(msgspec.Struct, frozen=True):
     """In estimated tokens."""
 
     # The definitions that the caller may use today, by name, and their sum.
@@ -91,14 +91,15 @@ class _Options:
         direct = set(loadout.direct)
         cost = sum(self._loaded(tool, direct=tool in direct) for tool in tools)
         # A script that was not told a result's shape often takes a pass to look at one.
-        untold = self._in_code.intersection(tools).difference(loadout.in_code)
-        cost += sum(self._chances[tool] for tool in untold) * costs.look
+        for tool in self._in_code.intersection(tools).difference(loadout.in_code):
+            cost += self._chances[tool] * costs.look
         if loadout.whole:
             return cost
         new_tools = min(self._habits.new_tools(), len(sizes.tools) - len(self._chances))
         cost += costs.in_prefix(sizes.search) + new_tools * _search(sizes.average, sizes, costs)
-        # Any name that no conversation has used stands for them all.
-        cost += (len(sizes.tools) - len(self._chances)) * self._scripts("") * sizes.has_stubs
+        if sizes.has_stubs:
+            # Any name that no conversation has used stands for them all.
+            cost += (len(sizes.tools) - len(self._chances)) * self._scripts("")
         return cost + sum(map(self._unloaded, self._chances.keys() - tools))
 
     def _loadout(self, tools: list[str], *, whole: bool) -> Loadout:

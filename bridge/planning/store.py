@@ -28,13 +28,16 @@ class HabitStore(Generic[T]):
         self._cached: TTLCache[tuple[str, str], T] = TTLCache(_MAX_CACHED, _FRESH_SECONDS)
 
     async def get(self, scope_id: str, name: str = "") -> T:
-        if (known := self._cached.get((scope_id, name))) is None:
-            try:
-                _, known = await self._read(scope_id, name)
-            except StoreError as error:
-                log.warning("habits not read", error=str(error))
-                return self._record()
-            self._cached[scope_id, name] = known
+        try:
+            return self._cached[scope_id, name]
+        except KeyError:
+            pass
+        try:
+            _, known = await self._read(scope_id, name)
+        except StoreError as error:
+            log.warning("habits not read", error=str(error))
+            return self._record()
+        self._cached[scope_id, name] = known
         return known
 
     async def update(self, scope_id: str, change: Callable[[T], T], name: str = "") -> None:

@@ -206,7 +206,7 @@ class Servers:
                     if name in scope.connectors and (cause := await session.why_unlisted()):
                         raise RequestError(400, f"mcp_servers: ptc-bridge cannot use {name!r}: {cause}")
                     offers[name] = session.offer
-        return tuple(offer.listing for offer in offers.values() if offer)
+        return tuple([offer.listing for offer in offers.values() if offer])
 
     async def call(
         self,

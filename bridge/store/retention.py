@@ -70,7 +70,7 @@ class RetentionLimits:
 
     def admit(self, items: Mapping[str, bytes | None]) -> int:
         """The size of a write. One that would push out everything, itself included, is refused."""
-        size = sum(len(value) for value in items.values() if value)
+        size = sum(map(len, filter(None, items.values())))
         if size > self.max_bytes:
             raise StoreError(f"Cannot store {size:,} bytes: limits.store_bytes is {self.max_bytes:,}.")
         return size

@@ -9,14 +9,15 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import anyio
 import anyio.to_thread
+import msgspec
 
 from ..config.models import MB, Limits
 from ..errors import StoreError
@@ -36,6 +37,7 @@ LOOP_WRITE_BYTES = MB // 2
 LOGGED_PER_ENTRY = 6144
 REWRITE_ROWS = 200
 REWRITE_BYTES = 8 * MB
+_FAILURES = (sqlite3.Error, OSError, ValueError)
 
 # The plus signs keep SQLite from choosing the indexes on these columns.
 ALIVE = "(+expires > ? OR +used > ?)"
@@ -45,7 +47,7 @@ class TooLarge(Exception):
     """The operation does not belong on the event loop."""
 
 
-class Row(NamedTuple):
+class Row(msgspec.Struct, gc=False):
     used: float | None
     expires: float | None
     value: bytes
@@ -200,7 +202,8 @@ class SqliteStore:
                 return table.read(owner, keys)
 
         rows = await self._run(read, self._reader, small=len(keys) <= KEYS_PER_QUERY)
-        await self._refresh(owner, rows)
+        if rows:
+            await self._refresh(owner, rows)
         return [rows[key].value if key in rows else None for key in keys]
 
     async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
@@ -215,11 +218,12 @@ class SqliteStore:
     async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
         def add(table: Table) -> dict[str, Row]:
             rows = table.read(owner, list(items))
-            table.write(owner, {key: value for key, value in items.items() if key not in rows}, None)
+            table.write(owner, {key: items[key] for key in items.keys() - rows} if rows else items, None)
             return rows
 
         rows = await self._write(add, self._cost(items))
-        await self._refresh(owner, rows)
+        if rows:
+            await self._refresh(owner, rows)
         return {key: row.value for key, row in rows.items()}
 
     async def swap(
@@ -314,7 +318,7 @@ class SqliteStore:
             # Writes on the loop would otherwise take the lock from under the thread, time after time.
             await worker.idle()
             small = small and not self._janitor.is_writing()
-        with _reporting(self._path):
+        try:
             if small:
                 try:
                     return work(self._table)
@@ -324,23 +328,23 @@ class SqliteStore:
                     if not is_busy(error):
                         raise
             return await worker.run(work, deadline)
+        except _FAILURES as error:
+            raise _unusable(self._path, error) from error
 
 
-@contextmanager
-def _reporting(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError, ValueError) as error:
-        raise StoreError(f"Cannot use the store at {path}: {error}") from error
+def _unusable(path: Path, error: Exception) -> StoreError:
+    return StoreError(f"Cannot use the store at {path}: {error}")
 
 
 @asynccontextmanager
 async def open_sqlite(path: Path, limits: Limits) -> AsyncIterator[SqliteStore]:
     stack = ExitStack()
     try:
-        with _reporting(path):
-            path = Path(os.path.realpath(os.path.expanduser(path)))
-            store = await anyio.to_thread.run_sync(SqliteStore, path, RetentionLimits(limits), stack)
+        try:
+            real = Path(os.path.realpath(os.path.expanduser(path)))
+            store = await anyio.to_thread.run_sync(SqliteStore, real, RetentionLimits(limits), stack)
+        except _FAILURES as error:
+            raise _unusable(path, error) from error
         yield store
     finally:
         with anyio.CancelScope(shield=True):

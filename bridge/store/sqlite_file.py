@@ -3,8 +3,7 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import structlog
@@ -60,11 +59,10 @@ def is_busy(error: sqlite3.OperationalError) -> bool:
     return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
 
 
-@contextmanager
-def writing(db: sqlite3.Connection) -> Iterator[None]:
+def writing(db: sqlite3.Connection) -> sqlite3.Connection:
+    """Begins a transaction, which a `with` on the result ends."""
     db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield
+    return db
 
 
 def empty_log(db: sqlite3.Connection) -> bool:

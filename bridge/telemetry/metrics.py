@@ -1,9 +1,9 @@
 """What `/metrics` reports."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 
 import anyio
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector, generate_latest
@@ -26,6 +26,7 @@ _NAME_CHARS = 100
 _OTHER = "other"
 _STATES = ("connecting", "ready", "failed", "per-user")
 _TOOL = ("server", "tool")
+_BY_AGENT = ("bridge_turns", "bridge_tokens", "bridge_decisions")
 # Histogram buckets. An approval or a script can take minutes.
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 180.0, 600.0)
 
@@ -67,59 +68,67 @@ class Metrics:
 
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
-        counter = partial(Counter, registry=self._registry)
-        histogram = partial(Histogram, registry=self._registry, buckets=_SECONDS)
+        counter, histogram = self._counter, self._histogram
         self._turns = counter("bridge_turns", "Finished turns.", ("agent", "engine", "outcome"))
         self._turn_seconds = histogram("bridge_turn_duration_seconds", "How long turns took.", ("engine",))
         self._histories = counter("bridge_histories", "Turns, by the state of their history.", ("history",))
         self._rounds = counter("bridge_rounds", "Requests to the Messages API.", ("model", "outcome"))
         self._round_seconds = histogram("bridge_round_duration_seconds", "How long rounds took.", ("model",))
         self._tokens = counter("bridge_tokens", "Tokens that the API counted.", ("agent", "model", "type"))
-        self._containers = counter("bridge_containers", "Code execution containers started.")
+        self._containers = Counter(
+            "bridge_containers", "Code execution containers started.", registry=self._registry
+        )
         self._scripts = counter("bridge_scripts", "Scripts that ended.", ("engine", "outcome"))
         self._calls = counter("bridge_tool_calls", "Tool calls.", (*_TOOL, "outcome"))
         self._call_seconds = histogram("bridge_tool_call_duration_seconds", "How long calls took.", _TOOL)
         self._decisions = counter("bridge_decisions", "What policy decided.", ("agent", "decision"))
-        self._results = counter(
+        results = counter(
             "bridge_result_tokens", "Estimated tokens of tool results, by where they went.", ("destination",)
         )
+        self._context_tokens, self._kept_out_tokens = results("context"), results("kept_out")
         bridge.observers.append(self.observe)
 
+    def _counter(self, name: str, about: str, labels: Labels) -> Callable[..., Counter]:
+        """Gives the series for its labels' values. The quotas bound how many there are."""
+        return cache(Counter(name, about, labels, registry=self._registry).labels)
+
+    def _histogram(self, name: str, about: str, labels: Labels) -> Callable[..., Histogram]:
+        return cache(Histogram(name, about, labels, registry=self._registry, buckets=_SECONDS).labels)
+
     def observe(self, turn: TurnLog, headers: Mapping[str, str]) -> None:
-        agent, engine, model = (
-            turn.agent or "",
-            turn.engine,
-            self._model(turn.model, was_answered=bool(turn.passes)),
-        )
-        self._turns.labels(agent, engine, self._outcome(turn.outcome)).inc()
-        self._turn_seconds.labels(engine).observe(turn.seconds)
+        agent, engine = turn.agent or "", turn.engine
+        model = self._model(turn.model, was_answered=bool(turn.passes))
+        self._turns(agent, engine, self._outcome(turn.outcome)).inc()
+        self._turn_seconds(engine).observe(turn.seconds)
         if turn.history:
-            self._histories.labels(turn.history).inc()
-        self._containers.inc(turn.new_containers)
+            self._histories(turn.history).inc()
+        if turn.new_containers:
+            self._containers.inc(turn.new_containers)
         for exchange in turn.rounds:
-            self._rounds.labels(model, self._outcome(exchange.outcome)).inc()
-            self._round_seconds.labels(model).observe(exchange.seconds)
+            self._rounds(model, self._outcome(exchange.outcome)).inc()
+            self._round_seconds(model).observe(exchange.seconds)
         for counts in turn.passes:
             used = self._model(billed_model(counts, turn.model), was_answered=True)
-            self._tokens.labels(agent, used, "input").inc(counts.input_tokens)
-            self._tokens.labels(agent, used, "cache_write").inc(counts.cache_creation_input_tokens)
-            self._tokens.labels(agent, used, "cache_read").inc(counts.cache_read_input_tokens)
-            self._tokens.labels(agent, used, "output").inc(counts.output_tokens)
+            self._tokens(agent, used, "input").inc(counts.input_tokens)
+            self._tokens(agent, used, "cache_write").inc(counts.cache_creation_input_tokens)
+            self._tokens(agent, used, "cache_read").inc(counts.cache_read_input_tokens)
+            self._tokens(agent, used, "output").inc(counts.output_tokens)
         for script in turn.scripts:
             if script.seconds:
-                self._scripts.labels(engine, "error" if script.failed else "ok").inc()
+                self._scripts(engine, "error" if script.failed else "ok").inc()
         whole = in_context = 0
         for call in turn.calls:
             tool = self._tool(call)
-            self._calls.labels(*tool, call.outcome).inc()
+            self._calls(*tool, call.outcome).inc()
             if call.server != "client":  # The client runs those, and keeps the time.
-                self._call_seconds.labels(*tool).observe(call.seconds)
+                self._call_seconds(*tool).observe(call.seconds)
             if call.decision:
-                self._decisions.labels(agent, call.decision).inc()
+                self._decisions(agent, call.decision).inc()
             whole += max(call.result_tokens, call.context_tokens)
             in_context += call.context_tokens
-        self._results.labels("context").inc(in_context)
-        self._results.labels("kept_out").inc(whole - in_context)
+        if whole:
+            self._context_tokens.inc(in_context)
+            self._kept_out_tokens.inc(whole - in_context)
 
     async def render(self, agent: str | None = None) -> bytes:
         """An agent gets only its own counts: the rest name other agents, and hidden tools."""
@@ -129,8 +138,9 @@ class Metrics:
         )
 
     def _counted(self, agent: str | None) -> Iterable[Metric]:
-        sources = [self._registry] if agent is None else [self._turns, self._tokens, self._decisions]
-        for family in (family for source in sources for family in source.collect()):
+        for family in self._registry.collect():
+            if agent is not None and family.name not in _BY_AGENT:
+                continue
             # The library adds a `_created` sample to each series, which would double their number.
             family.samples = [
                 sample

@@ -148,10 +148,15 @@ class Files:
 def attachments(messages: Sequence[Json]) -> Iterator[Json]:
     """The documents and images whose content the request itself holds."""
     for message in messages:
-        for block in blocks_of(message) if message["role"] == "user" else ():
-            source = block.get("source") if block["type"] in ("document", "image") else None
-            if isinstance(source, dict) and source.get("type") in ("base64", "text", "content"):
-                yield block
+        if message["role"] == "user" and type(content := message.get("content")) is list:
+            for block in content:
+                if "source" in block and _is_attachment(block):
+                    yield block
+
+
+def _is_attachment(block: Json) -> bool:
+    source = block["source"] if block["type"] in ("document", "image") else None
+    return isinstance(source, dict) and source.get("type") in ("base64", "text", "content")
 
 
 def _source_bytes(source: Json) -> bytes:

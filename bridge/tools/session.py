@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 import anyio
+from msgspec import structs
 
 from .. import prompts
 from ..catalog import Catalog, Matches, Tool, definition, stub
@@ -45,7 +46,7 @@ class ToolSession:
     ) -> None:
         self.bridge, self.catalog, self.events, self.state = bridge, catalog, events, events.state
         self.writes = WriteChecks(events, journal)
-        self.context = replace(context, journal=self.writes)
+        self.context = structs.replace(context, journal=self.writes)
         self.results = Results(bridge.store, context.scope.id, bridge.config.limits.context_chars)
         self.files = Files(bridge.store, context.scope.id, context.turn, bridge.config.limits)
         self.shortener = Shortener(self.results, self.state, bridge.result_habits, PYTHON)
@@ -205,7 +206,7 @@ class ToolSession:
     ) -> Outcome:
         started, context = time.time(), self.context
         if name.startswith(f"{SERVER}__"):
-            context = replace(context, run_script=runner(self, id, script, nesting))
+            context = structs.replace(context, run_script=runner(self, id, script, nesting))
         try:
             return await self.bridge.gate.call(context, name, arguments, id=id, script=script)
         except BaseException:

@@ -1,7 +1,5 @@
 """`count_tokens`: the size of the first round that a request would really send."""
 
-from dataclasses import replace
-
 from ..errors import RequestError
 from ..formats.anthropic import MESSAGES
 from ..formats.anthropic.upstream_body import count_body
@@ -46,7 +44,7 @@ async def _count(turn: Turn) -> None:
         repeat_instructions(turn)
         body = count_body(turn.request, round_request(turn))
         added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0
-        async with turn.upstream.send(replace(turn.request.http, body=dumps(body))) as response:
+        async with turn.upstream.send(turn.request.http.with_body(dumps(body))) as response:
             status, headers, data = response.status, response.headers, await response.read()
         cause = turn.wire.upstream_error(status, headers, data).cause
         if Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt:

@@ -2,9 +2,9 @@
 
 import re
 import time
-from dataclasses import replace
 
 import anyio
+from msgspec.structs import replace
 
 from .. import prompts
 from ..activity.in_reply import is_activity

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import anyio
-
 from ..formats.base import ReplyWriter, UpstreamError
 from ..heartbeat import Heartbeat
 from ..upstream.api import Client
@@ -22,7 +20,7 @@ class Output:
         # All of the body so far, if `keep_sent` was called.
         self._sent: list[bytes] | None = None
         self._started = self._ended = False
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._lock = asyncio.Lock()
         self._flushes: set[asyncio.Task[None]] = set()
 
     def keep_sent(self) -> None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import msgspec
+
 from ..catalog import Catalog
 from ..catalog.catalog import CLIENT
 from ..clients.adoption import ClientTools
@@ -29,8 +31,7 @@ _SEARCH_TOKENS = 70
 _tool_tokens: WeakKeyDictionary[Catalog, dict[str, int]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True, slots=True)
-class EngineChoice:
+class EngineChoice(msgspec.Struct, frozen=True):
     engine: Engine
     reason: str
 
@@ -38,8 +39,7 @@ class EngineChoice:
 _FOR_ATTACHED_TEXT = EngineChoice("local", "only local scripts can read the attached text")
 
 
-@dataclass(frozen=True, slots=True)
-class ToolChoice:
+class ToolChoice(msgspec.Struct, frozen=True):
     # As `ToolPlan.search`.
     search: str
     # None where the config or the client has settled how tools are found.
@@ -107,7 +107,7 @@ def required_engine(
     if config.engine == "auto":
         obstacles[f"{platform} has no programmatic tool calling"] = platform
         obstacles["the credential is an OAuth token"] = is_oauth
-    if reason := next((reason for reason, applies in obstacles.items() if applies), None):
+    if reason := next(filter(obstacles.get, obstacles), None):
         return EngineChoice("local", reason)
     return EngineChoice("container", "configured") if config.engine == "container" else None
 
@@ -121,7 +121,7 @@ def cheapest_engine(
     """Under `auto`, if the upstream has a container."""
     if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages)):
         return _FOR_ATTACHED_TEXT
-    served = sum(tokens for server, tokens in catalog.classic_tokens.items() if server != CLIENT)
+    served = sum(catalog.classic_tokens.values()) - catalog.classic_tokens.get(CLIENT, 0)
     if served > CONTAINER_FROM_TOKENS:
         # On the cheapest models, a container's minimum costs more than all the cached definitions.
         saved = Costs(USUAL_PASSES, 0, warmth=1, rates=rates).in_prefix(served - CODE_EXECUTION_TOKENS)

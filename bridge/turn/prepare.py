@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from .. import prompts
 from ..core.accounts import Report, closing_events
 from ..core.blocks import blocks_of
@@ -120,10 +122,10 @@ async def _offer_nothing(turn: Turn) -> None:
 
 
 def _name_conversation(turn: Turn) -> None:
-    if any(server.isolate == "conversation" for server in turn.bridge.config.servers.values()):
+    if "conversation" in [server.isolate for server in turn.bridge.config.servers.values()]:
         turn.events.add(ConversationNamed(turn.state.conversation or turn.log.id))
         scope = replace(turn.scope, conversation=turn.state.conversation)
-        turn.session.context = replace(turn.session.context, scope=scope)
+        turn.session.context = structs.replace(turn.session.context, scope=scope)
 
 
 async def _offer_deferred(turn: Turn) -> None:

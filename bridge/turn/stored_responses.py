@@ -1,11 +1,11 @@
 """The Responses API's own state: requests that go on from a stored response, retrieve it or delete it."""
 
 from contextlib import suppress
-from dataclasses import replace
 from urllib.parse import quote, unquote
 
 import anyio
 import structlog
+from msgspec.structs import replace
 
 from ..clients.end_user import with_claimed_user
 from ..errors import RequestError, StoreError

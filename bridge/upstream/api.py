@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from typing import Protocol
+
+import msgspec
 
 from ..errors import Provider, RequestError
 
@@ -28,11 +29,13 @@ HOP_HEADERS = frozenset(
 
 
 def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
-    return {lower: value for name, value in headers.items() if (lower := name.lower()) not in HOP_HEADERS}
+    kept = dict(zip(map(str.lower, headers.keys()), headers.values(), strict=True))
+    for name in HOP_HEADERS.intersection(kept):
+        del kept[name]
+    return kept
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     method: str
     # The path and query, still percent-encoded.
     target: str
@@ -43,9 +46,11 @@ class Request:
     upload: AsyncIterator[bytes] | None = None
     provider: Provider = "anthropic"
 
+    def with_body(self, body: bytes) -> "Request":
+        return msgspec.structs.replace(self, body=body)
 
-@dataclass(frozen=True, slots=True)
-class Response:
+
+class Response(msgspec.Struct, frozen=True):
     status: int
     # Names are in lower case.
     headers: dict[str, str]

@@ -38,7 +38,10 @@ class ModelSupportCache:
 
     def of(self, upstream: Upstream, credential_id: str | None, model: str) -> ModelSupport:
         key = f"abilities:{digest(upstream.url, credential_id, model)}"
-        return self._known.setdefault(key, ModelSupport(key))
+        try:
+            return self._known[key]
+        except KeyError:
+            return self._known.setdefault(key, ModelSupport(key))
 
     async def ask(self, support: ModelSupport, upstream: Upstream, request: Request, model: str) -> None:
         if support.asked:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from operator import itemgetter
 
 from ..errors import RequestError
 from ..jsonio import BAD_JSON, Json, dumps, loads
@@ -9,6 +10,10 @@ from .api import UnreachableError
 
 _DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 _NAME = re.compile(rb"^event: ?(.*)", re.MULTILINE)
+# An event as the API itself writes it.
+_USUAL = re.compile(
+    rb'^event: (message_\w+|content_block_\w+|ping)\ndata: (\{"type": ?"\1".*)\n\n', re.MULTILINE
+)
 _MESSAGE_EVENTS = ("message_", "content_block_")
 # What `DataParser` gives for `data: [DONE]`.
 DONE: Json = {"type": "[DONE]"}
@@ -40,15 +45,17 @@ class Parser:
         self._partial += chunk
         if (end := self._partial.rfind(b"\n\n", searched)) < 0:
             return []
-        frames = bytes(self._partial[:end]).split(b"\n\n")
+        frames = bytes(self._partial[: end + 2])
         del self._partial[: end + 2]
-        return [event for frame in frames if (event := self._event(frame))]
+        if 3 * len(usual := _USUAL.findall(frames)) == frames.count(b"\n"):
+            try:
+                return list(map(loads, map(itemgetter(1), usual)))
+            except BAD_JSON:
+                pass
+        return [event for frame in frames[:-2].split(b"\n\n") if (event := self._event(frame))]
 
     def _event(self, frame: bytes) -> Json | None:
-        first, _, data = frame.partition(b"\ndata:")
-        # Nearly every frame is one line of name and one of data, which needs no pattern.
-        if not first.startswith(b"event:") or b"\n" in first or b"\n" in data:
-            data = b"\n".join(_DATA.findall(frame))
+        data = b"\n".join(_DATA.findall(frame))
         try:
             value = loads(data)
         except BAD_JSON:

@@ -1,7 +1,6 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ...activity import in_reply
 from ...core.state import TurnState
@@ -22,7 +21,7 @@ class Messages:
     def parse_request(self, http: Request) -> ClientRequest:
         body, tools_key = parse(http.body)
         if in_reply.remove_from(body["messages"]):
-            http = replace(http, body=dumps(body))
+            http = http.with_body(dumps(body))
         return ClientRequest(http, body, tools_key)
 
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:

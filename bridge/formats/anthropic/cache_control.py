@@ -1,5 +1,7 @@
 """Cache markers. Ours take the slots that the client left free."""
 
+from collections.abc import Iterable
+
 from ...core.blocks import blocks_of, marked, script_of, without
 from ...jsonio import Json, estimate_tokens
 
@@ -15,36 +17,34 @@ _WORTH_MOVING_TOKENS = 1000
 def add_markers(body: Json) -> None:
     """Changes `body` and its two lists, but no message or tool in them."""
     messages, tools = body["messages"], body["tools"]
-    free = after_prefix = _SLOTS - _count(tools) - _count(blocks_of(body, "system"))
+    free = after_prefix = _SLOTS - len(_markers([*tools, *blocks_of(body, "system")]))
     unrendered: set[str] = set()
-    first_unmarked = 0
-    for n, message in enumerate(messages):
-        if isinstance(message.get("content"), list):
-            content = message["content"]
-            # The API refuses a marker on a script's result, and clients put one on whatever comes last.
-            if unrendered and any(b.get("tool_use_id", "") in unrendered for b in content):
-                content = [
-                    without(b, "cache_control") if b.get("tool_use_id", "") in unrendered else b
-                    for b in content
-                ]
-                messages[n] = {**message, "content": content}
-            if used := _count(content):
-                free, first_unmarked = free - used, n + 1
-            unrendered.update(
-                [block.get("id") for block in content if "caller" in block and script_of(block)]
-            )
+    first_unmarked, first_marker = 0, None
+    for n, content in _worth_a_look(messages):
+        # The API refuses a marker on a script's result, and clients put one on whatever comes last.
+        if unrendered and any(b.get("tool_use_id", "") in unrendered for b in content):
+            content = [
+                without(b, "cache_control") if b.get("tool_use_id", "") in unrendered else b for b in content
+            ]
+            messages[n] = {**messages[n], "content": content}
+        if used := _markers(content):
+            free, first_unmarked, first_marker = free - len(used), n + 1, first_marker or used[0]
+        unrendered.update(
+            [block.get("id", "") for block in content if "caller" in block and script_of(block)]
+        )
     # The API puts a top-level marker on the last block, and a script's result must not have one.
     automatic = body.pop("cache_control", None)
     # A marker on the tools is what lets a new conversation read them from the cache.
     last = next((n for n in reversed(range(len(tools))) if not tools[n].get("defer_loading")), None)
     if after_prefix == _SLOTS and free > 1 and last is not None:
-        tools[last] = {**tools[last], "cache_control": _first_marker(messages) or automatic or MARKER}
+        # The first marker has the longest life, which any before it must have too.
+        tools[last] = {**tools[last], "cache_control": first_marker or automatic or MARKER}
         free -= 1
     if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MOVING_TOKENS:
         # With no slot free, every round would pay in full for all the hidden ones before it.
         message = messages[first_unmarked - 1]
         content = [without(block, "cache_control") for block in message["content"]]
-        free = _count(message["content"]) - _count(content)
+        free = len(_markers(message["content"])) - len(_markers(content))
         messages[first_unmarked - 1] = {**message, "content": content}
     free = min(free, _ON_MESSAGES)
     # Only after the client's last marker: one for five minutes must not precede one for an hour.
@@ -59,22 +59,23 @@ def add_markers(body: Json) -> None:
                 free -= 1
 
 
-def _first_marker(messages: list[Json]) -> Json | None:
-    """It has the longest life, which any marker before it must have too."""
-    for message in messages:
-        for block in blocks_of(message):
-            inner = block["content"] if isinstance(block.get("content"), list) else []
-            for part in (*inner, block):
-                if marker := part.get("cache_control"):
-                    return dict(marker)
-    return None
+def _worth_a_look(messages: list[Json]) -> Iterable[tuple[int, list[Json]]]:
+    """The index and the blocks of each message that may hold a marker, or a script's call."""
+    return {
+        n: content
+        for n, message in enumerate(messages)
+        if type(content := message.get("content")) is list
+        for block in content
+        if "cache_control" in block or "caller" in block or type(block.get("content")) is list
+    }.items()
 
 
-def _count(blocks: list[Json]) -> int:
-    count = 0
+def _markers(blocks: list[Json]) -> list[Json]:
+    """In the order of the prompt."""
+    found = []
     for block in blocks:
-        if block.get("cache_control"):
-            count += 1
-        if isinstance(inner := block.get("content"), list):
-            count += sum(1 for part in inner if part.get("cache_control"))
-    return count
+        if type(inner := block.get("content")) is list:
+            found += [marker for part in inner if (marker := part.get("cache_control"))]
+        if marker := block.get("cache_control"):
+            found.append(marker)
+    return found

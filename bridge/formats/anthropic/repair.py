@@ -5,7 +5,8 @@ are missing, early or repeated, and deltas of the wrong type. The API's own stre
 """
 
 from collections import deque
-from dataclasses import dataclass, field
+
+import msgspec
 
 from ...jsonio import BAD_JSON, Json, loads
 from ..call_ids import CallIds
@@ -20,14 +21,13 @@ _BLOCK_OF_DELTA = {
 _OPENAI_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
 
-@dataclass(slots=True)
-class _Block:
+class _Block(msgspec.Struct):
     block: Json
     # Its place in the repaired stream.
     index: int
     # Its events that wait for the blocks before it to close.
     waiting: list[Json]
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
     stop: Json | None = None
     has_deltas: bool = False
     is_closed: bool = False
@@ -43,8 +43,11 @@ class Repair:
         self._count = 0
         self._call_ids = CallIds("toolu")
         self._has_started = self.has_stop_reason = False
+        # The index and type of the last event, if it was a delta and more of its kind need no repair.
+        self.sound: tuple[int, str] | None = None
 
     def take(self, event: Json) -> list[Json]:
+        self.sound = None
         match event["type"]:
             case "content_block_delta":
                 return self._delta(event)
@@ -89,8 +92,10 @@ class Repair:
             )
         if wanted == "tool_use":
             target.arguments.append(delta["partial_json"])
-        event["index"], target.has_deltas = target.index, True
+        given, event["index"], target.has_deltas = event["index"], target.index, True
         if target is self._open[0] and not target.waiting:
+            if given == target.index and wanted != "tool_use":
+                self.sound = given, delta["type"]
             return [event]
         target.waiting.append(event)
         return self._ready()

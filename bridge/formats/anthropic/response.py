@@ -1,7 +1,8 @@
 """Reading one streamed response: its blocks are put together, and the client's are passed on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from ...core.blocks import INVALID_JSON, after_fallback, is_blank
 from ...jsonio import BAD_JSON, Json, loads
@@ -14,16 +15,16 @@ from .repair import Repair
 from .reply import Reply
 from .usage import context_tokens, split
 
+_DELTA = "content_block_delta"
 # The field of a delta that holds a piece of text.
 _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
-@dataclass(slots=True)
-class _OpenBlock:
+class _OpenBlock(msgspec.Struct):
     block: Json
     # Its index in the reply, if it is passed on as it arrives.
     index: int | None
-    pieces: dict[str, list[str]] = field(default_factory=dict)
+    pieces: dict[str, list[str]] = {}
 
 
 class Response:
@@ -99,8 +100,13 @@ class Response:
         return bool(self.usage.get("output_tokens"))
 
     def take(self, event: Json) -> None:
+        if self.done:
+            return
         try:
-            for repaired in () if self.done else self._repair.take(event):
+            if event["type"] == _DELTA and self._repair.sound == (event["index"], event["delta"]["type"]):
+                self._delta(event)
+                return
+            for repaired in self._repair.take(event):
                 self._apply(repaired)
                 if self.done:
                     break
@@ -139,7 +145,7 @@ class Response:
         self.usage = dict(self._first_usage)
         self.container = message.get("container")
         # A repeat pause has no other events: its calls and its stop reason are all here.
-        self.stop = {key: value for key, value in message.items() if key.startswith("stop_")}
+        self.stop = {key: message[key] for key in message if key.startswith("stop_")}
         for index, block in enumerate(message.get("content") or ()):
             self._start({"type": "content_block_start", "index": index, "content_block": block})
             self._stop({"type": "content_block_stop", "index": index})

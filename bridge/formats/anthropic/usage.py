@@ -18,7 +18,7 @@ class Usage:
         _add(self._total, usage)
         if usage.get("iterations"):
             self._iterations += usage["iterations"]
-        elif any(usage.get(count) for count in _COUNTS):
+        elif any(map(usage.get, _COUNTS)):
             entry = {"type": "message", **{count: usage.get(count) or 0 for count in _COUNTS}}
             if usage.get("cache_creation"):
                 entry["cache_creation"] = usage["cache_creation"]
@@ -40,15 +40,11 @@ def split(usage: Json, first: Json, content: list[Json]) -> list[Json]:
 
     `first` is the usage at its start, which is the first pass's. The later ones share the rest equally.
     """
-    rest = {count: (usage.get(count) or 0) - (first.get(count) or 0) for count in _COUNTS}
-    if not (any(first.get(count) for count in _INPUT) and any(rest[count] for count in _INPUT)):
-        return []
     later = sum("tool_use_id" in block and "tool_use_id" not in before for before, block in pairwise(content))
-    if (
-        not later
-        or min(rest.values()) < 0
-        or (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")
-    ):
+    if not later or (usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"):
+        return []
+    rest = {count: (usage.get(count) or 0) - (first.get(count) or 0) for count in _COUNTS}
+    if min(rest.values()) < 0 or not (any(map(first.get, _INPUT)) and any(map(rest.get, _INPUT))):
         return []
     shares = [{count: (rest[count] + n) // later for count in _COUNTS} for n in range(later)]
     return [{"type": "message", **{c: each.get(c) or 0 for c in _COUNTS}} for each in (first, *shares)]
@@ -57,7 +53,7 @@ def split(usage: Json, first: Json, content: list[Json]) -> list[Json]:
 def context_tokens(usage: Json) -> int:
     """The size of the context after this response. Zero where that cannot be told."""
     sampled = [entry for entry in usage.get("iterations") or () if entry.get("type") in _SAMPLED]
-    return sum((sampled[-1] if sampled else usage).get(count) or 0 for count in _COUNTS)
+    return sum(filter(None, map((sampled[-1] if sampled else usage).get, _COUNTS)))
 
 
 def _add(total: Json, usage: Json) -> None:

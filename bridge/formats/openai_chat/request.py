@@ -1,6 +1,5 @@
 """A Chat Completions request, as the loop reads it."""
 
-from dataclasses import replace
 from itertools import takewhile
 
 import msgspec
@@ -55,7 +54,7 @@ class ChatRequest(OpenAIRequest):
         raw, tools_key = parse_body(http.body, _Body, "Chat Completions")
         if (messages := without_activity(raw["messages"], when_empty="…")) is not raw["messages"]:
             raw["messages"] = messages
-            http = replace(http, body=dumps(raw))
+            http = http.with_body(dumps(raw))
         # The loop needs one message, even if all are the system's.
         lead = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, raw["messages"][:-1]))
         super().__init__(

@@ -1,7 +1,6 @@
 """A Responses request, as the loop reads it: with the history that the API holds for it, if any."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from ...core.blocks import assistant, user
@@ -59,7 +58,7 @@ class ResponsesRequest(OpenAIRequest):
         messages = [*(message for link in chain for message in _messages_of(link)), *self.new_messages]
         tools = [read_tool(tool.get("type", "function"), tool) for tool in raw.get("tools") or ()]
         super().__init__(
-            replace(http, body=dumps(untouched)) if untouched else http,
+            http.with_body(dumps(untouched)) if untouched else http,
             raw,
             parsed.tools_key,
             lead=lead,
@@ -89,7 +88,7 @@ class ResponsesRequest(OpenAIRequest):
     def drop_thinking(self) -> None:
         if not self.is_chained:
             items = written(rebuild(self.messages, (), BlocksReplaced()), {}, is_stored=self.is_stored)
-            self.http = replace(self.http, body=dumps({**self.raw, "input": [*self.lead, *items]}))
+            self.http = self.http.with_body(dumps({**self.raw, "input": [*self.lead, *items]}))
 
     def fingerprinted(self, message: Json) -> Json:
         """With digests in place of the user's words, so that a link need not hold those."""
