@@ -3,6 +3,7 @@
 import calendar
 import csv
 import logging
+import mimetypes
 import os
 import sqlite3
 import sys
@@ -40,6 +41,18 @@ def set_filters(filters: list[Any]) -> None:
 def set_adapters(adapters: dict[Any, Any]) -> None:
     for (kind, _), adapter in adapters.items():
         sqlite3.register_adapter(kind, adapter)
+
+
+def set_media_types(saved: dict[bool, dict[str, str]]) -> None:
+    for is_strict, types in saved.items():
+        for extension, kind in types.items():
+            mimetypes.add_type(kind, extension, is_strict)
+
+
+def set_level_names(names: dict[str, int]) -> None:
+    for name, level in names.items():
+        if name not in defaults["logging's level names"]:
+            logging.addLevelName(level, name)
 
 
 def describe_handler(handler: Any) -> Any:
@@ -85,6 +98,11 @@ SAVED: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
     "calendar's first weekday": (calendar.firstweekday, calendar.setfirstweekday),
     "warnings' filters": (lambda: list(warnings.filters), set_filters),
     "logging's configuration": (get_logging, set_logging),
+    "logging's level names": (logging.getLevelNamesMapping, set_level_names),
+    "mimetypes' types": (
+        lambda: {True: dict(mimetypes.types_map), False: dict(mimetypes.common_types)},
+        set_media_types,
+    ),
     "sqlite3's adapters": (lambda: dict(sqlite3.adapters), set_adapters),
     "sqlite3's converters": mapping(sqlite3.converters),
     "ElementTree's namespaces": mapping(vars(ElementTree)["_namespace_map"]),
@@ -96,6 +114,7 @@ originals: dict[int, dict[str, Any]] = {}
 
 
 def record_defaults() -> None:
+    mimetypes.init()
     defaults.update({name: get() for name, (get, _) in SAVED.items()} | {"os.environ": {}})
     for module in list(sys.modules.values()):
         for holder in (module, *vars(module).values()):
