@@ -49,7 +49,7 @@ def erase(
             "Say whose data: --user, --agent or --key (--user with one of those two), --turn, or --anonymous."
         )
     config = load(flags, log_level="error")
-    from ...commands.erasure import EraseFilter, erase_owners, find_owners
+    from ...commands.erasure import EraseFilter, erase_owners, find_owners, find_unattributed
     from ...commands.stored import require_lasting_store
     from .terminal import count, is_interactive, note, print_json, working
 
@@ -57,6 +57,7 @@ def erase(
     whose = EraseFilter(agent, user, _read_key() if key else None, turn)
     with working("Reading the turn logs"):
         owners = run(lambda: find_owners(config, whose))
+        unattributed = run(lambda: find_unattributed(config, whose)) if user else []
     left: list[str] = []
     if not dry_run:
         if is_interactive() and not yes:
@@ -71,6 +72,11 @@ def erase(
         _show(owners)
     else:
         click.echo("No turn log matches." if dry_run else "Nothing matches, so nothing was erased.")
+    for turn_id in unattributed:
+        note(
+            "Data from release 0.1.0 is left, which may be this user's: it did not record metadata.user_id. "
+            f"To erase it, with that of all its caller's unnamed users: ptc-bridge erase --turn {turn_id}"
+        )
     for sentence in left:
         note(sentence)
 

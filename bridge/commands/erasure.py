@@ -6,11 +6,14 @@ found through the turn logs and saved scripts, which name their owner's agent an
 
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from ..config import Config
 from ..gate import identify
-from ..report.turn_log import read_owned_turns
+from ..report.turn_log import KIND, read_owned_turns
 from ..saved_scripts import stored_scripts
 from ..scope import Scope
+from ..store.base import pages
 from ..store.factory import existing_store
 
 
@@ -22,6 +25,11 @@ class EraseFilter:
     user: str | None = None
     api_key: str | None = field(default=None, repr=False)
     turn: str | None = None
+
+    @property
+    def caller(self) -> str | None:
+        """The key is read as a bridge without agents would read it, whatever the config says today."""
+        return identify(Config(), {"x-api-key": self.api_key}).scope.caller if self.api_key else None
 
 
 @dataclass
@@ -35,8 +43,7 @@ class Owner:
 
 async def find_owners(config: Config, whose: EraseFilter) -> list[Owner]:
     """The owners that match the filter. Some of them may own nothing."""
-    # The key is read as a bridge without agents would read it, whatever the config says today.
-    caller = identify(Config(), {"x-api-key": whose.api_key}).scope.caller if whose.api_key else None
+    caller = whose.caller
     owners: dict[str, Owner] = {}
     chosen = set()
     async with existing_store(config) as store:
@@ -62,6 +69,28 @@ async def find_owners(config: Config, whose: EraseFilter) -> list[Owner]:
         return bool(whose.agent or whose.user) or owner.scope == Scope().id
 
     return list(filter(matches, owners.values()))
+
+
+class _AnyLog(msgspec.Struct):
+    id: str
+    agent: str | None
+    user: str | None
+    # Only the logs of release 0.1.0 lack it.
+    provider: str | None = None
+
+
+async def find_unattributed(config: Config, whose: EraseFilter) -> list[str]:
+    """A turn's id for each scope in which release 0.1.0 may have left this user's data among others'."""
+    turns: dict[str, str] = {}
+    own_scope = whose.api_key and Scope(caller=whose.caller).id
+    async with existing_store(config) as store:
+        async for page in pages(store, KIND, 200):
+            for entry in page:
+                log = msgspec.json.decode(entry.value, type=_AnyLog)
+                is_chosen = entry.owner == own_scope if own_scope else whose.agent in (None, log.agent)
+                if is_chosen and not (log.provider or log.user):
+                    turns.setdefault(entry.owner, log.id)
+    return list(turns.values())
 
 
 def _scopes(agent: str | None, user: str | None, caller: str | None) -> set[str]:

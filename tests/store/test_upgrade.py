@@ -13,6 +13,7 @@ import pytest
 from bridge.report.turn_log import read_turns
 from bridge.scope import Scope
 from bridge.testing import Call, Say
+from tests.support.commands import cli
 from tests.support.proxy import WEATHER, calls_of, code, text_of
 
 FILES = Path(__file__).with_name("format_1_full")
@@ -43,10 +44,10 @@ class OldStore:
     """The store, as if it had been written a moment ago."""
 
     def __init__(self, rig, url):
-        self._rig, self._url = rig, url
+        self._rig, self.url = rig, url
 
     async def start(self, engine):
-        return await self._rig.start(store=self._url, engine=engine)
+        return await self._rig.start(store=self.url, engine=engine)
 
     async def chat(self, engine, name, **params):
         chat = (await self.start(engine)).chat(**params)
@@ -176,3 +177,14 @@ async def test_a_conversation_follows_its_user_into_the_scope_of_a_metadata_id(r
     assert "raw-row-699" in text_of(await chat.say("The last row?"))
     assert chat.headers["x-bridge-history"] == "restored"
     await check_it_goes_on(rig, old, chat, engine, "stored-output")
+
+
+async def test_erasing_a_metadata_id_says_what_is_left_of_it_and_how_to_erase_that(rig, old):
+    rig.play(Say("Yes."), Say("Hi."))
+    await (await old.chat("local", "plain", metadata={"user_id": "ann"})).say("Still there?")
+    [turn] = re.findall(r"--turn\s+(\w+)", cli("erase", "--user", "ann", "--store", old.url).stderr)
+    cli("erase", "--turn", turn, "--store", old.url)
+    proxy = await old.start("local")
+    assert await proxy.bridge.store.scan("record:") == []
+    await proxy.chat().say("A new conversation with no user")
+    assert "--turn" not in cli("erase", "--user", "ann", "--store", old.url).stderr
