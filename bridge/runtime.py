@@ -87,6 +87,8 @@ class Bridge:
             self._servers.update(config.servers, config.limits)
             self.sandboxes.use(config.limits)
             self.store.keys = keys
+            if config.store_keys != old.store_keys:
+                await self.store.announce_key()
         _warn_of_skipped_servers(config)
 
     async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:
@@ -163,6 +165,7 @@ async def open_bridge(
         if store is None:
             store = await stack.enter_async_context(open_configured_store(config))
             await _share_limits(store, config.limits, serves=serves)
+            await stack.enter_async_context(store.writing())
         scrub = Scrubber(config)
         servers = Servers(
             config.servers,

@@ -7,7 +7,7 @@ from ..errors import BridgeError
 from ..jsonio import Json
 from ..report import turn_log
 from ..saved_scripts import Library, library, stored_scripts
-from ..store.factory import existing_store, open_configured_store, open_store_or_empty
+from ..store.factory import existing_store, open_store_or_empty
 
 
 async def turns_since(config: Config, since: float) -> list[turn_log.TurnLog]:
@@ -60,8 +60,8 @@ async def rekey(config: Config) -> tuple[int, list[str]]:
     if not config.store_keys:
         raise BridgeError("There is no key to encrypt with. Set store_keys or BRIDGE_STORE_KEYS.")
     require_lasting_store(config)
-    async with open_configured_store(config, create=False) as store:
-        return await store.rekey(), await store.purge()
+    async with existing_store(config) as store:
+        return await store.rekey(config.store_keys), await store.purge()
 
 
 def require_lasting_store(config: Config) -> None:

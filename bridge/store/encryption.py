@@ -5,12 +5,15 @@ with it, so it cannot be moved to another scope.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+import socket
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 from pydantic import SecretStr
 
 from ..errors import StoreError
+from ..heartbeat import Heartbeat
 from ..jsonio import dumps
 from .base import FOR_GOOD, SHARED, Entry, Store
 
@@ -22,6 +25,9 @@ _ID_BYTES = 4
 _NONCE_BYTES = 12
 # The ids of the keys that values may be encrypted with. It is itself plain.
 _KEYS_IN_USE = "keys:in-use"
+# For each running bridge, the id of the key that it writes with, and where it runs. These are plain too.
+_WRITERS = "writer:"
+_WRITER_SECONDS = 30
 
 
 class Key:
@@ -57,6 +63,7 @@ class EncryptedStore:
     def __init__(self, inner: Store) -> None:
         self._inner = inner
         self.keys: list[Key] = []
+        self._writer = _WRITERS + os.urandom(8).hex()
         self.increment, self.erase = inner.increment, inner.erase
         self.share_limits, self.rewrite, self.purge = inner.share_limits, inner.rewrite, inner.purge
 
@@ -77,21 +84,58 @@ class EncryptedStore:
             if keys[0].id in in_use or await self._inner.swap(SHARED, _KEYS_IN_USE, held, ids, FOR_GOOD):
                 return keys
 
-    async def rekey(self) -> int:
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Meanwhile, `rekey` knows of this process."""
+        await self.announce_key()
+        heartbeat = Heartbeat(_WRITER_SECONDS / 3, self.announce_key)
+        try:
+            yield
+        finally:
+            heartbeat.stop()
+            with suppress(StoreError):
+                await self._inner.swap(SHARED, self._writer, self._announcement(), None)
+
+    async def announce_key(self) -> None:
+        with suppress(StoreError):
+            await self._inner.put(SHARED, {self._writer: self._announcement()}, _WRITER_SECONDS)
+
+    def _announcement(self) -> bytes:
+        key = self.keys[0].id if self.keys else "none"
+        return f"{key} process {os.getpid()} on {socket.gethostname()}".encode(errors="replace")
+
+    async def rekey(self, secrets: Sequence[SecretStr]) -> int:
         """Encrypt every value with the first key, so that the others can go. Returns how many changed."""
+        await self._require_writers_to_use(Key(secrets[0]))
+        self.keys = await self.prepare_keys(secrets)
         first = self.keys[0]
 
         def change(entry: Entry) -> bytes | None:
-            is_counter = entry.value.isdigit()
-            if is_counter or entry.key == _KEYS_IN_USE or entry.value.startswith(first.header):
+            is_plain = entry.value.isdigit() or entry.key == _KEYS_IN_USE or entry.key.startswith(_WRITERS)
+            if is_plain or entry.value.startswith(first.header):
                 return None
             value = self._open(*entry)
             # A damaged value stays missing, and needs its old key no more.
             return first.header if value is None else first.encrypt(entry.owner, entry.key, value)
 
-        count = await self._inner.rewrite(change)
+        count, changed = 0, None
+        # A process with another key may have started, or come and gone, during a pass.
+        while changed != 0:
+            count += (changed := await self._inner.rewrite(change))
+            await self._require_writers_to_use(first)
         await self._inner.put(SHARED, {_KEYS_IN_USE: first.id.encode()}, FOR_GOOD)
         return count
+
+    async def _require_writers_to_use(self, key: Key) -> None:
+        """What another writes later would be plain, or lost with the old key."""
+        writers = await self._inner.scan(_WRITERS, owner=SHARED)
+        said = [entry.value.decode(errors="replace").partition(" ") for entry in writers]
+        if others := sorted(where for key_id, _, where in said if key_id != key.id):
+            raise StoreError(
+                f"These bridges do not write with the first of store_keys: {', '.join(others)}. Put it first "
+                f"in their store_keys, reload them, and try again. One that was killed counts for "
+                f"{_WRITER_SECONDS} s."
+            )
 
     async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
         values = await self._inner.get(owner, keys)

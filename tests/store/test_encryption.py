@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import anyio
@@ -6,6 +7,7 @@ from pydantic import SecretStr
 
 from bridge.config import Config
 from bridge.errors import StoreError
+from bridge.runtime import open_bridge
 from bridge.scope import Scope
 from bridge.store import KEEP_ALL, EncryptedStore, open_configured_store, open_store
 from bridge.testing import Say
@@ -77,7 +79,7 @@ async def test_rotation_reaches_every_entry_and_keeps_its_ttl(store):
             await under(store, *keys)
     both = await under(store, NEW, OLD)
     await old.put("a", {"k:brief": b"brief"}, ttl=2)
-    assert [await both.rekey(), await both.rekey()] == [len(owners) + 2, 0]
+    assert [await both.rekey([SecretStr(NEW), SecretStr(OLD)]) for _ in range(2)] == [len(owners) + 2, 0]
     new = await under(store, NEW)
     assert {entry.value for entry in await new.scan("shape:", limit=2000)} == {b"plain"}
     assert await new.increment("a", "n:1", 60) == 2
@@ -114,6 +116,31 @@ async def test_a_conversation_goes_on_from_no_key_through_a_rotation(rig, tmp_pa
     assert b"private-text" not in on_disk(folder)
     assert "The store is encrypted" in cli("exec", "--store", path, "-", input=b"1", status=1).stderr
     assert "32" in cli("rekey", "--store", path, env={"BRIDGE_STORE_KEYS": "short"}, status=1).stderr
+
+
+@pytest.mark.parametrize("stale", [[], [OLD], [OLD, NEW]], ids=["no-key", "old-key", "old-key-first"])
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+async def test_rekey_waits_for_a_replica_that_writes_with_another_key(request, tmp_path, kind, stale):
+    url = str(tmp_path / "store.db")
+    if kind == "redis":
+        url = (server := request.getfixturevalue("shared_redis")).url
+        with server.client() as redis:
+            redis.flushall()
+
+    def rekey(status):
+        return cli("rekey", "--store", url, env={"BRIDGE_STORE_KEYS": f"{NEW},{OLD}"}, status=status)
+
+    async with open_bridge(Config(store=url, store_keys=stale)) as replica:
+        await replica.store.put("ann", {"k:1": b"before"})
+        assert f"process {os.getpid()} on" in " ".join(rekey(1).stderr.split())
+        # The refusal has changed nothing, so such a replica still reads all and can restart.
+        async with open_bridge(replica.config) as restarted:
+            assert await restarted.store.get("ann", ["k:1"]) == [b"before"]
+        await replica.store.put("ann", {"k:2": b"after"})
+        await replica.reload(Config(store=url, store_keys=[NEW, OLD]))
+        rekey(0)
+    async with open_configured_store(Config(store=url, store_keys=[NEW])) as store:
+        assert await store.get("ann", ["k:1", "k:2"]) == [b"before", b"after"]
 
 
 async def test_a_command_that_looks_in_adds_no_key(tmp_path):
