@@ -53,7 +53,9 @@ def environment_for(
 
     With one of those, the command could act as another agent, approve its own calls, or skip the bridge.
     """
-    keys = filter(None, [config.upstream.api_key, config.upstream.openai_api_key])
+    keys = filter(
+        None, [config.upstream.api_key, config.upstream.openai_api_key, config.approvals.webhook_secret]
+    )
     withheld = {*config.tokens, *(key.get_secret_value() for key in keys)} - {token}
     variables = {name: value for name, value in inherited.items() if value.strip() not in withheld}
 

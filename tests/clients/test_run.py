@@ -73,8 +73,12 @@ def test_the_command_gets_its_agents_token(tmp_path, api, upstream):
 
 def test_the_command_inherits_no_other_secret_of_the_bridge():
     agents = {"a": {"token": "token-of-a"}, "b": {"token": "token-of-b"}}
-    config = Config(agents=agents, operator_token="operator", upstream={"api_key": "real-key"})
+    hook = {"webhook_url": URL, "webhook_secret": "signs-approvals"}
+    config = Config(
+        agents=agents, operator_token="operator", upstream={"api_key": "real-key"}, approvals=hook
+    )
     inherited = {"B": "token-of-b", "O": "operator", "ANTHROPIC_API_KEY": "real-key", "KEPT": "x"}
+    inherited["BRIDGE_APPROVALS_WEBHOOK_SECRET"] = "signs-approvals"
     expected = {"KEPT": "x", "ANTHROPIC_API_KEY": "token-of-a", "ANTHROPIC_BASE_URL": URL}
     assert environment_for(inherited, config, URL, "token-of-a") == expected
 
