@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable
 
 
 class Heartbeat:
-    """Many turns end before the first beat, so until then this holds a timer. A task costs far more."""
+    """Calls `beat` every `seconds`.
+
+    Until the first beat it holds only a timer, which costs less than a task.
+    """
 
     def __init__(self, seconds: float, beat: Callable[[], Awaitable[None]]) -> None:
         self._pending: asyncio.TimerHandle | asyncio.Task[None]

@@ -5,7 +5,8 @@ from operator import attrgetter
 from .config import Config
 from .errors import ConfigError
 
-# A running turn keeps its API key, so a new upstream would be sent the old one's.
+# The upstream's URLs need a restart because a running turn keeps its API key, and would send it to the new
+# one.
 NEEDS_RESTART = ("host", "port", "store", "upstream.url", "upstream.openai_url")
 
 

@@ -54,10 +54,10 @@ class Bridge:
         self.model_support = ModelSupportCache(store)
         self.observers: list[Observer] = []
         self._issuer: Issuer | None = None
-        # Where the client saves large results, if the bridge has started that client itself.
+        # The folder where Claude Code saves large results. It is set only under `ptc-bridge run`.
         self.client_folder: Path | None = None
         self.open_turns = 0
-        # Those that passed untouched too, of which observers hear nothing.
+        # Counts every request, including those that pass untouched.
         self.requests_seen = 0
 
     @property
@@ -82,7 +82,7 @@ class Bridge:
                 keys = await self.store.prepare_keys(config.store_keys)
             if limits := changed_limits(old.limits, config.limits):
                 await self.store.share_limits(limits, serves=True)
-            # Nothing waits from here on, so no request sees half of the change.
+            # There is no `await` from here on, so no request sees half of the change.
             self.gate.reload(config)
             self._servers.update(config.servers, config.limits)
             self.sandboxes.use(config.limits)

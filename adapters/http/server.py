@@ -27,7 +27,9 @@ class _Server(uvicorn.Server):
         yield  # The command that runs the bridge decides what a signal means.
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        """Turns that are cut short end before this does, while the store can still take their journals."""
+        """Serve, and at the end wait for cancelled turns, so that they save their journals while the store is
+        open.
+        """
         logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
         try:
             await super().serve(sockets)
@@ -48,7 +50,10 @@ def _is_not_cancellation(record: logging.LogRecord) -> bool:
 
 
 def listen(config: Config) -> socket.socket:
-    """Done first, so that a taken port is reported before any MCP server is started."""
+    """Open the listening socket.
+
+    Call this first, so that a taken port is reported before any server starts.
+    """
     if not (is_loopback(config.host) or config.agents):
         raise ConfigError(
             f"Listening on {config.host} would let anyone who can reach it use your tools. "

@@ -29,7 +29,7 @@ _NEW_SERVER_SECONDS = 15
 async def running_proxy(config: Config, *, serves: bool = False) -> AsyncIterator[tuple[Bridge, str]]:
     """The bridge, and the URL at which it serves."""
     with listen(config) as listener:
-        # Made before the gate is, which then scrubs it like any other secret.
+        # Create the operator's token before the gate, so that the gate redacts it like any other secret.
         operator_token(config)
         has_sdk = anyio.Event()
         async with open_bridge(config, has_sdk, serves=serves) as bridge, anyio.create_task_group() as tasks:
@@ -111,7 +111,7 @@ async def _warm_up(bridge: Bridge, has_sdk: anyio.Event) -> None:
 
 
 async def _build_index(bridge: Bridge) -> None:
-    """All agents share the index, so any one's catalog will do."""
+    """Build the search index in a thread. All agents share it, so any agent's catalog will do."""
     catalog = await bridge.gate.catalog(Scope(next(iter(bridge.config.agents), None)))
     await anyio.to_thread.run_sync(catalog.build_index, abandon_on_cancel=True)
     gc_settings.started()

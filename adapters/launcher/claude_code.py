@@ -18,8 +18,8 @@ class ClaudeCode:
     program: Sequence[str]
     arguments: Sequence[str]
 
-    # Code execution's own instructions outweigh a list of tool names, and would give the model a
-    # second shell, with other files than those of its Bash tool.
+    # Use the local engine. The container's instructions cost more than a list of tool names, and it would
+    # give the model a second shell, with other files than those of its Bash tool.
     defaults: ClassVar[Json] = {"engine": "local"}
 
     @classmethod

@@ -15,7 +15,8 @@ from .openai_clients import OpenAIClient, Unreachable, flag_values, provider_url
 
 _BUILT_IN = "openai"
 _OURS = "ptc-bridge"
-# It holds what Codex shows the bridge. Codex keeps a variable with such a name from the model's shell.
+# The variable for the token that Codex sends the bridge. Codex hides variables named `*TOKEN*` from the
+# model's shell.
 _TOKEN = "PTC_BRIDGE_TOKEN"
 
 
@@ -79,7 +80,7 @@ class Codex(OpenAIClient):
         else:
             changes = {"openai_base_url": url}
         flags = [word for key, value in changes.items() for word in ("-c", f"{key}={dumps(value).decode()}")]
-        # Right after the user's own, which ours must follow to win.
+        # Put our flags right after the user's own `-c` flags, since the last one wins.
         at = self._start + (self._overrides[-1][0] + 1 if self._overrides else 0)
         return [*self.command[:at], *flags, *self.command[at:]]
 

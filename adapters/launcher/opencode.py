@@ -43,7 +43,9 @@ class Opencode(OpenAIClient):
 
     @cached_property
     def _provider(self) -> str:
-        """That of an Anthropic model reads `ANTHROPIC_BASE_URL`, which leaves ours to OpenAI's."""
+        """The provider to point at the bridge's OpenAI URL. Anthropic's needs none: it reads its own
+        variable.
+        """
         model = self._models[-1] if self._models else self._settings.get("model") or "openai"
         provider = str(model).partition("/")[0]
         return "openai" if provider == "anthropic" else provider

@@ -1,4 +1,4 @@
-"""What the bridge must know of an SDK client, and the middleware interface does not tell."""
+"""Finds an SDK client's platform and credentials, which the middleware interface does not give."""
 
 import secrets
 import threading
@@ -12,7 +12,7 @@ from .sdk_private import Bedrock, Client, Vertex, credentials_provider
 _CREDENTIALS = ("api_key", "access_token", "aws_access_key", "aws_profile")
 
 _lock = threading.Lock()
-# By id, since not every provider can be hashed. Each is held, so that its id is not used again.
+# Keyed by `id()`, since not every provider is hashable. Each provider is held, so that its id is not reused.
 _provider_names: LRUCache[int, tuple[object, str | None]] = LRUCache(4096)
 # Google's clients load the machine's credentials during their first request.
 _began_without_provider: WeakSet[Client] = WeakSet()

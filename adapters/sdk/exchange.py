@@ -1,6 +1,8 @@
-"""The application's side of a turn: the body of the reply, which carries out orders while it is read.
+"""The application's side of a turn.
 
-So every upstream request is made where the SDK would make it, in the caller's own thread or task.
+The engine runs in its own thread, and posts orders: open an upstream request, read from it, write to the
+reply. The reply's body carries these out while the application reads it. So every upstream request is made
+where the SDK would make it, in the caller's own thread or task.
 """
 
 import asyncio
@@ -51,7 +53,10 @@ class Exchange:
 
     @contextmanager
     def _answering(self, answer: Future[Any]) -> Iterator[None]:
-        """The turn decides about a broken connection. Any other error goes straight to the caller."""
+        """Pass a connection error to the turn, which may retry.
+
+        Any other error goes straight to the caller.
+        """
         try:
             yield
         except APIConnectionError as error:

@@ -20,7 +20,10 @@ Client = anthropic.Anthropic | anthropic.AsyncAnthropic | Bedrock | Vertex
 
 
 def client_behind(call_next: object) -> Client:
-    """The client that is making this call, perhaps a copy. Only the SDK's chain of closures leads to it."""
+    """The client that is making this call, which may be a copy of the one that was attached.
+
+    The SDK gives middleware no reference to it, so we find it in the closures of `call_next`.
+    """
     links = [call_next]
     for link in links:
         if isinstance(link, Client):

@@ -1,7 +1,7 @@
 """Finding and erasing what the store holds of one user.
 
-An owner in the store is a digest. It is worked out where all its parts are known, and otherwise
-found through the turn logs and saved scripts, which name their owner's agent and user.
+The store knows an owner only by a digest of the agent, user and key. We compute that digest where the filter
+gives all three. Other owners are found through turn logs and saved scripts, which name their agent and user.
 """
 
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""Mistakes that a setting's type does not show. Each is the setting's keys and the cause."""
+"""Finds the config mistakes that types do not catch. Each check yields a setting's keys and the cause."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,8 @@ def check_server(name: str, server: Server) -> Problems:
     yield from _oauth(server.oauth or OAuth())
     for header, value in server.headers.items():
         if not HEADER_NAME.fullmatch(header):
-            # Not named, as "Name: value" written as the name would hold the secret.
+            # The header is not quoted in the error: if "Name: value" was written as the name, it holds the
+            # secret.
             yield ("headers",), "has a name that is not a valid header name"
         elif not HEADER_VALUE.fullmatch(value):
             yield ("headers", header), "should be one line of ASCII text"
@@ -107,7 +108,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_private_or_https(url: str) -> bool:
-    """Whether nobody on the network can change what this URL answers."""
+    """Whether the URL is HTTPS or on loopback, so that nobody on the network can tamper with its answers."""
     if any(_url(url)):
         return False
     parts = urlsplit(url)

@@ -1,4 +1,4 @@
-"""From a file to plain data."""
+"""Reads config files in JSON, TOML or YAML into plain data, with errors that name the place."""
 
 import io
 import json
@@ -16,7 +16,7 @@ from .problems import SourceLocation
 MAX_FILE_BYTES = 64 * MB
 LANGUAGES = {".toml": "TOML", ".json": "JSON", ".jsonc": "JSON", ".yaml": "YAML", ".yml": "YAML"}
 
-# Stands for the value of a key that is there twice, which matters only if we read that key.
+# Replaces the value of a duplicated key. That is an error only if we go on to read the key.
 TWICE = object()
 
 STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'

@@ -66,7 +66,10 @@ def load_settings(
 
 
 def ready_to_start(imported: Imported, *, is_shared: bool) -> dict[str, Server]:
-    """The variables of a shared bridge are not those of one user's shell, so no server inherits them."""
+    """The imported servers, with their commands expanded and their environment set.
+
+    A shared bridge, which is one with agents, does not pass its own environment on to them.
+    """
     inheriting = set() if is_shared else imported.inheriting
     return {
         name: as_typed(with_environment(server, imported.own_variables) if name in inheriting else server)
@@ -89,7 +92,7 @@ def _read(path: Path, top: SourceLocation, given: list[overrides.Override], impo
     imported.own_variables = names_in(text)
     if isinstance(data.get("upstream"), str):
         data["upstream"] = {"url": data["upstream"]}
-    # What is overridden need not have its variables set.
+    # Drop overridden settings before expanding variables, so that an unset variable in one is no error.
     for override in given:
         _parent(data, override.keys, top).pop(override.keys[-1], None)
     folder = path.absolute().parent
@@ -142,7 +145,7 @@ def _parent(data: Json, keys: tuple[str, ...], place: SourceLocation) -> Json:
 
 
 def _anchor_paths(data: Json, folder: Path, top: SourceLocation) -> None:
-    """A path in the file means the same wherever the bridge is started."""
+    """Resolve relative paths against the config file's folder, and not the working directory."""
     servers = table(data.get("servers"), top.at("servers")).values()
     for section, key in (
         *((data, key) for key in ("store", "audit_log", "scripts")),

@@ -79,7 +79,7 @@ class Server(Section):
     # "legacy" skips the version probe, which some old servers do not survive.
     protocol: Literal["auto", "legacy"] = "auto"
     per_user: bool = False
-    # A process or a session for each, so that none sees what another left in it.
+    # Give each user or conversation its own process or session, so that they share no state.
     isolate: Literal["user", "conversation"] | None = None
     max_sessions: PositiveInt = 16
     idle_timeout: PositiveFloat = 900
@@ -89,7 +89,7 @@ class Server(Section):
     # These need a person's approval even where a rule allows them.
     ask_tools: list[str] = []
     timeout: PositiveFloat = 900
-    # Below the hour for which a local script can wait.
+    # The limit for a call that keeps reporting progress. It is below the hour that a local script can wait.
     max_timeout: PositiveFloat = 3000
     connect_timeout: PositiveFloat = 60
     max_concurrent_calls: PositiveInt = 64
@@ -207,7 +207,7 @@ class Limits(Section):
     script_file_bytes: PositiveInt = 32 * MB
     script_state_bytes: PositiveInt = 32 * MB
     script_queue_seconds: PositiveFloat = 60
-    # None fits these three to the container or machine.
+    # If None, these three are derived from the memory and CPUs of the container or machine.
     sandboxes: PositiveInt | None = None
     sandbox_memory_bytes: PositiveInt | None = None
     running_scripts: PositiveInt | None = None
@@ -226,7 +226,7 @@ class Config(Section):
     show: Show = "none"
     # None is SQLite in the user's state folder.
     store: str | None = None
-    # The first encrypts, and all decrypt.
+    # The first key encrypts. Any of them can decrypt.
     store_keys: list[SecretStr] = []
     attach: Literal["always", "with-tools"] = "always"
     usage: Literal["sum", "last"] | None = None

@@ -80,7 +80,7 @@ def validate(model: type[Model], data: Mapping[str, Any], locate: Locate) -> Mod
         return model.model_validate(data)
     except ValidationError as error:
         details = error.errors()
-    # A misspelt key is also a missing one, and says more.
+    # Report unknown keys first: a misspelt key also causes a "missing" error, which helps less.
     details.sort(key=lambda detail: detail["type"] != "extra_forbidden")
     report(((detail["loc"], _cause(model, detail)) for detail in details), locate)
     raise AssertionError("A failed validation has at least one error.")

@@ -1,4 +1,4 @@
-"""A local server's command as a shell would read it. People write it so, though no shell runs it."""
+"""Splits and expands a local server's command as a shell would, since people write it as for a shell."""
 
 import os
 import re

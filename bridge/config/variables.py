@@ -34,7 +34,7 @@ class Variables:
     workspace: Path
     # Whether $NAME counts as well as ${NAME}.
     bare: bool = False
-    # Names that stay as written when we do not have them, as the server will.
+    # Variables that are left unexpanded if they are not set, because the server will expand them itself.
     deferred: Container[str] = ()
 
     def expand(self, value: Any, place: SourceLocation) -> Any:

@@ -32,7 +32,7 @@ class _Loader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         node = super().compose_node(parent, index)
-        # An alias inside its own anchor has no size yet, and no end.
+        # An alias inside its own anchor is infinitely recursive, so it counts as the maximum.
         self._values += self._sizes.get(id(node), MAX_VALUES) if is_alias else 1
         if self._values > MAX_VALUES:
             raise yaml.YAMLError(f"it has more than {MAX_VALUES:,} values")

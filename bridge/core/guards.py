@@ -1,4 +1,7 @@
-"""Earlier writes that an identical call must not repeat unawares. A write is its tool and arguments."""
+"""Keeps the model from repeating a write by accident.
+
+Two writes are identical if tool and arguments match.
+"""
 
 from collections.abc import Container, Iterable
 
@@ -41,7 +44,10 @@ class WriteGuards(msgspec.Struct):
         self.withheld[digest(name, arguments)] = script
 
     def lift_those_read(self, open_scripts: Container[str | None]) -> None:
-        """The model has made a pass, so it has read why each write of an ended script was withheld."""
+        """Allow the withheld writes of ended scripts again.
+
+        Call it after a pass, when the model has read why.
+        """
         for key in [key for key, script in self.withheld.items() if script not in open_scripts]:
             del self.withheld[key]
             self.in_doubt.pop(key, None)

@@ -22,6 +22,6 @@ class EventLog:
             reader(event)
 
     def inherit(self, event: Event) -> None:
-        """Take over an event of an earlier attempt, whose own readers have had it."""
+        """Apply an event from an earlier attempt without telling the readers, which that attempt has done."""
         apply(self.state, event)
         self.events.append(event)

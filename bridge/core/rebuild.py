@@ -1,4 +1,4 @@
-"""A history that the API accepts whatever came before it."""
+"""Rebuilds a history so that the API accepts it even though the tools or earlier messages have changed."""
 
 from collections.abc import Collection
 
@@ -48,7 +48,10 @@ def _replacement(block: Json, replaced: BlocksReplaced) -> Json | None:
 
 
 def _move_overtaken_calls(messages: list[Json]) -> None:
-    """A server call must end in the next reply. In a client's history, a script's steps may come between."""
+    """Move a server call next to its result if other replies came between them.
+
+    The API needs the result in the next reply, but in a client's history a script's steps may come first.
+    """
     replies = [blocks_of(message) for message in messages if message["role"] == "assistant"]
     calls: dict[str | None, tuple[int, Json]] = {}
     for number, content in enumerate(replies):

@@ -87,7 +87,10 @@ def _shorten(shedding: Shedding, call: Json, result: Json, read_tool: str) -> tu
 
 
 def _remove(shedding: Shedding, pairs: list[tuple[Json, Json]], tokens: int, read_tool: str) -> None:
-    """The last call that is taken stays, and its result points to the list of them all."""
+    """Remove whole calls, oldest first.
+
+    The last one stays, with a result that points to the list of them all.
+    """
     taken = []
     for call, result in pairs:
         if shedding.tokens >= tokens:

@@ -61,7 +61,7 @@ class Api:
     async def send(
         self, body: Json, *, stream: bool = False, refusals: tuple[int, ...] = (400, 403)
     ) -> Reply:
-        """A status in `refusals` is an answer. Any other failure is not."""
+        """Send one request. A status in `refusals` is returned as a reply, and any other failure raises."""
         self._check_budget()
         params: Any = {"model": self.model, "max_tokens": _MAX_TOKENS} | body
         named = {key: params.pop(key) for key in ("model", "max_tokens", "messages")}
@@ -114,7 +114,7 @@ class Conversation:
         self.replies: list[Reply] = []
 
     async def attempt(self, messages: list[Json], **params: Any) -> Reply:
-        """A request that the conversation does not take up."""
+        """Send a request without adding it or its reply to the conversation."""
         return await self._api.send(self.params | {"messages": messages} | params, stream=self._stream)
 
     async def send(self) -> Reply:

@@ -62,7 +62,7 @@ class Api:
         self.http, self._survey = http, survey
 
     async def post(self, path: str, body: Json, headers: dict[str, str] | None = None) -> Reply:
-        """A 400 is an answer. Any other failure is not."""
+        """Send one request. A 400 is returned as a reply, and any other failure raises."""
         survey = self._survey
         survey.check_budget()
         try:

@@ -1,7 +1,7 @@
 """The gate: who may call what, with which arguments, on whose behalf.
 
-`policy` and `constraints` decide, without I/O. `gate` drives a call through them, the approvals and
-the journal to a server, and `redaction` and `audit` see it out.
+`policy` and `constraints` decide, without I/O. `gate` takes a call through them, then through approval and
+the journal, to its server. `redaction` scrubs the result, and `audit` records the decision.
 """
 
 from ..servers import Progress

@@ -57,8 +57,8 @@ class Answer:
     by: str | None = None
 
 
-# Puts the question to someone, and returns their answer, with their name unless they are at this machine.
-# None is no answer, and leaves it open for others.
+# Asks a person to approve a call. Returns their answer, or the answer and their name if they are remote. None
+# means that they did not answer, and others still can.
 Ask = Callable[[ApprovalRequest], Awaitable[bool | tuple[bool, str] | None]]
 
 
@@ -111,7 +111,10 @@ class Approvals:
         return await self._store.swap(SHARED, _KIND + id, held, dumps(answer), self.settings.timeout)
 
     async def answer_signed(self, headers: Mapping[str, str], body: bytes, id: str | None = None) -> bool:
-        """Take the application's later answer. `id` is the one in the URL, which is not signed."""
+        """Take an answer that the webhook's application sends later.
+
+        `id` is the URL's, which is not signed.
+        """
         timestamp = headers.get("x-bridge-timestamp", "")
         if not (
             self.settings.webhook_secret

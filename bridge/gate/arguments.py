@@ -59,7 +59,7 @@ class Review:
 
     @property
     def doubtful(self) -> Collection[str]:
-        """The arguments that break the schema. Nobody knows what the server will make of them."""
+        """The names of the arguments that break the schema. The server may read these in any way."""
         places = {mismatch.path[:1] for mismatch in self._mismatches}
         return [name for name in self._arguments if (name,) in places or () in places]
 
@@ -71,10 +71,10 @@ class Review:
         return f"{self._tool.name} got its arguments as written, but they do not fit its schema ({told})."
 
     def refuse_undeclared(self, rules: Sequence[CompiledRule]) -> None:
-        """Raises `InvalidArguments` for an undeclared argument that could do harm.
+        """Raise `InvalidArguments` for an undeclared argument that could do harm.
 
-        It could get around `rules`, the tool's rules with `args`. Or a server could ignore it, and make
-        a write without the misspelt `dry_run`.
+        `rules` are the tool's rules with `args`, which such an argument could get around. A server could also
+        ignore it, and so make a real write when `dry_run` is misspelt.
         """
         forbidden = {m.path for m in self._mismatches if m.message == UNDECLARED}
         # A schema that declares nothing takes any argument.

@@ -39,13 +39,13 @@ class CallContext(msgspec.Struct, frozen=True):
     scope: Scope
     turn: str = ""
     journal: Journal | None = None
-    # Puts an approval to the front door's own user.
+    # Asks the front door's own user to approve a call.
     ask: Ask | None = None
     # Answers a server's own questions. The gate scrubs them first.
     elicit: Elicit | None = None
-    # Hears a server's progress, with the id of its call. The gate scrubs it first. It must not block.
+    # Called with a call's id and its server's progress, after the gate has scrubbed that. It must not block.
     progress: Callable[[str, Progress], None] | None = None
-    # Is entered, with the tool's name, for as long as a server has a call.
+    # A context manager that is entered, with the tool's name, while a server is running a call.
     while_sent: Callable[[str], AbstractContextManager[object]] = nullcontext
     # Runs a saved script, given its tool's name, its source and the arguments.
     run_script: Callable[[str, str, Json], Awaitable[Result]] | None = None

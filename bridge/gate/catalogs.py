@@ -66,7 +66,7 @@ def absent_user_servers(config: Config, catalog: Catalog) -> list[str]:
 
 
 class Catalogs:
-    """A bounded cache. A new policy or embedder gets a new one."""
+    """A bounded cache of catalogs. The gate replaces it when the policy or the embedder changes."""
 
     def __init__(self, config: Config, policy: Policy, scrub: Scrubber, embedder: Embedder | None) -> None:
         self._config = config
@@ -101,7 +101,7 @@ class Catalogs:
             if self._policy.plan(who.agent, subject_of(tool), who.groups).may_ask
         )
         view.held_back = held if held.tools else None
-        # A view keeps these, so they are worked out here and not on the event loop.
+        # Compute these cached values now, in this thread, and not later on the event loop.
         _ = view.overview(), view.classic_tokens
         return view
 
@@ -136,7 +136,7 @@ class Catalogs:
         )
 
     def _scrubbed(self, listing: Listing) -> Listing:
-        """Descriptions and defaults reach the model too, and some servers quote their settings in them."""
+        """The listing without secrets. Some servers quote their settings in descriptions and defaults."""
         tools = tuple(
             {**self._scrub.json(tool), "name": tool.get("name")} if self._scrub.finds(tool) else tool
             for tool in listing.tools

@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 
 from ..config.models import Config, Server
 
-# Below these lengths a value is too likely to occur in honest text.
+# A value shorter than these is too likely to occur in ordinary text.
 DECLARED_CHARS = 4
 _GUESSED_CHARS = 8
 # How far into a value other secrets are looked for. A request can bring values of any size.
@@ -128,7 +128,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _is_distinct(name: str, value: str, public: Collection[str]) -> bool:
-    """Whether the value can be hidden wherever it stands, without changing honest data."""
+    """Whether the value is distinctive enough to redact everywhere, without changing ordinary data."""
     name = name.lower()
     if len(value) < _GUESSED_CHARS or _is_word(value) or _is_number(value) or _PUBLIC_ID_NAME.search(name):
         return False

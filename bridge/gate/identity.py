@@ -26,7 +26,7 @@ OPERATOR = "operator"
 _CREDENTIAL = "x-bridge-credential-"
 _MAX_USER_CHARS = 256
 _SHOWS: dict[str, Show] = {name: name for name in get_args(Show)}
-# A shorter token can occur inside an honest header by chance.
+# A shorter token can occur inside an unrelated header by chance.
 _DISTINCT_CHARS = 8
 # How each provider's keys begin. OpenAI's older keys have nothing after `sk-` that marks them.
 _KEYS = {"anthropic": re.compile("sk-ant-"), "openai": re.compile("sk-(?!ant-)")}
@@ -37,7 +37,7 @@ _OPENAI_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/conversations", "
 @dataclass(frozen=True, slots=True)
 class Caller:
     scope: Scope
-    # The request's headers, fit for upstream.
+    # The request's headers as they go upstream: without the bridge's own headers and tokens.
     headers: dict[str, str] = field(repr=False)
     # The bridge supplies the API key.
     own_key: bool
@@ -88,10 +88,10 @@ def identify(
     if signed:
         user = signed.name
     elif config.oidc and user:
-        # An unsigned name grants nothing. It only keeps its bearer's data apart from others'.
+        # An unsigned name grants nothing. It only keeps that user's data apart from other users'.
         user, apart = None, [*apart, f"unsigned user {user}"]
     if user is None:
-        # People who are not named are still told apart, by the credentials that they bring.
+        # Users without a name are still kept apart, by the server credentials that they send.
         apart = [*apart, *sorted(credentials.values())]
     sent, groups = _api_credentials(upstream), signed.groups if signed else None
     return Caller(
@@ -253,7 +253,8 @@ def _user_credentials(config: Config, headers: Mapping[str, str]) -> dict[str, s
         ]
         if len(servers) > 1:
             raise RequestError(400, f"{_CREDENTIAL}{spelling} could be for {' or '.join(servers)}.")
-        # Ignored, it would leave the user without the tools, or acting under the operator's account.
+        # Refuse such a header: ignoring it would leave the user without the tools, or using the operator's
+        # account.
         if not (servers and config.servers[servers[0]].per_user):
             raise RequestError(400, f"{_CREDENTIAL}{spelling} names no server that has per_user = true.")
         credentials[servers[0]] = bare_token(value)

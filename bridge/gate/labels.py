@@ -1,7 +1,7 @@
-"""Remembers which tools a server has listed as writes, so that it cannot relabel one into access.
+"""Remembers which tools a server has listed as writes, so that relabelling one read-only does not allow it.
 
-A record belongs to a server's name, and has a part for each of the last configs of that name. A new
-config starts from the latest part: an upgrade changes the arguments, and must not clear the record.
+The record is kept under the server's name, with a part for each of its recent configs. A new config starts
+from the latest part, since an upgrade changes the server's arguments and must not clear the record.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +35,7 @@ class _Part(msgspec.Struct):
     relabelled: set[str] = set()
 
 
-# By a digest of the server's config, the latest last.
+# The parts, by a digest of the server's config. The latest comes last.
 _Record = dict[str, _Part]
 _decode = msgspec.json.Decoder(_Record).decode
 

@@ -1,4 +1,4 @@
-"""End users whom an OpenID Connect issuer vouches for."""
+"""Verifies end users' tokens from an OpenID Connect issuer."""
 
 import math
 import time
@@ -26,7 +26,7 @@ _ALGORITHMS = {
 }
 # Keys are fetched again at this age, so that one which the issuer has withdrawn stops working.
 KEY_SECONDS = 300
-# A token that no key fits waits for a new fetch, and fetches are at least this far apart.
+# A token that matches no known key makes us fetch the keys again, but no more often than this.
 FETCH_GAP_SECONDS = 1
 _FETCH_SECONDS = 5
 _CLOCK_SKEW_SECONDS = 60
@@ -45,7 +45,7 @@ class Issuer:
 
     def __init__(self, settings: Oidc) -> None:
         self.settings = settings
-        # As the issuer spells it, which may differ from the config by a last slash.
+        # The issuer's own spelling of its name, which may differ from the config's by a trailing slash.
         self._name = settings.issuer
         self._keys: list[PyJWK] = []
         self._fetched = -math.inf
@@ -72,7 +72,7 @@ class Issuer:
                 raise RequestError(503, f"The user's token cannot be checked: {self._failure}")
             if claims is None:
                 raise jwt.InvalidSignatureError("none of the issuer's keys signed it")
-            # The allowance for clocks is for `nbf` and `iat`. It must not lengthen a token's life.
+            # The clock-skew leeway is for `nbf` and `iat` only. It must not extend a token's life.
             if int(claims["exp"]) <= time.time():
                 raise jwt.ExpiredSignatureError
         except jwt.ExpiredSignatureError:
@@ -128,7 +128,8 @@ class Issuer:
                 self._name, self._keys = await fetch_keys(self.settings.issuer)
                 self._fetched, self._failure = started, ""
             except BridgeError as error:
-                # Counted from the end, so that all the requests that waited share one failure.
+                # Take the time after the fetch, so that all the requests that waited for it share this
+                # failure.
                 self._fetched, self._failure = time.monotonic(), str(error)
                 log.error("cannot fetch the issuer's keys", error=self._failure)
 

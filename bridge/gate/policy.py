@@ -25,7 +25,7 @@ _SUBJECTS_KEPT = 65536
 
 
 class Principal(NamedTuple):
-    """All that policy knows of a caller, but for the user's name."""
+    """What policy knows of a caller. The user's name is passed separately, with each call."""
 
     agent: str | None = None
     # Those of the user's groups that a rule names. None if they are not known.
@@ -50,7 +50,7 @@ class Subject(NamedTuple):
         return names | {name.removeprefix("mcp__") for name in names} if self.adopted else names
 
     def possible_names(self) -> set[str]:
-        """Also its suffixed name from a name clash, which a rule may still use after the clash ends."""
+        """Every name that a rule might use for the tool, including the suffixed one from a name clash."""
         server = self.full_name.removesuffix(f"__{self.own_name}")
         origin = (self.own_name,) if self.adopted else (server, self.own_name)
         return {*self.spellings(), identifier(self.full_name), suffixed(origin, self.full_name)}
@@ -138,7 +138,7 @@ class Plan:
     otherwise: Decision
     rate_limits: tuple[RateLimit, ...] = ()
     always_asks: bool = False
-    # Only the default keeps it out, as it is not read-only. The model may know of it, and say so.
+    # The tool is refused only by the read-only default. The model may be told that it exists.
     is_held_back: bool = False
 
     @property
@@ -235,7 +235,8 @@ class Policy:
         mine = [rule for index, rule in near.items() if applies(index, rule.source)]
         mine.sort(key=lambda rule: ("deny", "ask", "allow").index(rule.source.effect))
         rate_limits = tuple(each for each in self.rating(subject) if _names(each.agents, agent))
-        # A tool that a rule gives to other callers is kept from this one on purpose.
+        # If a rule allows the tool to other callers, it is hidden from this one on purpose, and not held
+        # back.
         is_undecided = all(rule.source.effect == "deny" for rule in near.values())
 
         def plan(conditions: list[CompiledRule], otherwise: Decision) -> Plan:
@@ -280,7 +281,7 @@ NOT_READ_ONLY = Decision("deny", "default", "no rule allows it, and by default o
 
 
 def _names(agents: list[str] | None, agent: str | None) -> bool:
-    """Whether a limit on these agents holds. A caller with no agent could be any of them."""
+    """Whether a rule or limit for these agents applies. A caller with no agent could be any of them."""
     return agents is None or agent is None or agent in agents
 
 
@@ -290,7 +291,11 @@ def _asking(decision: Decision) -> Decision:
 
 
 def _is_for(rule: Rule, who: Principal) -> bool:
-    """Leaving out a token must gain nothing, so an unknown agent or group fails only an `allow`."""
+    """Whether a rule applies to this caller.
+
+    If the caller's agent or groups are unknown, `deny` and `ask` rules apply and `allow` rules do not, so
+    that leaving out a token gains nothing.
+    """
     is_in_doubt = (rule.agents and who.agent is None) or (rule.groups and who.groups is None)
     if is_in_doubt and rule.effect == "allow":
         return False

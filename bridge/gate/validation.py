@@ -1,7 +1,7 @@
-"""Compares arguments with a tool's own schema. The outcome is advice, since the server is the judge.
+"""Compares arguments with a tool's own schema. A mismatch is only reported: the server decides.
 
-The library checks single values. The walk is ours for two reasons: a faulty part of a schema must spoil
-only itself, and on a recursive `anyOf` the library needs time and memory exponential in the depth.
+The library checks single values, and we walk the schema ourselves. That way a faulty part of a schema does
+not disable the rest, and a recursive `anyOf` does not take the library exponential time and memory.
 """
 
 from collections.abc import Iterator
@@ -71,7 +71,7 @@ class Schema:
         return name in self.names or any(_pattern_schemas(node, name) for node in self._top)
 
     def mismatches(self, arguments: Json) -> list[Mismatch]:
-        """The first few for each argument."""
+        """The mismatches, at most `MISMATCHES_TOLD` for each argument."""
         try:
             return list(dict.fromkeys(_Walk(self).visit(self._root, arguments, limit=None)))
         except RecursionError:
@@ -186,7 +186,7 @@ _LOGIC = frozenset(
 
 
 def _closeness(mismatches: list[Mismatch]) -> tuple[int, int]:
-    """The form that the model meant is the one that fails deepest, and then least."""
+    """Ranks the branches of an `anyOf`. The likeliest one fails deepest, and has the fewest mismatches."""
     return min(len(mismatch.path) for mismatch in mismatches), -len(mismatches)
 
 

@@ -1,7 +1,8 @@
-"""What the same work would have cost a loop that sends every definition and reads every result.
+"""Estimates the baseline: what the same work would have cost a classic tool loop.
 
-The estimate starts from the prompt that was really billed, takes out what the bridge put there, and
-puts in what it kept out. So an error in guessing tokens touches only the difference between the two.
+Such a loop sends every definition and reads every result. The estimate starts from the prompt that was really
+billed, takes out what the bridge added, and puts back what it kept out. So an error in estimating tokens
+affects only the difference between the two.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,7 +21,7 @@ MIN_CACHED_TOKENS = 1024
 
 @dataclass
 class UserRequest:
-    """One request of the client's, with those that only brought it results for a script."""
+    """One request of the client's, together with the later ones that only returned results to a script."""
 
     turns: list[TurnLog]
     # The classic way's passes. None where they are unknown or the same, so that nothing is saved or lost.
@@ -44,7 +45,7 @@ class UserRequest:
 
 @dataclass
 class _Thread:
-    """What one conversation has gathered so far, on either side."""
+    """The tokens that one conversation has accumulated, with the bridge and in the classic loop."""
 
     hidden_tokens: int = 0
     classic_tokens: int = 0
@@ -157,10 +158,11 @@ def _call_tokens(call: CallLog) -> int:
 
 
 def _waves(calls: Sequence[CallLog]) -> list[list[CallLog]]:
-    """The calls that a model could make in one pass. In doubt they share one, which favours the classic way.
+    """Group the calls by the pass in which a classic loop's model could have made them.
 
-    A call waits for the next pass only if it has arguments, is to another tool, and began after the
-    others ended. One that a second script repeats, as after a look at a result, counts once.
+    A call goes in the next pass only if it has arguments, is to another tool, and began after the others
+    ended. Doubtful cases share a pass, which favours the classic loop. A call that a second script repeats
+    counts once.
     """
     waves: list[list[CallLog]] = []
     made_by: dict[str, str | None] = {}

@@ -1,7 +1,7 @@
-"""Getting a running turn's steps to those who watch it, on any replica.
+"""Delivers a running turn's steps to its watchers, on any replica.
 
-A watcher leaves a short-lived mark in the store. A replica that has turns running looks for marks twice a
-second, and stores the steps of only those turns that are watched. A finished turn's are in its log.
+A watcher leaves a short-lived mark in the store. Each replica with running turns looks for marks twice a
+second, and stores the steps of only the watched turns. The steps of a finished turn are read from its log.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ POLL_SECONDS = 0.5
 _READ_SECONDS = 0.1
 # Marks and live entries are renewed this often, and last three times as long.
 _RENEW_SECONDS = 4.0
-# How long a turn may take to be heard of from another replica.
+# How long to wait for another replica to publish a turn.
 _FIND_SECONDS = 4 * POLL_SECONDS
 _MARK, _LIVE, _EVERY_TURN = "watch:", "live:", "*"
 

@@ -36,7 +36,7 @@ class Sizes(NamedTuple):
 
     # What both sides send: the system prompt, the history and the tools that the client keeps.
     shared: int
-    # Every definition as it is, and what the bridge has in their place.
+    # `catalog` is all the original definitions, and `offered` is what the bridge sends in their place.
     catalog: int
     offered: int
     # What one search loads, or 0 if the tools are offered whole.
@@ -56,7 +56,7 @@ class Pair(msgspec.Struct):
 
 class Job(msgspec.Struct):
     name: str
-    # With nothing in the prompt cache at the start, and with all that precedes the first question.
+    # `cold` starts with an empty prompt cache. `warm` starts with the tools and the system prompt cached.
     cold: Pair
     warm: Pair
 

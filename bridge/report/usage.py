@@ -10,7 +10,7 @@ from .fees import Fees, fees_in
 from .openai_usage import OpenAIMeter
 from .turn_log import Pass, PassKind
 
-# A stream has its usage in its first event and in its last but one, so only its ends are kept.
+# A stream has its usage in its first and its next-to-last event, so only its two ends are kept.
 _END_BYTES = 32 * 1024
 _KINDS: dict[str, PassKind] = {"advisor_message": "advisor", "compaction": "compaction"}
 

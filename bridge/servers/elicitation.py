@@ -1,4 +1,4 @@
-"""A server's requests for input. They go to the caller's person, and are never accepted for them."""
+"""A server's requests for input. They are passed to the caller's user, and never accepted automatically."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -84,7 +84,7 @@ def _send_state_of(request: httpx2.Request) -> SendState | None:
 
 
 def _record(response: httpx2.Response) -> None:
-    """Keep what the SDK drops: it reports every HTTP error in the same words."""
+    """Record the response's status and headers, since the SDK reports every HTTP error in the same words."""
     request = response.request
     if not (state := _send_state_of(request)):
         return
@@ -94,7 +94,7 @@ def _record(response: httpx2.Response) -> None:
     state.retry_after = response.headers.get("retry-after")
     challenge = Challenge.from_response(response, str(request.url)) if status == 403 else None
     state.missing_scopes = challenge.scopes if challenge else ()
-    # A gateway's 5xx says nothing of what the server behind it did.
+    # Only a 4xx proves that the request did not run. A 5xx may come from a gateway, after the server ran it.
     state.sent = not response.is_client_error or status in (408, 499)
     in_session = MCP_SESSION_ID in request.headers or request.extensions.get("legacy_sse", False)
     state.session_lost = in_session and (

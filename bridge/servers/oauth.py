@@ -1,4 +1,4 @@
-"""Who the bridge is to a remote server: a user's token, client credentials, or a saved sign-in."""
+"""How the bridge authenticates to a remote server: a user's token, client credentials or a saved sign-in."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -36,7 +36,10 @@ BROWSER_SECONDS = 300
 async def authenticate(
     server: Server, credential: str | None, on_token: OnToken | None
 ) -> httpx2.Auth | None:
-    """Without `on_token`, which hears of each token that is obtained, the operator's sign-in is not used."""
+    """The authentication for a connection, if it needs any.
+
+    `on_token` is called with each token that is obtained. Without it, the operator's sign-in is not used.
+    """
     if credential is not None:
         return BearerAuth(credential)
     if not (on_token and server.url):

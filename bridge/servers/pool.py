@@ -62,7 +62,10 @@ class Pool:
             entry.used_at = anyio.current_time()
 
     def take_loss(self, supervisor: Supervisor) -> bool:
-        """True, once, if this session follows one that was closed or that ended by itself."""
+        """Whether this session replaces one that was closed or that died.
+
+        True only the first time it is asked.
+        """
         for entry in reversed(self._entries.values()):
             if entry.supervisor is supervisor:
                 told, entry.restarts_told = entry.restarts_told, supervisor.status().restarts

@@ -95,7 +95,10 @@ def _joined(blocks: list[Json]) -> str:
 
 
 def _unmirrored(blocks: list[Json], structured: str) -> list[Json]:
-    """The blocks that say more than `structured`. Servers repeat it whole, or a member, or item by item."""
+    """The blocks that are not just a copy of `structured`.
+
+    Servers repeat it as text: whole, one member of it, or item by item.
+    """
     # The usual copy is found without parsing either side.
     rest = [b for b in blocks if not (b.get("type") == "text" and _compacted(_text(b)) == structured)]
     if not any(block.get("type") == "text" for block in rest) or has_too_many_items(structured):
@@ -132,7 +135,7 @@ def _with_blocks(text: str, blocks: list[Json], media: tuple[Json, ...], *, is_s
         comma = "" if text == "{}" else ","
         return Result(f'{text[:-1]}{comma}"{BESIDE}":{dumps(blocks).decode()}}}', media=media)
     more = _joined(blocks)
-    # Plain text that is shorter than the blocks is only their caption.
+    # Short plain text is taken as a caption, and the blocks are appended to it.
     if len(text) < len(more) and not is_json(text):
         return Result(f"{text}\n{more}" if text else more, media=media)
     file = {"uri": "about:blank", "mimeType": "text/plain", "text": more}

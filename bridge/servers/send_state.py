@@ -36,9 +36,9 @@ class SendState:
     on_progress: OnProgress | None = None
     # True from the moment the request leaves, until there is proof that the server did not take it.
     sent: bool = False
-    # The server has asked for input, so it has begun, whatever becomes of later rounds.
+    # The server has asked for input, so the call has started, whatever happens to later rounds.
     begun: bool = False
-    # The HTTP response: a success, or else what it said.
+    # Whether the HTTP response was a success. If it was not, the fields below say what it was.
     accepted: bool = False
     status: int | None = None
     retry_after: str | None = None

@@ -1,4 +1,4 @@
-"""A server's tool list, made safe to use: filtered, repaired, and true to what calls return."""
+"""Filters and repairs a server's tool list, and makes each output schema match what its calls return."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ServerTools:
 
 
 def make_offer(name: str, server: Server, tools: Iterable[Json], instructions: str | None) -> ServerTools:
-    """The tools that `server` lets through, from ones that `repair` has passed."""
+    """The tools that the server's settings let through. They must have passed `repair`."""
     listed = []
     wrappers: dict[str, Wrapper | None] = {}
     excluded = {}
@@ -91,7 +91,7 @@ def _why_excluded(tool: Json, server: Server) -> str | None:
 
 
 def _is_named(tool: Json, limits: list[str]) -> bool:
-    """A limit that comes from a client's file may spell `files.read` as `files_read`."""
+    """Whether one of the globs names the tool. A client's file may spell `files.read` as `files_read`."""
     return bool(limits) and selects(limits, tool["name"], api_spelling(tool["name"]))
 
 

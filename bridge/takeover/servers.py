@@ -1,7 +1,7 @@
-"""Moving Claude Code's MCP servers into the bridge, with what Claude Code gives them and forbids them.
+"""Moves Claude Code's MCP servers into the bridge, keeping their environment and their restrictions.
 
-A denied tool is excluded here too. A prompt, a hook or a subagent's list of tools works only on a call
-that Claude Code makes itself, so a server that one of those covers stays with Claude Code.
+A tool that Claude Code denies is excluded here too. Permission prompts, hooks and subagents' tool lists apply
+only to calls that Claude Code makes itself, so a server that any of those covers stays with Claude Code.
 """
 
 import re
@@ -23,7 +23,10 @@ _TOOL_HOOKS = ("PreToolUse", "PermissionRequest", "PostToolUse")
 
 
 def take_over(config: Config, session: ClaudeCodeSession, withheld: Collection[str]) -> Config:
-    """`withheld` names the variables that Claude Code does not get, and so its servers do not."""
+    """The config, with each server as Claude Code would run it.
+
+    `withheld` names the variables that Claude Code does not get. Its servers do not get them either.
+    """
     reasons = {name: reason for name in config.servers if (reason := _reason_not_to_start(name, session))}
     config = without(config, reasons)
     config.skipped_servers.update(reasons)
@@ -128,7 +131,8 @@ def _limits_on(tool: Tool, session: ClaudeCodeSession) -> Iterator[str]:
     if modes and modes[-1][0] == "plan" and not tool.read_only:
         yield f"the session starts in plan mode, and {name} may write"
     for definition, place in session.definitions:
-        # With Claude Code's search a subagent would get all of the bridge's tools, and without it none.
+        # A subagent's tool list cannot be applied to the bridge's tools: the subagent would get all or none
+        # of them.
         allowed = rules_in(definition.get("tools"))
         if any(rule == "ToolSearch" or rule.startswith("mcp__") for rule in allowed):
             yield f"{place} lists the tools that a subagent may use"

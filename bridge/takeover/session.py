@@ -1,4 +1,4 @@
-"""What a Claude Code session will be told by its flags, settings, subagents, skills and plugins."""
+"""Reads the configuration of a Claude Code session: its flags, settings, subagents, skills and plugins."""
 
 import re
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class ClaudeCodeSession:
         self.folder = Path.cwd()
 
     def flag(self, *spellings: str) -> list[str]:
-        """Every value. Most of Claude Code's flags take all the words up to the next flag."""
+        """All the values of a flag. Most of Claude Code's flags take every word up to the next flag."""
         values, is_ours = [], False
         for word in self._arguments:
             if word.startswith("-"):

@@ -5,7 +5,7 @@ from ..runtime import Bridge
 
 
 class Admission:
-    """Holds one of the places for the length of a `with`."""
+    """Counts one running turn for the length of a `with`. Raises a 529 if the limit is reached."""
 
     def __init__(self, bridge: Bridge) -> None:
         if bridge.open_turns >= (limit := bridge.config.limits.concurrent_turns):

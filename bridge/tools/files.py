@@ -46,11 +46,11 @@ def type_of(name: str) -> str:
 
 
 class Files:
-    """Those of one turn."""
+    """The input and output files of one turn."""
 
     def __init__(self, store: Store, owner: str, turn: str, limits: Limits) -> None:
         self._store, self._owner, self._turn, self._limits = store, owner, turn, limits
-        # What a front door sets: where the bridge is reached, the client's messages, and who hears of files.
+        # Set by the front door: the bridge's URL, the client's messages, and the callback for new files.
         self.base_url = ""
         self.messages: Sequence[Json] = ()
         self.on_file: OnFile | None = None
@@ -73,14 +73,14 @@ class Files:
     def inputs(self) -> dict[str, bytes]:
         inputs = {}
         for name, source in self.attached.items():
-            # The API has judged the blocks before any script runs.
+            # Malformed blocks are skipped: the API refuses them before any script runs.
             with suppress(KeyError, TypeError, ValueError, AttributeError):
                 inputs[name] = _source_bytes(source)
         return inputs
 
     @contextmanager
     def giving_to(self, script_id: str, script: Script) -> Iterator[None]:
-        """Meanwhile, the files that its calls return go to its /inputs."""
+        """Within this block, the files that the script's calls return are put in its /inputs."""
         self._scripts[script_id].append(script)
         try:
             yield
@@ -116,7 +116,7 @@ class Files:
         return replace(given, text="\n".join(filter(None, (given.text, where, links)))).noting(links)
 
     async def offer_outputs(self, files: Mapping[str, bytes]) -> str:
-        """Gives the words that tell the model where the user gets them."""
+        """Offer a script's output files, and return the text that tells the model their links."""
         if not files:
             return ""
         kept = {name: await self.offer(name, files[name]) for name in sorted(files)}
@@ -176,7 +176,7 @@ def _bytes_of(block: Json) -> bytes | None:
 
 
 def _name_for(tool: str, block: Json, data: bytes) -> str:
-    """With part of the content's digest, so that it replaces no other file of the conversation."""
+    """A name for a tool's file. It includes a digest of the content, so that it replaces no other file."""
     own = PurePosixPath(unquote(str(block.get("resource", {}).get("uri", ""))).partition("?")[0])
     extension = own.suffix if re.fullmatch(r"\.\w{1,8}", own.suffix) else ""
     stem = own.stem if extension else tool.rpartition("__")[2]

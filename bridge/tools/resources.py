@@ -1,4 +1,4 @@
-"""A script's way to the servers' resources. Each request passes the gate, as on the MCP front."""
+"""Lets scripts list and read the servers' resources. Each request passes the gate, as on the MCP front."""
 
 import anyio
 

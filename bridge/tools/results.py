@@ -14,7 +14,7 @@ from ..result import Result
 from ..store.base import Store
 from .builtin import READ
 
-# A result that is asked for whole may take this many times the usual room.
+# A result that the model asks for whole may be this many times `context_chars` long.
 _WHOLE_ROOMS = 10
 
 
@@ -31,20 +31,23 @@ class Results:
         return self.context_chars * _WHOLE_ROOMS
 
     async def for_script(self, result: Result) -> Result:
-        """Whole, and text only."""
+        """The result as a script gets it: uncut, and as text. One with files is stored for `read_result`."""
         if result.media:
             await self.keep([result])
         return result.as_text(self.read_name)
 
     async def with_fitted_files(self, result: Result) -> Result:
-        """With its files fitted to the API's rules."""
+        """The result with its images and PDFs scaled or split to fit the API's limits."""
         fitted = await media.fit(result, self.read_name)
         if fitted.note != result.note:
             await self.keep([result])
         return replace(result, media=fitted.media, note=fitted.note)
 
     async def keep(self, results: Iterable[Result], source: str | None = None) -> bool:
-        """Store them under their ids, and the tool that they are cut results of. False on failure."""
+        """Store results under their ids, and return whether that worked.
+
+        `source` is the tool of a cut result.
+        """
         items = {}
         for result in results:
             result_id = result.id
@@ -59,7 +62,7 @@ class Results:
         return True
 
     async def take_source(self, result_id: str) -> str | None:
-        """The tool that a cut result came from, the first time that this is asked."""
+        """The tool that a cut result came from. Each result gives this once, and then None."""
         key = f"source:{result_id}"
         with suppress(StoreError):
             [source] = await self.store.get(self.owner, [key])

@@ -30,7 +30,7 @@ def job_for(session: ToolSession, code: str, search_tool: str | None) -> Job:
 
 
 async def run_to_end(session: ToolSession, sandbox_id: str, script_id: str, job: Job) -> Finished:
-    """For callers that have no tools of their own, so that the script never waits for them."""
+    """Run a script without pauses. This is for callers that have no tools of their own to wait for."""
     session.events.add(ScriptStarted(script_id, job.code, time.time()))
     try:
         script = await session.bridge.sandboxes.start(sandbox_id, job)
@@ -50,7 +50,7 @@ async def report_on(session: ToolSession, script_id: str, output: str, *, stoppe
 
 
 async def end_script(session: ToolSession, script_id: str, finished: Finished, before: str = "") -> Result:
-    """Its output, cut to fit, and then what that output does not show."""
+    """The result for the model: the script's output, cut to fit, and then a report on its calls and files."""
     output = await session.shortener.script_output(script_id, finished.output or prompts.NO_OUTPUT)
     report = await report_on(session, script_id, output, stopped=finished.failed)
     offered = await session.files.offer_outputs(finished.files)
@@ -70,7 +70,10 @@ class _Names(Collection[str]):
 
     @property
     def held_back(self) -> Collection[str]:
-        """A call to one of these is refused with the way to allow it, which a `NameError` would not say."""
+        """Tools that the read-only default refuses.
+
+        Calling one says how to allow it, unlike a `NameError`.
+        """
         return self.catalog.held_back.tools if self.catalog.held_back else ()
 
     def __contains__(self, name: object) -> bool:

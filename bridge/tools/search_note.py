@@ -6,7 +6,7 @@ from .. import prompts
 from ..catalog import Matches, Tool
 from ..gate.held_back import held_back_note
 
-# How many names are told: of weaker matches, and of a server or family that the query names.
+# How many names are listed: of weaker matches, and of a server or family that the query names.
 _MATCHES_TOLD, _GROUP_TOLD = 8, 200
 
 

@@ -20,9 +20,9 @@ from .results import Results
 
 # Above this size the work is done in a thread, so that other streams do not wait for it.
 _THREAD_CHARS = 100_000
-# So many of a script's results are looked for in its output.
+# At most this many of a script's results, and of their characters, are looked for in its output.
 _MAX_WATCHED, _MAX_WATCHED_CHARS = 200, 4_000_000
-# The results that one script prints may take this many times the room of one.
+# All the results that one script prints may be this many times `context_chars` long.
 _PRINTED_ROOMS = 5
 
 
@@ -53,7 +53,7 @@ class Shortener:
             return result.text
         results = self.results
         habits = await self.habits.get(results.owner)
-        # A tool whose results the model keeps reading whole would only cost it a pass.
+        # Do not cut the results of a tool whose cuts the model usually reads whole: that only costs a pass.
         may_cut &= not (habits.is_read_whole(tool) and len(result.text) <= results.whole_chars)
         shown = await self._shorten(result, arguments, self.advice(result) if may_cut else None)
         if shown.is_cut and not await results.keep([result], source=tool):

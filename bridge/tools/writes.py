@@ -55,7 +55,7 @@ class WriteChecks:
             if self._journal:
                 await self._journal.claim()
                 await self._journal.doubt_if_unreported(name, arguments)
-            # Those, or a wait for approval, may have brought news of the same write.
+            # Check again: the journal, or a wait for approval, may have revealed an identical earlier write.
             self._withhold_if_in_doubt(name, arguments, script)
             self._events.add(WriteStarted(id, name, arguments, time.time(), script))
             try:

@@ -6,7 +6,10 @@ from .blocks import message_of, text_of
 
 
 def without_activity(items: list[Json], *, when_empty: str | None) -> list[Json]:
-    """The same list if it has none. A message with nothing else gets the text `when_empty`, or goes."""
+    """The items without activity lines, or the same list if there are none.
+
+    A message that had nothing else gets the text `when_empty`, or is dropped if that is None.
+    """
     kept, had_any = [], False
     for item in items:
         block = text_of(item) if item.get("role") == "assistant" else None

@@ -47,7 +47,11 @@ def message_of(block: Json, role: str) -> Json:
 
 
 def user_blocks(message: Json) -> list[Json]:
-    """A later system message is opaque, as the loop's own rules for that role are Anthropic's."""
+    """The blocks of a user or system message.
+
+    A system message becomes an opaque block, so that the loop does not apply Anthropic's rules for that role
+    to it.
+    """
     if message.get("role") != "user":
         return [opaque(message)]
     content = message.get("content")
@@ -64,14 +68,14 @@ def read_arguments(text: str) -> Json:
 
 
 def written_arguments(block: Json, original: str | None) -> str:
-    """The model's own spelling, which the prompt cache holds, unless the input has changed since."""
+    """A call's arguments as JSON text. Unless they changed, it is the model's own, which the cache holds."""
     if original is not None and read_arguments(original) == block["input"]:
         return original
     return dumps(block["input"]).decode()
 
 
 def is_sound(arguments: str) -> bool:
-    """Local servers parse the arguments in a history, and refuse any that are not a JSON object."""
+    """Whether the arguments are a JSON object. Local servers refuse a history that has any other kind."""
     return bool(arguments.strip()) and INVALID_JSON not in read_arguments(arguments)
 
 

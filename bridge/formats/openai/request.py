@@ -54,7 +54,8 @@ class OpenAIRequest(ClientRequest):
             RAW: {key: value for key, value in raw.items() if key not in ("messages", "input", "tools")},
         }
         super().__init__(http, body, tools_key)
-        # A hidden call could meet `required`, and the other choices leave no room for one.
+        # Add no tools unless the choice is "auto". A hidden call would satisfy "required" without the client
+        # seeing any call, and the other choices do not let the model call ours.
         if raw.get("tool_choice") not in (None, "auto"):
             self.add_nothing("tool_choice leaves no room for the bridge's tools")
 
@@ -85,7 +86,10 @@ class OpenAIRequest(ClientRequest):
         return body
 
     def _tools(self, round: RoundRequest, own: list[Json], as_tool: Callable[[Json], Json]) -> list[Json]:
-        """The client's as it sent them, and then ours. A deferred one comes once a search has loaded it."""
+        """The client's tools as it sent them, and then ours.
+
+        A deferred one is added once a search has loaded it.
+        """
         # By identity: an adopted tool that a search has loaded may have its old name, with our definition.
         theirs = {id(read): raw for read, raw in zip_longest(self.body["tools"], own)}
         ours = [tool for tool in round.tools if id(tool) not in theirs]

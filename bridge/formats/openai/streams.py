@@ -19,7 +19,7 @@ class Writer:
         self.streams = request.streams
         self.head: Json | None = None
         self.content: list[Json] = []
-        # That of each round.
+        # The `usage` of each round.
         self.usages: list[Json] = []
         self._ready: list[bytes] = []
 
@@ -86,7 +86,7 @@ class Reader:
         return passes_of(self.usage, model)
 
     def _set_stop_reason(self, cut_off: str | None) -> None:
-        """Servers end with `stop` after calls, so the calls decide."""
+        """Derive the stop reason from the calls, since some servers send `stop` even after a call."""
         has_calls = any(block["type"] == "tool_use" for block in self.content)
         self.stop["stop_reason"] = cut_off or ("tool_use" if has_calls else "end_turn")
 

@@ -17,11 +17,14 @@ class OpenAIFormat:
         return errors.own_error(error)
 
     def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
-        """A request must not fail because of our tools, as where they make too many."""
+        """If the API refused our tools, for example as too many, go on without them.
+
+        Returns whether to retry.
+        """
         assert isinstance(request, OpenAIRequest)
         if Cause.ANY_TOOLS not in error.cause or request.adds_nothing_because:
             return False
         return request.add_nothing("the API refused the bridge's tools")
 
     async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
-        """Nothing, where each request has its whole history."""
+        """Store nothing by default, since each request brings its whole history."""

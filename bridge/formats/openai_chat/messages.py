@@ -20,8 +20,8 @@ from ..openai.blocks import (
     written_arguments,
 )
 
-# On a call: the other fields of its message, such as the reasoning. Servers that need those back need them
-# with the calls, and a call outlasts its message's text when the history is rebuilt.
+# This key on a call block holds the other fields of its message, such as the reasoning. Some servers need
+# those back with the calls, and a rebuild keeps the call even where it drops the text.
 FIELDS = "openai_fields"
 _FILES_FOLLOW = "[The files of this result are in the next message.]"
 
@@ -84,7 +84,10 @@ def _reply_blocks(message: Json) -> list[Json]:
 
 
 def _replies(content: list[Json]) -> list[Json]:
-    """A rebuild joins replies that follow each other, and they are parted again at each text."""
+    """Assistant messages for these blocks.
+
+    A rebuild merges adjacent replies, so each text starts a new one.
+    """
     out: list[Json] = []
     for block in content:
         if block["type"] == "text":

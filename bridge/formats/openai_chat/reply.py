@@ -20,7 +20,7 @@ class Reply(Writer):
         super().__init__(request)
         self._model = request.model
         self._wants_usage = bool((request.raw.get("stream_options") or {}).get("include_usage"))
-        # Each chunk up to its choice.
+        # The bytes that every chunk starts with, up to its choice.
         self._opening = b""
         # Without a stream: the deltas and the log probabilities, which are merged at the end.
         self._deltas: list[Json] = []
@@ -35,7 +35,9 @@ class Reply(Writer):
         self.choice_extras: Json = {}
 
     def open(self, chunk: Json | None = None) -> Json:
-        """Start as `chunk` did. Without one, as when no upstream response came first."""
+        """Start the reply with the id and fields of `chunk`, or with made-up ones if no response has come
+        yet.
+        """
         if self.head is None:
             made = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": self._model}
             given = {key: value for key, value in (chunk or {}).items() if value and key not in _PER_CHUNK}
@@ -64,7 +66,7 @@ class Reply(Writer):
         self.emit({"content": text}, logprobs)
 
     def start_call(self, block: Json, call: Json) -> int:
-        """Gives its index. The SDK needs the calls that it sees numbered from 0."""
+        """Start a call, and return its index. The SDK needs the calls that it sees numbered from 0."""
         self.content.append(block)
         self._calls += 1
         self.emit({"tool_calls": [{**call, "index": self._calls - 1}]})

@@ -94,7 +94,7 @@ class Response(Reader):
             return
         reply = self._reply
         if not self._has_shown_fields:
-            # The loop retries a round only while the client has none of it.
+            # Note that the client has seen part of this round, so that the loop does not retry it.
             self._has_shown_fields = True
             reply.content.append({"type": "thinking"})
         if details := fields.get("reasoning_details"):
@@ -133,7 +133,10 @@ class Response(Reader):
                 call.shown_at = self._reply.start_call(call.block, _whole(call))
 
     def _continued_by(self, delta: Json, function: Json) -> _Call | None:
-        """Servers leave out the index or the id, or give every call the same one."""
+        """The call that this delta continues, or None if it starts one.
+
+        Some servers leave out the index or the id, or give every call the same one.
+        """
         given, index = delta.get("id"), delta.get("index")
         fitting = (c for c in reversed(self._calls) if index in (None, c.index) and given in (None, "", c.id))
         call = next(fitting, None)

@@ -33,7 +33,7 @@ _LINK_LOST = (
 
 @dataclass
 class Responses(OpenAIFormat):
-    """It serves one request, since what that request refers to must be loaded before it can be read."""
+    """The format for one request. Each gets its own, since the replies that it refers to are loaded first."""
 
     parsed: Parsed
     links: Links
@@ -41,7 +41,7 @@ class Responses(OpenAIFormat):
     known_items: Mapping[str, Json]
     # The calls whose results its conversation has got from turns that then failed. Each round adds to them.
     answered: set[str] = field(default_factory=set)
-    # Neither is true of a request that was passed on.
+    # Both stay false for a request that passes untouched.
     has_begun: bool = False
     has_ended: bool = False
 
@@ -64,7 +64,10 @@ class Responses(OpenAIFormat):
         return Response(reply.request, reply, show)
 
     def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
-        """A conversation keeps what a failed round added: calls that nobody saw, and our results."""
+        """Repair the request after an error about a call without a result, or a result without a call.
+
+        A stored conversation keeps what a failed round added: calls that nobody saw, and our results.
+        """
         assert isinstance(request, ResponsesRequest)
         call = _UNANSWERED.search(error.text)
         if request.conversation and call and call[1] not in request.abandoned:

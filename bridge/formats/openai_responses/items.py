@@ -27,7 +27,8 @@ _TEXT_OUTPUTS = {"function_call": "function_call_output", "custom_tool_call": "c
 _CALLS = {*_TEXT_OUTPUTS, "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
 _CALLS |= {"tool_search_call"}
 _NEED_NO_ID = ("message", *_TEXT_OUTPUTS)
-# A compaction must outlast the reply next to it, which a record may replace.
+# Items that count as the client's input. A compaction is one, so that it stays when a record replaces the
+# reply next to it.
 _OF_CLIENT = ("additional_tools", "compaction", "compaction_trigger", "mcp_approval_response")
 
 
@@ -83,7 +84,11 @@ def block_of(item: Json) -> Json:
 
 
 def pair_with_reasoning(content: list[Json]) -> None:
-    """An item that cannot go without its id keeps its reasoning too, even when the history is rebuilt."""
+    """Link each item to the reasoning before it.
+
+    The API takes an item's id only after that reasoning. So where an item needs its id, the reasoning is made
+    opaque, and a rebuild keeps it.
+    """
     reasoning: Json | None = None
     for block in content:
         kind = kind_of(block[RAW])

@@ -28,7 +28,8 @@ class Link(msgspec.Struct, omit_defaults=True):
     output: list[Json]
     # The results of hidden calls in the last round, which go upstream with the client's own.
     held: list[Json] = []
-    # The ids of some links before it, of which the first names more, and what the chain goes on from.
+    # `earlier` has the ids of the latest links before this one. The first of those names the run before that.
+    # `root` is the response or conversation that the chain started from, and `lead` its system messages.
     earlier: list[str] = []
     root: str | None = None
     lead: list[Json] = []
@@ -38,7 +39,9 @@ class Link(msgspec.Struct, omit_defaults=True):
 
 
 def latest_run(chain: Sequence[Link]) -> list[str]:
-    """`earlier` for the link that follows. With all ids in each link, a chain's size would be quadratic."""
+    """The `earlier` ids for the next link: only those of the current run, so that a chain's size stays
+    linear.
+    """
     return [link.id for link in chain[-((len(chain) - 1) % _RUN + 1) :]]
 
 
@@ -53,7 +56,10 @@ class Links:
     unclaimed_owner: str
 
     async def find(self, response_id: str) -> Link | None:
-        """From here on, `owner` is that of the link."""
+        """The link for a response id.
+
+        If it belongs to a claimed user, `self.owner` becomes that user's scope.
+        """
         [data] = await self.store.get(self.owner, [f"response:{response_id}"])
         if data is None:
             [owner] = await self.store.get(self.unclaimed_owner, [f"response-owner:{response_id}"])
@@ -77,7 +83,7 @@ class Links:
         return [link for run in reversed(runs) for link in run]
 
     async def items(self, ids: Sequence[str]) -> dict[str, Json]:
-        """Those that were in the bridge's replies."""
+        """The items with these ids that were in the bridge's own replies."""
         found = await self.store.get(self.owner, [f"item:{each}" for each in ids]) if ids else []
         links = await self._all(list({each.decode() for each in found if each}))
         return {item["id"]: item for link in links for item in link.output if item.get("id")}
@@ -102,7 +108,7 @@ class Links:
         await self._remove(f"response:{link.id}")
 
     async def leave(self, conversation: str) -> None:
-        """The conversation has gone on without the bridge."""
+        """Forget a conversation's latest link, because it has gone on without the bridge."""
         await self._remove(f"conversation:{conversation}")
 
     async def _all(self, ids: Sequence[str]) -> list[Link]:

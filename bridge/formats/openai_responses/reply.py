@@ -38,7 +38,7 @@ class Reply(Writer):
         return {"tool_choice": choice, "previous_response_id": raw.get("previous_response_id")}
 
     def open(self, response: Json | None = None) -> Json:
-        """Start as `response` did. Without one, as when no upstream response came first."""
+        """Start the reply with the id and fields of `response`, or with made-up ones if none has come yet."""
         if self.head is None:
             made = {"id": new_id("resp"), "object": "response", "created_at": int(time.time())}
             made |= {"model": self.request.model, "parallel_tool_calls": True, "error": None}
@@ -86,7 +86,7 @@ class Reply(Writer):
         self.end(index, block)
 
     def ping(self) -> None:
-        """Codex takes a stream that has only comments for an idle one."""
+        """Send a real event to keep the stream alive. Codex treats a stream with only comments as idle."""
         self._announce("response.in_progress")
 
     def finish(self, stop: Json, *, last_input: bool) -> bytes:

@@ -98,7 +98,7 @@ class ResponsesRequest(OpenAIRequest):
         return user([_fingerprint(block) if block["type"] == "text" else block for block in content])
 
     def reply_keys(self, index: int, content: list[Json]) -> list[str]:
-        """An item's id outlasts a change of the instructions, as the history's digest does not."""
+        """Also key a reply by its items' ids, which stay the same when the instructions change."""
         keys = super().reply_keys(index, content)
         if any(block["type"] == "tool_use" for block in content):
             return keys
@@ -127,7 +127,10 @@ def _messages_of(link: Link) -> list[Json]:
 
 
 def _tools_in(lead: list[Json], messages: list[Json]) -> Iterator[Json]:
-    """Those that the history adds. They are deferred, as they are no part of the prompt's prefix."""
+    """The tools that items in the history add.
+
+    They count as deferred, as they are not in the prompt's prefix.
+    """
     items = [*lead, *(b[RAW] for message in messages for b in message["content"] if RAW in b)]
     for item in items:
         if item.get("type") in ("additional_tools", "tool_search_output"):

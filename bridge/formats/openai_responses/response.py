@@ -21,7 +21,7 @@ _CUT_OFF = {"content_filter": "refusal"}
 
 @dataclass(slots=True)
 class _Item:
-    # As it began. A server may give it other ids at its end, and the client must see only one of each.
+    # The item as it began. A server may give it other ids at its end, and the client must see only one set.
     first: Json
     call_id: str | None = None
     # Its index in the reply, if it is passed on as it arrives.

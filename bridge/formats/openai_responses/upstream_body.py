@@ -62,7 +62,10 @@ def with_upstream_ids(items: list[Json], calls: dict[str, Json], sent: dict[str,
 
 
 def _new_to_conversation(messages: list[Json]) -> list[Json]:
-    """It has the calls of a failed attempt already. Their results go first, as nothing may come between."""
+    """Leave out the calls of a failed attempt, which the conversation already has.
+
+    Their results go first, as nothing may come between a call and its result.
+    """
     blocks = [block for message in messages for block in blocks_of(message)]
     stored = {block.get("id") for block in blocks if STORED_AS in block} - {None}
     rest = [
