@@ -4,7 +4,6 @@ which checks the models, the budgets and the rate before it, and charges for it 
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -152,7 +151,7 @@ class _Bill:
                     self._text_bytes += len(chunk) - _EVENT_BYTES * chunk.count(b"data:")
                 yield chunk
 
-        return replace(response, chunks=chunks())
+        return Response(response.status, response.headers, chunks())
 
     def fees(self) -> Fees:
         return self._meter.fees() if self._meter else Fees()
