@@ -16,8 +16,9 @@ from ...jsonio import TOO_MANY_ITEMS, dumps, has_too_many_items
 from ...report.turn_log import UNTOUCHED
 from ...runtime import Bridge
 from ...turn import handler_for
+from ...turn.container_owners import keep_containers_apart
 from ...upstream import sse
-from ...upstream.api import Request, Upstream, relay
+from ...upstream.api import Client, Request, Upstream, relay
 
 # All that an agent may do with the bridge's own key, besides what `handler_for` answers.
 _WITH_OWN_KEY = re.compile(r"GET /v1/models(/[\w.:@-]+)?")
@@ -120,7 +121,10 @@ async def _exchange(
         body = await read_body(receive, headers, bridge.config.limits.request_bytes)
         watch_for_hang_up()
         if handler:
-            await handler(bridge, caller, request(body), upstream, client)
+            to: Client = client
+            if caller.own_key:
+                to = await keep_containers_apart(bridge.store, caller, body, client)
+            await handler(bridge, caller, request(body), upstream, to)
         else:
             await relay(request(), upstream, client, {})
 

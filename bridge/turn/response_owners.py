@@ -3,8 +3,9 @@
 Under the bridge's own key all callers share one account, and the API would show any of them any id.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
@@ -27,21 +28,23 @@ async def require_own(store: Store, caller: Caller, ids: Sequence[str]) -> None:
         raise RequestError(503, f"The bridge cannot tell whose {ids[0][:100]!r} is: {error}") from None
     for each, is_owned in zip(ids, owned, strict=True):
         if not is_owned:
-            message = (
-                "With the bridge's own API key, a caller can use only the ids that it got from the bridge."
-            )
-            raise RequestError(404, f"{each[:100]!r} was not found. {message}")
+            raise not_found(each)
+
+
+def not_found(named: str) -> RequestError:
+    why = "With the bridge's own API key, a caller can use only the ids that it got from the bridge."
+    return RequestError(404, f"{named[:100]!r} was not found. {why}")
 
 
 def noting_ids(store: Store, caller: Caller, client: Client) -> Client:
-    return _NotingClient(store, caller.scope.id, client) if caller.own_key else client
+    return NotingClient(client, partial(_note, store, caller.scope.id)) if caller.own_key else client
 
 
-class _NotingClient:
-    """Each id is stored as the caller's before the caller has it."""
+class NotingClient:
+    """Gives `note` each event of a stream, or else the whole body, before the caller has it."""
 
-    def __init__(self, store: Store, owner: str, client: Client) -> None:
-        self._store, self._owner, self._client = store, owner, client
+    def __init__(self, client: Client, note: Callable[[Json], Awaitable[None]]) -> None:
+        self._client, self._note = client, note
         self._parser: sse.DataParser | None = None
         # A body that is not a stream waits here until it is whole.
         self._body = bytearray()
@@ -52,28 +55,28 @@ class _NotingClient:
         await self._client.start(status, headers)
 
     async def send(self, data: bytes, *, last: bool = False) -> None:
-        with suppress(UnreachableError, TypeError, AttributeError, *BAD_JSON):
-            if self._parser:
-                for event in self._parser.feed(data):
-                    if "response" in event and event.get("type") != "response.in_progress":
-                        await self._note(event["response"])
-            else:
-                self._body += data
-                if not last:
-                    return
-                data = bytes(self._body)
-                await self._note(loads(data))
+        if not self._parser:
+            self._body += data
+            if not last:
+                return
+            data = bytes(self._body)
+        with suppress(UnreachableError, *BAD_JSON):
+            for value in self._parser.feed(data) if self._parser else [loads(data)]:
+                with suppress(TypeError, KeyError, AttributeError):
+                    await self._note(value)
         await self._client.send(data, last=last)
 
-    async def _note(self, made: Json) -> None:
-        """The items before a compaction may be the caller's own, with ids that it chose."""
-        output = made.get("output") or []
-        last_compaction = max(
-            (n for n, item in enumerate(output) if item.get("type") == "compaction"), default=0
-        )
-        items = output[last_compaction:]
-        try:
-            if owned := {f"owned:{each['id']}": b"1" for each in (made, *items) if each.get("id")}:
-                await self._store.put(self._owner, owned)
-        except StoreError as error:
-            log.warning("the caller will not be able to name this response", error=str(error))
+
+async def _note(store: Store, owner: str, value: Json) -> None:
+    """The items before a compaction may be the caller's own, with ids that it chose."""
+    made = value.get("response") if "type" in value else value
+    if not made or value.get("type") == "response.in_progress":
+        return
+    output = made.get("output") or []
+    last_compaction = max((n for n, item in enumerate(output) if item.get("type") == "compaction"), default=0)
+    items = output[last_compaction:]
+    try:
+        if owned := {f"owned:{each['id']}": b"1" for each in (made, *items) if each.get("id")}:
+            await store.put(owner, owned)
+    except StoreError as error:
+        log.warning("the caller will not be able to name this response", error=str(error))

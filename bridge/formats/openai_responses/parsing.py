@@ -80,7 +80,7 @@ def parse(data: bytes) -> Parsed:
 
 
 def _is_only_an_id(item: Json) -> bool:
-    has_content = item.get("encrypted_content") or item.get("content")
+    has_content = item.get("encrypted_content") or item.get("content") or item.get("result")
     return kind_of(item) == "item_reference" or (
-        kind_of(item) in ("reasoning", "compaction") and not has_content
+        kind_of(item) in ("reasoning", "compaction", "image_generation_call") and not has_content
     )
