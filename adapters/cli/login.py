@@ -44,8 +44,11 @@ def login(server: str, no_browser: bool, paste: bool, **flags: Any) -> None:
 
 
 async def _by_pasting(start: str) -> None:
-    """`start` is on our own loopback listener, which the user's browser cannot reach. So we carry both
-    ends: the issuer's address to the user, and the address that the issuer sends them to, to the listener."""
+    """Sign in with a browser that cannot reach `start`, which is on our own loopback listener.
+
+    We show the user the issuer's address. They paste back the address that the issuer redirects them to, and
+    we pass that to the listener.
+    """
     import anyio
     import httpx2
 

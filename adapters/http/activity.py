@@ -29,7 +29,10 @@ class Streams:
         self.routes = [Route("/events", self._of_every_turn), Route("/turns/{id}/events", self._of_one_turn)]
 
     def end(self) -> None:
-        """A stream of every turn never ends by itself, and would hold up a shutdown."""
+        """End the streams that follow every turn.
+
+        They never end by themselves, and would hold up a shutdown.
+        """
         self._is_stopping = True
 
     async def _of_one_turn(self, request: Request) -> Response:
@@ -69,7 +72,10 @@ async def _watcher(request: Request) -> MaySee:
 
 
 def is_callers(scope: Scope) -> MaySee:
-    """That includes the turns of a user whom only the request's body named."""
+    """A test of whether a turn is this caller's.
+
+    That includes turns whose user only the request's body named.
+    """
 
     def may_see(owner: str, log: TurnLog) -> bool:
         return owner == scope.id or (not scope.user and owner == replace(scope, claimed_user=log.user).id)

@@ -11,7 +11,8 @@ from ...errors import RequestError
 
 def check_origin(config: Config, headers: Mapping[str, str]) -> None:
     host, origin = headers.get("host", ""), headers.get("origin")
-    # Beyond loopback every request has a token, and the bridge cannot know its own names unless told.
+    # Accept any host name if we listen beyond loopback and `allowed_hosts` is empty. Every request then needs
+    # a token, and the bridge cannot know its own names.
     any_name = not (is_loopback(config.host) or config.allowed_hosts)
     name = _parts(f"//{host}")[1]
     if not (any_name or is_loopback(name) or _is_allowed(config, host, name)):
@@ -28,7 +29,7 @@ def _is_allowed(config: Config, *spellings: str) -> bool:
 
 @lru_cache(64)
 def _parts(url: str) -> tuple[str, str]:
-    """With the port, and without."""
+    """A URL's host, with its port and without it."""
     try:
         parts = urlsplit(url)
     except ValueError:

@@ -74,7 +74,7 @@ async def proxy(
     try:
         await _exchange(bridge, upstream, caller, scope, receive, client)
     except asyncio.CancelledError:
-        # Only the end of the drain gets here. A hang-up cancels a scope further in.
+        # We get here only when a shutdown's grace period ends. A client's hang-up cancels an inner scope.
         with anyio.move_on_after(1, shield=True):
             await client.fail(_STOPPING)
         raise

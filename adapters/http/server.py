@@ -27,9 +27,7 @@ class _Server(uvicorn.Server):
         yield  # The command that runs the bridge decides what a signal means.
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        """Serve, and at the end wait for cancelled turns, so that they save their journals while the store is
-        open.
-        """
+        """Serve. At the end, wait for cancelled turns to save their journals while the store is open."""
         logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
         try:
             await super().serve(sockets)

@@ -43,9 +43,7 @@ class Opencode(OpenAIClient):
 
     @cached_property
     def _provider(self) -> str:
-        """The provider to point at the bridge's OpenAI URL. Anthropic's needs none: it reads its own
-        variable.
-        """
+        """The provider to point at the bridge. For an Anthropic model, which needs none, it is OpenAI."""
         model = self._models[-1] if self._models else self._settings.get("model") or "openai"
         provider = str(model).partition("/")[0]
         return "openai" if provider == "anthropic" else provider

@@ -17,5 +17,8 @@ class McpCaller:
 
 
 def is_bridge(client_name: object) -> bool:
-    """Whether the client is a bridge, which gets no tools lest it loop. Relays add "(via …)"."""
+    """Whether the client is itself a bridge, which gets no tools so that it cannot loop.
+
+    Relays add "(via …)" to a client's name.
+    """
     return str(client_name).partition(" ")[0] == NAME

@@ -1,7 +1,8 @@
-"""Questions for the client's user: approvals, and what a server itself asks.
+"""Questions for the client's user: approvals, and a server's own requests for input.
 
-A handshake client is sent a request. A stateless one cannot be: its call is answered with the questions,
-and goes on in the background until the client sends it again with the answers.
+A client with a session is sent an elicitation request. A stateless client cannot be sent requests, so its
+call is answered with the questions. The call goes on in the background until the client repeats it with the
+answers.
 """
 
 import json
@@ -150,7 +151,7 @@ def _context(caller: McpCaller, ask: Ask | None) -> CallContext:
 
 
 async def _approve(ask: Ask, operator: str | None, call: ApprovalRequest) -> bool | tuple[bool, str]:
-    # In ASCII, no character of an argument can hide or reorder the others.
+    # Escape to ASCII, so that invisible or right-to-left characters cannot disguise the arguments.
     message = f"Allow this call to {json.dumps(call.tool)}?\n{json.dumps(call.arguments, indent=2)}"
     answer = await ask(types.ElicitRequestFormParams(message=message, requested_schema=_NO_FIELDS))
     approve = answer.get("action") == "accept"

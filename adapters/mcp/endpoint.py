@@ -1,4 +1,4 @@
-"""`/mcp`. Until its first request it costs nothing, since the `mcp` package is large."""
+"""The `/mcp` endpoint. It imports the `mcp` package, which is large, only at its first request."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager

@@ -109,7 +109,7 @@ def _link_key(uri: str) -> str:
 
 
 def file_link(name: str, size: int, uri: str) -> Json:
-    """Only a link, as some clients would put an embedded file into the model's context."""
+    """A link to a file. The file is not embedded, as some clients would put it into the model's context."""
     return {"type": "resource_link", "uri": uri, "name": name, "mimeType": type_of(name), "size": size}
 
 

@@ -39,13 +39,13 @@ SCRIPT_IMAGE_CHARS = 900_000
 _LOG_SECONDS = 5
 
 _LOOKS = {"readOnlyHint": True, "openWorldHint": False}
-# Whatever is listed now, a server that joins later or a reloaded rule can let a script write.
+# `run_python` is always marked as a write: a server that joins later, or a reloaded rule, can let it write.
 _RUNS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False, "openWorldHint": True}
 
 
 @dataclass(slots=True)
 class ScriptSession:
-    """One client's variables. Its scripts take turns."""
+    """One client's sandbox session. Its scripts run one at a time."""
 
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     turns: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
@@ -54,7 +54,7 @@ class ScriptSession:
 
 
 class _Tools(ToolSession):
-    """It also remembers the links and the images in results, which an MCP client can use."""
+    """A tool session that also remembers the links and images in results, which an MCP client can use."""
 
     images: Sequence[Json] = ()
 
@@ -198,7 +198,10 @@ def _content(result: Result) -> Json:
 
 
 def _media(block: Json) -> Json:
-    """Only the fields that matter, since one odd annotation would make the whole result invalid."""
+    """A media block with only its required fields.
+
+    One malformed annotation would invalidate the whole result.
+    """
     if block["type"] != "resource":
         return {key: block[key] for key in ("type", "data", "mimeType")}
     fields = {key: value for key, value in block["resource"].items() if key != "_meta" and type(value) is str}

@@ -64,7 +64,8 @@ class EngineThread:
             if not self._tasks.cancel_scope.cancel_called:
                 self._tasks.start_soon(run)
 
-        # Added first: either the check below refuses it, or the thread finds it there when it ends.
+        # Register the future before checking for shutdown, so that either the check or the exiting thread
+        # fails it.
         self._unfinished.add(done)
         if self._stopping:
             self._unfinished.discard(done)
@@ -82,7 +83,10 @@ class EngineThread:
             self.start(run)[0].result()
 
     def warn_once(self) -> None:
-        """Left to the first request, since a rule may name a function that is registered after the start."""
+        """Log the config's warnings at the first request.
+
+        Before that, a rule may name a function not yet registered.
+        """
         if not self._has_warned:
             self._has_warned = True
             self.start(_warn)

@@ -1,4 +1,4 @@
-"""The engine's log in someone else's program. Left unconfigured, structlog would print it on stdout."""
+"""Sends the bridge's log to the application's `logging`. Unconfigured, structlog would print it on stdout."""
 
 import logging
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import structlog
 from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict
 
-# Those of the bridges that are running.
+# The scrubbers of the running bridges.
 scrubbers: WeakSet[Callable[[str], str]] = WeakSet()
 
 _fields = structlog.processors.KeyValueRenderer()

@@ -1,4 +1,5 @@
-"""A turn's two ends, in the engine's thread. Both only post orders to whoever waits for the reply."""
+"""The orders that the engine's thread posts to the application's, and the upstream and client that post them.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -72,7 +73,10 @@ class SdkUpstream:
 
 
 class SdkCaller:
-    """Needs no backpressure: upstream is read only when the application reads the reply."""
+    """The client's end of a turn.
+
+    It needs no backpressure: upstream is read only as the application reads.
+    """
 
     def __init__(self, post: Post) -> None:
         self._post = post

@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 CLIENT = "client"
 NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*")
-# What sets a name apart from a word.
+# Matches text that looks like an identifier and not a plain word.
 IDENTIFIER = re.compile(r"[_-]|[./][\w-]|[a-z][A-Z]")
 SEPARATORS = re.compile(r"[_./-]+")
 MAX_QUERY_CHARS = 4000
@@ -41,7 +41,7 @@ MAX_QUERY_CHARS = 4000
 LOADED, MAX_NAMED = 5, 20
 # A hit that scores below this share of the best one is dropped. Asking for more than five lowers the bar.
 WEAK = 0.45
-# One search costs a whole pass over the prompt, which is more than a catalog this small.
+# A catalog of up to this many tokens is offered whole, since one search would cost more than that.
 TINY_TOKENS = 1200
 MAX_INSTRUCTIONS = 1200
 
@@ -159,7 +159,7 @@ class Catalog:
         return self._index.built is not None and self._index.embedder is None
 
     def build_index(self) -> None:
-        """Do now what the first search would. This blocks."""
+        """Build the search index now, and not at the first search. This blocks."""
         self._index.get()
 
     def finish_index(self) -> None:
@@ -192,7 +192,7 @@ class Catalog:
         matches = self._find(query)
         if not self.held_back:
             return matches
-        # Ranked among the others, so that a weak match is not named only for being the best held back.
+        # Rank the held-back tools together with the visible ones, so that only real matches are named.
         if self._with_held_back is None:
             both = copy.copy(self)
             both._show({**self.tools, **self.held_back.tools})
@@ -291,7 +291,7 @@ def _spelling(name: str) -> str:
 
 
 def _excerpt(text: str) -> str:
-    """In a long message, the request comes before or after what was pasted."""
+    """The two ends of a long text. In a long message, the request comes before or after what was pasted."""
     half = MAX_QUERY_CHARS // 2
     text = text if len(text) <= MAX_QUERY_CHARS else f"{text[:half]}\n{text[-half:]}"
     return text.encode(errors="replace").decode()

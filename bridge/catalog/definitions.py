@@ -55,7 +55,7 @@ def _returns(tool: Tool, shape: str | None) -> str:
 
 
 def _has_structure(schema: Json) -> bool:
-    """Most output schemas only wrap one value that they say nothing about."""
+    """Whether an output schema is worth showing. Most only wrap one value that they do not describe."""
     inner = [*mapping(schema, "properties").values(), *sequence(schema, "anyOf"), *sequence(schema, "oneOf")]
     inner += [mapping(schema, key) for key in ("items", "additionalProperties") if mapping(schema, key)]
     if inner:

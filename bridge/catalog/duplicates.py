@@ -23,7 +23,11 @@ class Duplicates:
         return {tool.name: theirs["name"] for theirs in client_tools if (tool := self._same_as(theirs))}
 
     def _same_as(self, theirs: Json) -> Tool | None:
-        """A name with the server in it is proof. A bare one needs the whole definition, and no rival."""
+        """The bridge's tool that this client's tool duplicates, if any.
+
+        A name that includes the server is enough. A bare name must also have the same definition, and match
+        only one tool.
+        """
         if not isinstance(name := theirs.get("name"), str):
             return None
         if name in self._by_name:

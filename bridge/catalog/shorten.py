@@ -1,4 +1,4 @@
-"""Text that servers wrote, made shorter."""
+"""Shortens servers' descriptions and instructions."""
 
 import inspect
 import re

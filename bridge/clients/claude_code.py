@@ -1,4 +1,4 @@
-"""Claude Code's habits, and the phrases of its that the bridge matches."""
+"""How Claude Code differs from other clients, and every phrase of Claude Code's that the bridge matches."""
 
 import re
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ _NO_OUTPUT = re.compile(r"\(mcp__\S+ completed with no output\)")
 
 class ClaudeCode(ContextSizingClient):
     search_tool = TOOL_SEARCH
-    # It takes the stream for broken at the first delta of an `mcp_tool_use`.
+    # Claude Code treats the stream as broken at the first delta of an `mcp_tool_use`.
     reads_connector_blocks = False
 
     def should_pass_through(self, request: ClientRequest) -> bool:
@@ -85,12 +85,18 @@ def tokens_listed(names: Iterable[str]) -> int:
 
 
 def is_subagent(request: ClientRequest) -> bool:
-    """Its header tells, since a gateway in between may replace the user agent."""
+    """Whether a Claude Code subagent sent this.
+
+    We check a header, as a gateway may replace the user agent.
+    """
     return "x-claude-code-agent-id" in request.http.headers
 
 
 def is_restricted_subagent(request: ClientRequest) -> bool:
-    """A subagent that may not even search was given a short list of tools, and ours are not on it."""
+    """Whether this is a subagent without ToolSearch.
+
+    It was given a fixed list of tools, and ours are not on it.
+    """
     if not is_subagent(request):
         return False
     return all(tool.get("name") != TOOL_SEARCH for tool in request.body.get("tools") or ())

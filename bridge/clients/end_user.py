@@ -23,7 +23,7 @@ def with_claimed_user(scope: Scope, body: Json) -> Scope:
 
 
 def _without_session(user_id: str) -> str:
-    """Claude Code's id holds its session's, and one person must not get a new scope with each session."""
+    """The user id without the session id that Claude Code puts in it, so that one person keeps one scope."""
     parts: Json = {}
     if user_id.startswith("{"):
         with suppress(*BAD_JSON):

@@ -28,7 +28,7 @@ class Engine:
         self.events, self.state = session.events, session.state
 
     async def make_plan(self, search: str, reason: str, client: ClientTools, loadout: Loadout) -> ToolPlan:
-        """Today's tools, as they can follow the history so far."""
+        """Make a plan from the current catalog that fits the conversation's history."""
         catalog = self.session.catalog
         names = own_tool_names(client.names, catalog.tools)
         plan = ToolPlan(self.name, search, names, [], reason=reason)
@@ -71,7 +71,7 @@ class Engine:
         return [tool_reference(tool.name) for tool in tools]
 
     async def begin_turn(self) -> None:
-        """Take up what the conversation's earlier scripts left."""
+        """Pick up the container or the variables that the conversation's earlier scripts left."""
 
     def local_script_tool(self, plan: ToolPlan) -> str | None:
         """The tool whose calls go to `run_script`."""
@@ -89,7 +89,10 @@ class Engine:
         """The API has run a script in this container."""
 
     def recover(self, error: UpstreamError) -> bool:
-        """Whether the engine has changed something that the API may have refused."""
+        """Try to remove the cause of an API error.
+
+        Returns whether anything changed, so that a retry may work.
+        """
         return False
 
     def _declare_code(self, plan: ToolPlan, client: ClientTools) -> None:
@@ -110,7 +113,10 @@ class Engine:
         ]
 
     def _loaded_tools(self, plan: ToolPlan, client: ClientTools, often_used: Sequence[str]) -> list[Tool]:
-        """The tools that need no search. It also notes in the plan which old search results are void."""
+        """The tools to offer without a search.
+
+        Also records in the plan which earlier search results are now invalid.
+        """
         state, tools = self.state, self.session.catalog.tools
         plan.dropped = [
             name

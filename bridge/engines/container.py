@@ -34,7 +34,7 @@ class ContainerEngine(Engine):
         await self.workspace.use(container)
 
     def recover(self, error: UpstreamError) -> bool:
-        # The id of a container that is days old has been answered with a bare 500.
+        # The API has been seen to answer an expired container's id with a plain 500.
         if self.workspace.id is None or not (Cause.CONTAINER in error.cause or error.status == 500):
             return False
         self._lose_container()

@@ -31,7 +31,7 @@ class Handover:
         return name in self.tools.adopted_names or self._clients_name(name) is not None
 
     async def send(self, call: Call) -> Result | None:
-        """Hand a call to the client, or give the result that stands in for doing so."""
+        """Hand a call to the client and return None, or return the result to use if it must not be sent."""
         session, tool, started = self.session, self._adopted(call.name), time.time()
         name = tool.name if tool else call.name
         if instead := self._stand_in(call, name, tool):

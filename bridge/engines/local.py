@@ -93,14 +93,17 @@ class LocalEngine(Engine):
         return script
 
     def _leave_container(self) -> bool:
-        """Whether the scripts so far ran elsewhere, and their variables stay behind."""
+        """Give up the conversation's container, and return whether it had one.
+
+        Its variables are then lost.
+        """
         if had_one := self.state.workspace is not None:
             self.workspace.abandon()
             self.events.add(VariablesChanged(None))
         return had_one
 
     def _tell_of_attachments(self) -> None:
-        """Name each once, unless the history has lost that note."""
+        """Tell the model of each attachment once, or again if that note has gone from the history."""
         blocks = (block for message in self.state.transcript.messages for block in blocks_of(message))
         notes = [*self.state.notes, *(block["text"] for block in blocks if is_note(block))]
         told = "\n".join(note for note in notes if prompts.ATTACHED in note)
@@ -110,7 +113,7 @@ class LocalEngine(Engine):
             self.events.add(NoteQueued(prompts.in_inputs(new)))
 
     async def _tell_of_losses(self) -> None:
-        """Name what the next script will lack, before the model writes it."""
+        """Tell the model which variables are lost, before it writes the next script."""
         variables = self.state.variables
         if self._leave_container():
             self.events.add(NoteQueued(prompts.VARIABLES_LOST))

@@ -1,4 +1,4 @@
-"""A plan as it meets one request's tools: what goes upstream, and which blocks of the response are ours."""
+"""The tools of one request: those that go upstream, and which blocks of the response the client sees."""
 
 from ..catalog import Catalog
 from ..clients.adoption import ClientTools
@@ -64,7 +64,7 @@ class RequestTools:
         return standing + loaded + CODE_EXECUTION_TOKENS * self.plan.own_code
 
     def client_visible_block(self, block: Json) -> Json | None:
-        """The block itself, a changed copy, or None."""
+        """The block as the client should see it: the same object, a changed copy, or None if it is hidden."""
         kind = block["type"]
         if kind == "tool_use":
             is_clients = block["name"] in self._client.names and block["name"] not in self._client.removed

@@ -24,7 +24,10 @@ class WorkspaceClaim:
             self.id, self._before = before.id, before
 
     async def use(self, workspace_id: str) -> None:
-        """Code has run in it, so it now belongs to whatever follows this turn."""
+        """Record that code ran in this container.
+
+        From now on only conversations that include this turn may use it.
+        """
         claimed, self.id = self.id, workspace_id
         if (workspace := Workspace(workspace_id, self._turn)) != self._events.state.workspace:
             self._events.add(WorkspaceChanged(workspace))
@@ -37,7 +40,8 @@ class WorkspaceClaim:
         self._events.add(WorkspaceChanged(None))
 
     async def release(self) -> None:
-        """If no code ran, leave it to whichever branch of the conversation needs it first."""
+        """Undo the claim if no code ran, so that any branch of the conversation can still use the container.
+        """
         if self.id and self._before and self._events.state.workspace is self._before:
             await self._swap(self.id, self._turn, self._before.last_turn_id)
             self.id = None

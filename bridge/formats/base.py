@@ -159,7 +159,10 @@ class WireFormat(Protocol):
         """An error of the bridge's, in the shape of the provider's."""
 
     def amend(self, request: ClientRequest, error: UpstreamError) -> bool:
-        """Whether the next round will differ in a way that only this format knows to mend the refusal."""
+        """Apply a remedy that is particular to this format.
+
+        Returns whether the round should be tried again.
+        """
 
     async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
         """Store what a later request may refer to by id, in place of sending it."""

@@ -1,4 +1,4 @@
-"""A call is known by its id, within a conversation and among all of a user's conversations."""
+"""Keeps call ids unique, both within a conversation and among all of a user's conversations."""
 
 import re
 import secrets

@@ -1,5 +1,8 @@
-"""The API as a caller with limits reaches it. Every round and every untouched request goes through `send`,
-which checks the models, the budgets and the rate before it, and charges for it afterwards."""
+"""The upstream for a caller that has limits.
+
+Every round and every untouched request goes through `send`. It checks the models, the budgets and the rate
+first, and charges for the request afterwards.
+"""
 
 import re
 from collections.abc import AsyncIterator, Callable

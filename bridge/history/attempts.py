@@ -71,7 +71,10 @@ class Attempts:
     format_1_owner: str | None = None
 
     async def under(self, key: str) -> list[Attempt]:
-        """Those that nothing has taken over. One whose process has died counts as failed."""
+        """The attempts under this key that nothing has taken over.
+
+        One whose process has died counts as failed.
+        """
         while True:
             attempts = []
             for entry in await self.store.scan(f"job:{key}:", owner=self.owner):
@@ -91,7 +94,7 @@ class Attempts:
         return [attempt for attempt, taker in zip(attempts, takers, strict=True) if taker is None]
 
     async def confirmed(self, key: str) -> list[Attempt]:
-        """As `under`, once each that has written and seems to run has shown a sign of life, or has ended."""
+        """Like `under`, but waits until each running attempt with writes sends a heartbeat or ends."""
         first: dict[str, bytes | None] = {}
         attempts = await self.under(key)
         unsure = {attempt.id for attempt in attempts if attempt.status == "running" and attempt.wrote}

@@ -29,7 +29,7 @@ RETRY_UNKNOWN = "the store was down when this request came. If it is a retry, th
 
 
 class Journal:
-    """Most turns never write, and then it stores nothing."""
+    """One turn's journal. Most turns make no write, and then nothing is stored."""
 
     def __init__(self, attempts: Attempts, job: Job, turn: str, started: float, events: EventLog) -> None:
         self._attempts, self._job, self._turn, self._started, self._events = (
@@ -125,7 +125,7 @@ class Journal:
                 raise BridgeError(prompts.TAKEN_OVER)
 
     async def checkpoint(self) -> None:
-        """Spare a retry the rounds since the last write."""
+        """Store the rounds since the last write, so that a retry need not repeat them."""
         if self.is_open and len(self._events.events) > self._saved:
             with suppress(StoreError):
                 await self.save()
@@ -137,7 +137,10 @@ class Journal:
             )
 
     async def close(self, status: Status) -> None:
-        """It may be called again, with another status or because the store failed."""
+        """Record how the attempt ended.
+
+        It may be called again, with another status or after the store failed.
+        """
         if status == self._closed_as:
             return
         with suppress(StoreError):

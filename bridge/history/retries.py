@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-# How long a failed turn can be taken up, and a marked retry can be of a delivered one.
+# How long a failed turn can be resumed, and how long a marked retry can repeat a delivered one.
 RETRY_SECONDS = 3600
 # How long a request with no retry mark may be the resend of one whose reply was lost.
 RESEND_SECONDS = 120
@@ -28,7 +28,7 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     began_as_first_try: bool = False
     status: Status = "running"
     updated: float = 0
-    # When the job's writes were last news to its client. Zero if it has made none.
+    # When the job last made a write that its client may not know of. Zero if it has made none.
     wrote: float = 0
     # Its `max_tokens`, if its reply was cut off there.
     cut_at: int = 0
@@ -70,7 +70,7 @@ def choose(attempts: Iterable[Attempt], arrival: Arrival) -> tuple[Verdict, Atte
     if arrival.mark == "first try":
         return None
 
-    # A first try that failed before it wrote owns the retries that come before any later job starts.
+    # If a first try failed before it wrote, retries belong to it until a later job starts.
     for attempt in same:
         if attempt.status == "failed" and attempt.began_as_first_try and same[0].started <= attempt.updated:
             return Verdict.GO_ON, attempt

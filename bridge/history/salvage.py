@@ -14,9 +14,9 @@ from ..jsonio import Json
 
 
 def replay_aside(state: TurnState, events: Sequence[e.Event], report: Report) -> TurnState:
-    """Where these events lead from the open calls of `state`, with all that is then open closed.
+    """Apply the events to a copy of the state's open calls, and then close whatever is still open.
 
-    The result has only their own messages, and `state` is not changed.
+    The result has only the events' own messages, and `state` is not changed.
     """
     aside = TurnState(ever_found=dict(state.ever_found), workspace=state.workspace, variables=state.variables)
     aside.calls, aside.scripts, aside.guards = deepcopy((state.calls, state.scripts, state.guards))

@@ -47,7 +47,7 @@ async def fit(result: Result, read_tool: str, place: Place | None = None) -> Res
 
 @cache
 def _limiter() -> anyio.CapacityLimiter:
-    """A decoded image can take 250 MB, so few are worked on at once."""
+    """Limits how many files are converted at once. A decoded image can take 250 MB."""
     return anyio.CapacityLimiter(2)
 
 

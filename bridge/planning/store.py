@@ -21,7 +21,7 @@ _ATTEMPTS = 3
 
 
 class HabitStore(Generic[T]):
-    """A habit only lowers the bill, so a failure of the store is logged and no more."""
+    """Habits in the store. They only lower the bill, so a store failure is logged and otherwise ignored."""
 
     def __init__(self, store: Store, kind: str, record: type[T]) -> None:
         self._store, self._kind, self._record = store, kind, record

@@ -17,7 +17,7 @@ from .runs import tokens_in
 
 @dataclass
 class Bill:
-    # Looks are among them.
+    # These include the extra passes that look into a cut result.
     passes: list[Pass] = field(default_factory=list)
     searches: int = 0
     looks: int = 0
@@ -30,7 +30,10 @@ class _Prompt(Prompt):
 
 
 class MeteredApi(StandIn):
-    """A look is charged here, and never reaches the bridge: the rules fix its size."""
+    """The stand-in with a bill.
+
+    A look into a cut result has a fixed size, and is charged without being run.
+    """
 
     model: RecordedModel
 

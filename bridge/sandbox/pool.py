@@ -42,7 +42,7 @@ class Sandbox:
     large_ids: list[str] = field(default_factory=list)
     # A hash of each attachment that it has, by name.
     attached: dict[str, int] = field(default_factory=dict)
-    # From when its script, which waits for a call or a timer, may lose the process and be replayed.
+    # The time after which its waiting script may lose the process, and be replayed later.
     spare_at: float = math.inf
     # Whether it holds a paused script, and that script's recording.
     paused: Recording | None = None
@@ -55,7 +55,7 @@ class Sandbox:
 
     @property
     def worth(self) -> int:
-        """What would be lost with the process: nothing, some variables, or a script."""
+        """Ranks what ending this process would lose: nothing, some variables, or a paused script."""
         if self.paused and not self.paused.is_whole:
             return 3
         return 0 if self.is_saved else 2 if self.paused else 1
@@ -191,7 +191,7 @@ class Pool:
         return recorded + sum(sandbox.memory_bytes for sandbox in self._busy)
 
     def _has_room(self) -> bool:
-        """The other half is for the scripts that have begun to grow into."""
+        """Whether another script may start. Half of the memory is kept for running scripts to grow into."""
         return self._busy_bytes() < self.capacity.memory_bytes / 2
 
     def _drop(self, sandbox: Sandbox, reason: str) -> None:
@@ -223,7 +223,8 @@ class Pool:
         self._review = self._review or asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._spare)
 
     def _spare(self) -> None:
-        """Take places from scripts that only wait, for queued ones of their own scope or a smaller one."""
+        """Free the places of waiting scripts for queued ones, of the same scope or of one that holds fewer.
+        """
         self._review, now, places = None, time.monotonic(), self.places
         places.admit()
         for sandbox in sorted(self._busy, key=lambda sandbox: sandbox.spare_at):

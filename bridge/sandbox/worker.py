@@ -22,7 +22,7 @@ NOTED_GROWTH_BYTES = 2**20
 
 
 class WorkerEnded(Exception):
-    """The process is gone, or is of no more use. The message is its last words, if any."""
+    """The process has ended or is unusable. The message is its last error output, if any."""
 
 
 class Worker:
@@ -120,7 +120,7 @@ class Worker:
             raise WorkerEnded(self._last_words)
         if (seconds := deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        # An alarm that rings too early only brings us back here, so one serves many waits.
+        # Keep an earlier timer: if it fires too soon we just wait again, so one timer serves many waits.
         if deadline < self._alarm_at:
             self._clear_alarm()
             self._alarm, self._alarm_at = self._loop.call_later(seconds, self._clear_alarm), deadline

@@ -37,7 +37,10 @@ def decode_limits(data: bytes | None) -> StoredLimits | None:
 
 
 def settle(stored: StoredLimits | None, limits: Limits, *, serves: bool, has_entries: bool) -> StoredLimits:
-    """What a store records once a bridge has opened it. Only limits that a config spells out count."""
+    """The limits that a store records after a bridge opens it.
+
+    Only those that its config sets can change them.
+    """
     given = {name: getattr(limits, name) for name in STORE_LIMITS if name in limits.model_fields_set}
     if stored is None:
         # A store from an older release records no retention, so delay deleting its entries.

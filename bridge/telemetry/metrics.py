@@ -189,7 +189,7 @@ class Metrics:
         return [*(GaugeMetricFamily(*gauge) for gauge in gauges), events]
 
     def _model(self, model: str, *, was_answered: bool) -> str:
-        """A name takes up room only once the API has answered to it."""
+        """A model's label. A new name counts against the quota only once the API has accepted it."""
         name = model[:_NAME_CHARS]
         return name if name in self._models or (was_answered and self._models.admits(name)) else _OTHER
 

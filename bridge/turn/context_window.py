@@ -13,9 +13,9 @@ from .turn import Turn
 
 log = structlog.get_logger()
 
-# Below this, no window that is fit for an agent is near, so there is no need to ask for its size.
+# Below this many tokens no model's context window is nearly full, so we do not ask for its size.
 _ASK_FROM_TOKENS = 16_000
-# Shedding breaks the prompt cache, so it frees much at once, and is not done early for little.
+# Shedding breaks the prompt cache, so it is done rarely, and frees all but this share of the window.
 _SHARE_LEFT = 0.5
 _LEAST_GAIN = 0.1
 

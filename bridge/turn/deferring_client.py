@@ -67,6 +67,9 @@ def load_own_tools(turn: Turn) -> PrefetchWithdrawn | None:
 
 
 def _calls_just_answered(messages: list[Json]) -> list[Json]:
-    """A search can only go inside a tool loop: manual thinking wants the model's own words to open one."""
+    """The calls of the last reply.
+
+    We add a search only after those, since manual thinking requires the model itself to open a tool loop.
+    """
     last = next((message for message in reversed(messages) if message["role"] == "assistant"), {})
     return [block for block in blocks_of(last) if block["type"] == "tool_use"]

@@ -29,7 +29,7 @@ _TAKEN_OVER = RequestError(
 
 
 async def run(turn: Turn, past: Past) -> None:
-    """Every error goes to the client."""
+    """Run the turn to its end. Any error is sent to the client."""
     if past.answer:
         await ending.answer_again(turn, past.answer)
         return

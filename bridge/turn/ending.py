@@ -61,7 +61,8 @@ async def finish(turn: Turn, stop_reason: str, stop: Json, container: Json | Non
     rest = reply.finish(stop, last_input=last_input)
     if turn.job.idempotency_key:
         await turn.journal.keep_answer(_Answer(turn.output.headers, turn.output.sent + rest))
-    # Said before it is true: a delivered job that looked failed would swallow the next one like it.
+    # Mark the job delivered before sending the reply. If a delivered job looked failed, the next identical
+    # request would be taken for its retry.
     if turn.journal.is_open and stop_reason != "refusal":
         await turn.journal.close("delivered")
     await turn.output.finish(rest)

@@ -47,8 +47,10 @@ async def respond(
     client: Client,
     wire: WireFormat = MESSAGES,
 ) -> None:
-    """`http` has the caller's headers for upstream. A `RequestError` comes before anything is sent,
-    unless the connection of an untouched request breaks."""
+    """Answer one request. `http` has the caller's headers for upstream.
+
+    A `RequestError` is raised before anything is sent, unless the connection of an untouched request breaks.
+    """
     with Admission(bridge):
         bridge.requests_seen += 1
         try:

@@ -122,7 +122,10 @@ class ModelRounds:
         return self._must_interrupt(content)
 
     def _must_interrupt(self, content: list[Json]) -> bool:
-        """The end of a script in the container is the first point at which the model can be told anything."""
+        """Whether to cut the response off here, because the model must be told something first.
+
+        The end of a script in the container is the first point at which it can be told anything.
+        """
         turn, block = self._turn, content[-1]
         if "tool_use_id" not in block:
             return False
@@ -201,7 +204,7 @@ class ModelRounds:
 
 
 def _timed_out(output: str) -> bool:
-    """Whether it got the results of a pause too late. It may have caught that error, and gone on."""
+    """Whether a script got its results too late. It may have caught that error, and gone on."""
     return _TIMED_OUT.search(output) is not None
 
 

@@ -67,7 +67,10 @@ class Output:
             await self.client.send(error.body, last=True)
 
     async def _ping(self) -> None:
-        """Until the reply has begun, an upstream error must still be able to set the status."""
+        """Ping the client, but only once the reply has begun.
+
+        Until then an upstream error can still set the status.
+        """
         if self.reply.head and not self._ended:
             self.reply.ping()
             await self.flush()

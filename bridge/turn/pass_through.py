@@ -17,7 +17,10 @@ _HEADERS = {"x-bridge-engine": UNTOUCHED, "x-bridge-history": _HISTORY}
 
 
 async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> bool:
-    """False, with nothing sent to the client, if the API refuses it for rounds that it misses."""
+    """Relay the request.
+
+    Returns False, with nothing sent, if the API refuses it for missing hidden rounds.
+    """
 
     def misses_rounds(refusal: bytes) -> bool:
         cause = exchange.wire.upstream_error(400, {}, refusal).cause

@@ -90,7 +90,7 @@ def required_engine(
     platform: str | None = None,
     is_oauth: bool = False,
 ) -> EngineChoice | None:
-    """None where the choice is free, and so depends on the conversation and the model."""
+    """The engine that the config or the request forces. None if the planner is free to choose."""
     if config.engine in ("local", "direct"):
         return EngineChoice(config.engine, "configured")
     if request and not request.has_server_tools:
@@ -118,7 +118,7 @@ def cheapest_engine(
     tools: ClientTools | None = None,
     rates: Rates | None = None,
 ) -> EngineChoice:
-    """Under `auto`, if the upstream has a container."""
+    """The engine that `auto` would choose, assuming that the upstream has a container."""
     if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages)):
         return _FOR_ATTACHED_TEXT
     served = sum(catalog.classic_tokens.values()) - catalog.classic_tokens.get(CLIENT, 0)

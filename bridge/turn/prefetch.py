@@ -19,7 +19,10 @@ _ROUND_TOKENS = 80
 
 
 async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
-    """If it made one, gives the event that takes it back, should the API refuse it."""
+    """Load the tools that the user's message calls for.
+
+    Returns the event that undoes this, if it loaded any.
+    """
     state, offer = turn.state, turn.offer
     if offer.plan.search == deferring_client.SEARCH_MODE and turn.support.prefetch:
         return deferring_client.load_own_tools(turn)
@@ -43,7 +46,7 @@ async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
 
 
 def _affordable(turn: Turn, tools: list[Tool]) -> list[Tool]:
-    """A guess may be wrong, and must not leave Claude Code with more context than it would have alone."""
+    """Limit a prefetch so that Claude Code never has more in its context than it would without the bridge."""
     if turn.offer.plan.engine != "local" or turn.profile.search_tool not in turn.tools.names:
         return tools
     catalog = turn.session.catalog

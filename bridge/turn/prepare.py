@@ -105,14 +105,14 @@ async def close_scripts(turn: Turn, why: str) -> None:
 
 
 def deliver_notes(turn: Turn) -> None:
-    """Now, unless a call is open. `core.decide` delivers them otherwise."""
+    """Deliver the queued notes now, unless a call is open. `core.decide` delivers them later in that case."""
     state = turn.state
     if (state.notes or state.queued) and not (state.calls or state.transcript.running):
         turn.events.add(QueueDelivered())
 
 
 async def _offer_nothing(turn: Turn) -> None:
-    """Only the client's results change, so its thinking stays as valid as it was."""
+    """Offer no tools. Only the client's results are shortened, which leaves its thinking valid."""
     if not (plan := turn.state.plan):
         names = {name: f"bridge_{name}" for name in (SEARCH, READ, PYTHON)}
         plan = ToolPlan("direct", "off", names, [], reason="the client's results are shorter as tables")

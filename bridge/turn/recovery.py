@@ -22,7 +22,7 @@ _NAME_ERROR = re.compile(r"NameError: name '(\w+)' is not defined")
 
 
 class Recovery:
-    """Each remedy removes its own condition, so trying them in turn ends."""
+    """Remedies for the API's refusals. Each applies only once, so trying them in turn always ends."""
 
     def __init__(self, turn: Turn, prefetched: PrefetchWithdrawn | None) -> None:
         # `prefetched` takes back the bridge's own search, until the API has accepted it.

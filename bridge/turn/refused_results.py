@@ -14,7 +14,7 @@ _FILES = ("image", "document")
 
 
 async def remove_refused_files(turn: Turn, error: UpstreamError) -> bool:
-    """False if the file must be the client's own."""
+    """Remove the files that the API refused from hidden results. False if the file is the client's own."""
     if Cause.TOO_MANY_FILES in error.cause:
         return await remove_oldest_files(turn)
     hidden, named = [result for result in _hidden_results(turn) if _has_files(result)], _named(turn, error)
@@ -25,13 +25,16 @@ async def remove_refused_files(turn: Turn, error: UpstreamError) -> bool:
 
 
 async def remove_oldest_files(turn: Turn) -> bool:
-    """Half of them, since each removal costs the prompt cache."""
+    """Remove the older half of the hidden files at once, since each removal breaks the prompt cache."""
     hidden = [result for result in _hidden_results(turn) if _has_files(result)]
     return await _replace(turn, hidden[: (len(hidden) + 1) // 2], files_only=True)
 
 
 async def remove_unread_files(turn: Turn) -> bool:
-    """Those that are sent for the first time, as the API has accepted the others before."""
+    """Remove the hidden files that are being sent for the first time.
+
+    The API has accepted the others before.
+    """
     messages = turn.state.messages()
     since = max((n for n, message in enumerate(messages) if message["role"] == "assistant"), default=0)
     unread = {block.get("tool_use_id") for message in messages[since:] for block in blocks_of(message)}
@@ -40,7 +43,7 @@ async def remove_unread_files(turn: Turn) -> bool:
 
 
 async def remove_named_result(turn: Turn, error: UpstreamError) -> bool:
-    """The result that the error points to, unless that is already one of these notes."""
+    """Replace the hidden result that the error points to, unless it has been replaced already."""
     named = _named(turn, error)
     results = [
         result

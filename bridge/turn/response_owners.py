@@ -1,6 +1,6 @@
-"""Whose stored responses, items and conversations are whose.
+"""Tracks which caller owns each of OpenAI's stored responses, items and conversations.
 
-Under the bridge's own key all callers share one account, and the API would show any of them any id.
+Under the bridge's own key all callers share one account, so the API would let any of them read any id.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence

@@ -40,7 +40,7 @@ async def take_up(turn: Turn, past: Past) -> bool:
 
 
 async def _go_on(turn: Turn, events: Sequence[e.Event]) -> None:
-    """From the very point that the attempt had reached. The client gets its part of the reply again."""
+    """Resume from exactly where the earlier attempt stopped. The client gets that part of the reply again."""
     state, offer = turn.state, None
     for event in events:
         turn.events.inherit(event)

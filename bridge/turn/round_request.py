@@ -13,7 +13,7 @@ def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -
 
 
 def repeat_instructions(turn: Turn) -> None:
-    """An instruction for this turn lasts until the next user message, and a hidden result is one."""
+    """Repeat one-turn system messages after each hidden result, which as a user message would clear them."""
     state = turn.state
     if (
         (instructions := turn.request.one_turn_instructions)
@@ -24,7 +24,7 @@ def repeat_instructions(turn: Turn) -> None:
 
 
 def _tool_choice(turn: Turn) -> Json:
-    """A forced call is made once. It stays forced only where a tool of the client's can end the turn."""
+    """This round's `tool_choice`. A forced call is made once, unless a client's tool can end the turn."""
     choice = turn.request.tool_choice
     is_met = turn.tools.forces_ours or (choice.get("type") == "any" and not turn.tools.names)
     if not (is_met and turn.state.passes):

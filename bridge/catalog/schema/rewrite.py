@@ -260,7 +260,7 @@ class _Rewriter:
 
 
 def _drop_null(node: Json) -> None:
-    """Where null is the default, leaving the argument out says the same."""
+    """Remove null from a schema whose default is null, since leaving the argument out means the same."""
     _set_types(node, [name for name in types_of(node) if name != "null"])
     for keyword, null in (("anyOf", {"type": "null"}), ("oneOf", {"type": "null"}), ("enum", None)):
         if kept := [option for option in node.get(keyword, ()) if option != null]:
@@ -271,7 +271,7 @@ def _drop_null(node: Json) -> None:
 
 
 def _alternatives(branches: list[Json]) -> list[Json]:
-    """The same choice in fewer words, where there is a way."""
+    """The branches of an `anyOf` or `oneOf`, with duplicates removed and similar ones merged."""
     branches = list({canonical(branch): branch for branch in branches if branch != {"not": {}}}.values())
     if len(branches) < 2:
         return branches
@@ -318,7 +318,7 @@ def _combine(first: Json, second: Json) -> Json:
 
 
 def _flatten(root: Json) -> Json:
-    """Offer the properties of every branch, and say in words which go together."""
+    """Replace a root's combinators by the properties of all branches, and describe which go together."""
     root = dict(root)
     choices = [root.pop(keyword) for keyword in ("anyOf", "oneOf") if keyword in root]
     for part in root.pop("allOf", ()):

@@ -1,4 +1,4 @@
-"""Ways through a JSON Schema that may be malformed."""
+"""Helpers for walking a JSON Schema that may be malformed."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +22,7 @@ def objects_in(document: object) -> Iterator[Json]:
 
 
 def mapping(node: Json, keyword: str) -> Json:
-    """A keyword's value if it is an object. Servers send all sorts."""
+    """A keyword's value if it is an object, and otherwise an empty one."""
     value = node.get(keyword)
     return value if isinstance(value, dict) else {}
 

@@ -37,7 +37,7 @@ class Postings(dict[str, Posting]):
         self._base = base
         first = 0 if base is None else base._count
         self._count: int = first + len(tools)
-        # The collector does not walk tuples of strings twice, as it would lists.
+        # Use tuples: the garbage collector stops tracking tuples of strings, but keeps scanning lists.
         documents = [
             {field: tuple(terms(text[:MAX_FIELD_CHARS])) for field, text in fields_of(tool).items()}
             for tool in tools

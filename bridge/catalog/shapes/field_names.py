@@ -49,11 +49,11 @@ def _kind_of_key(key: str) -> KeyKind:
 def sort_keys(
     rows: Sequence[dict[Any, Any]], columns: Mapping[str, list[Any]], values: Collection[str]
 ) -> tuple[set[str], set[str]]:
-    """The keys that are made of common field words, and those that are fields if another record has them too.
+    """The keys that are surely fields, and those that are fields if another record has them too.
 
-    `rows` are the objects found at one place, and `columns` what each key held in them.
-    `values` are the case-folded strings seen as values nearby or in the call's arguments.
-    Doubt hides a key: that costs the model a look at the result, where a leak would last.
+    `rows` are the objects found at one place, and `columns` what each key held in them. `values` are the
+    case-folded strings seen as values nearby or in the call's arguments. A doubtful key is treated as data
+    and hidden. That may cost the model a look at the result, but storing data as a field name would leak it.
     """
     kinds = {key: kind_of_key(key) for key in columns}
     for key, kind in kinds.items():
@@ -79,7 +79,7 @@ def sort_keys(
 
 
 def _is_mixed(row: dict[Any, Any]) -> bool:
-    """A few odd values do not make a record of a map."""
+    """Whether an object's values are of mixed types, as a record's are. A map may have a few odd ones."""
     kinds = Counter(_kind(value) for value in row.values() if value is not None)
     return max(kinds.values(), default=0) < 0.85 * kinds.total()
 

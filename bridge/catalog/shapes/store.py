@@ -20,7 +20,7 @@ from .infer import CUT, WHOLE_CHARS, Observer, merge, render
 log = structlog.get_logger()
 
 PREFIX = "shape:"
-# After this many results that taught nothing, only one in `RECHECK` is read.
+# Once this many results in a row have not changed the shape, only one in `RECHECK` is read.
 STABLE = 4
 RECHECK = 32
 MAX_REMEMBERED = 4096
@@ -40,7 +40,8 @@ SOURCE_VALUE = re.compile(
 class _Progress:
     shape: Json = field(default_factory=dict)
     unchanged: int = 0
-    # How results have begun, and roughly how long they were. One unlike those is always read.
+    # The first character and rough length of the results so far. A result that differs in those is always
+    # read.
     outlines: set[tuple[bool, bool, int]] = field(default_factory=set)
     # A digest of the arguments of the last result that was read, and its keys that may be fields.
     asked: str = ""
@@ -55,7 +56,10 @@ class _Progress:
 
 
 def _names_a_source(arguments: Json) -> bool:
-    """Whether the result has the form of a file, a page or a query, which says nothing of the next one."""
+    """Whether the arguments name a file, page or query.
+
+    Such a result's shape says nothing of the next one's.
+    """
     return any(
         SOURCE_NAME.search(" ".join(words(name[:100])))
         or (isinstance(value, str) and SOURCE_VALUE.match(value[:100].lstrip()))
@@ -65,7 +69,7 @@ def _names_a_source(arguments: Json) -> bool:
 
 
 def _only_blocks_beside(text: str) -> str:
-    """Of a source's result, the one part whose form holds for the next: where a file's text is found."""
+    """Reduce a file's or page's result to its content blocks, the only part with a stable shape."""
     with suppress(*BAD_JSON, KeyError, TypeError):
         if has_blocks_beside(text) and not has_too_many_items(text):
             return dumps({BESIDE: loads(text)[BESIDE], CUT: None}).decode()

@@ -39,7 +39,7 @@ class Imported:
 
 
 def is_clients(path: Path, text: str, data: Json) -> bool:
-    """Of the clients, only Codex uses TOML, as the bridge does."""
+    """Whether this is an MCP client's file and not a `bridge.toml`. Of the clients, only Codex uses TOML."""
     if language(path, text) != "TOML":
         return True
     return path.absolute().parent.name == ".codex" or ("mcp_servers" in data and path.name != "bridge.toml")
@@ -84,7 +84,7 @@ def _reader(path: Path, text: str, data: Json) -> type[ClientFile]:
 
 
 def _refuse_our_settings(data: Json, top: SourceLocation, language: str) -> None:
-    """Ignoring these would leave open what the writer meant to close."""
+    """Refuse the bridge's access settings in a client's file. Ignoring them would silently allow access."""
     agents, rules = data.get("agents"), data.get("rules")
     found = {
         # Continue has `rules` too, which are prompts.

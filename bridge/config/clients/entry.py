@@ -33,7 +33,7 @@ OWN_FIELDS: tuple[str, ...] = (
     "max_concurrent_calls",
 )
 OWN_FIELDS += ("ask_tools", "inherit_env", "roots")
-# Keys that may be left out, so that nothing else would show one to be misspelt.
+# The optional keys. They are checked for typos, since a misspelt one would just be ignored.
 OPTIONAL_KEYS = ("args", "env", "envFile", "cwd", "headers", "oauth", "auth", "type", "transport", "timeout")
 OAUTH_KEYS = ("scope", "callbackPort", "authServerMetadataUrl")
 # JSON has no comments, so people write them as keys, and put a mark before a key to turn it off.
@@ -51,7 +51,7 @@ def _given(data: Json) -> Json:
 
 
 def _refuse_slips(keys: Iterable[str], known: Iterable[str], place: SourceLocation) -> None:
-    """Clients have many keys of their own, such as `tags` and `author`, so only the closest are mistakes."""
+    """Refuse keys that look like typos of known ones. Other keys, such as `tags`, are the client's own."""
     spellings = {plain(name): name for name in known}
     for key in keys:
         if plain(key) not in spellings:
@@ -204,7 +204,8 @@ class ClientEntry:
         if (value := self._take("timeout", "timeout")) is None:
             return None
         number = milliseconds(value, self._at("timeout"))
-        # Cline and Roo count seconds, up to an hour. Nobody means less than a second.
+        # Cline and Roo give seconds, up to an hour, and other clients milliseconds. A value under 1000 is
+        # seconds.
         is_seconds = number < 1000 or (
             number <= 3600 and any(key in self._spellings for key in APPROVAL_KEYS)
         )

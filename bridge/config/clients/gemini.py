@@ -53,7 +53,8 @@ class GeminiFile(ClientFile):
     def _rules_for(self, server: str) -> Iterator[tuple[str, str]]:
         for rule, place in self._policy:
             effect = EFFECTS.get(str(rule.get("decision")), "deny")
-            # A rule that holds only for some calls lifts nothing. Where it limits them, a person judges each.
+            # We cannot check a rule's conditions. So a conditional allow is ignored, and a conditional limit
+            # becomes "ask".
             if rule.keys() & CONDITIONS:
                 if effect == "allow":
                     continue

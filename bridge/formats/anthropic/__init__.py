@@ -59,7 +59,7 @@ class Messages:
         return False
 
     async def save_reply(self, store: Store, owner: str, reply: ReplyWriter, state: TurnState) -> None:
-        """Each request has its whole history."""
+        """Store nothing, since each request brings its whole history."""
 
 
 MESSAGES = Messages()

@@ -7,8 +7,8 @@ from ...jsonio import Json, estimate_tokens
 
 MARKER = {"type": "ephemeral"}
 _SLOTS = 4
-# The newest user message writes the cache. Those before it find the last request's entry, however
-# many blocks a round has added since.
+# How many user messages get a marker. The newest writes the cache. The earlier ones let the API find the last
+# request's entry, however many blocks a round has added since.
 _ON_MESSAGES = 3
 # If no slot is free, the client's last marker moves to the end once this much follows it.
 _WORTH_MOVING_TOKENS = 1000

@@ -32,7 +32,7 @@ class Reply:
         return b"".join(ready)
 
     def open(self, message: Json | None = None) -> Json:
-        """Start as `message` did. Without one, as when no upstream response came first."""
+        """Start the reply with the id and fields of `message`. Without one, an id is made up."""
         if self.head is None:
             message = message or {"id": f"msg_{secrets.token_hex(12)}", "model": self._model}
             blank = {"type": "message", "role": "assistant", "usage": {"input_tokens": 0, "output_tokens": 0}}
@@ -64,7 +64,7 @@ class Reply:
         self.emit({"type": "content_block_stop", "index": index})
 
     def take_extras(self, extras: Json) -> None:
-        """Those of the latest response. Each round edits the whole history anew, so the last edits stand."""
+        """Keep the latest response's extra fields, but keep earlier context edits if it reports none."""
         if not (extras.get("context_management") or {}).get("applied_edits"):
             extras = extras | {
                 key: value for key, value in self.extras.items() if key == "context_management"

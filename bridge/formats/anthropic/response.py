@@ -213,7 +213,8 @@ class Response:
             try:
                 block["input"] = loads(arguments)
             except BAD_JSON:
-                # Cut off, or badly written. The client decides about its own calls, and ours never run.
+                # The input is cut off or is not valid JSON. The client decides about its own calls, and ours
+                # never run.
                 if not live and block["type"] != "tool_use":
                     return
                 if not live:

@@ -13,7 +13,10 @@ _NOT_COUNTED = ("stream", "container")
 
 
 def wants_whole_response(request: ClientRequest) -> bool:
-    """A stream has other rules for `fallbacks`: it keeps declined text, and does not retry an open call."""
+    """Whether to ask the API without streaming.
+
+    `fallbacks` works differently in a stream: declined text is kept, and an open call is not retried.
+    """
     return not request.streams and bool(request.body.get("fallbacks"))
 
 
@@ -24,7 +27,7 @@ def upstream_body(request: ClientRequest, round: RoundRequest) -> Json:
         "tools": round.tools,
         "stream": not wants_whole_response(request),
     }
-    # Zero only warms the cache, and cannot be streamed.
+    # A request with `max_tokens: 0` only warms the cache, and cannot be streamed.
     if body.get("max_tokens") == 0:
         body["max_tokens"] = 1
     # It would resume one upstream response, and the client's reply is made of several.
@@ -48,7 +51,10 @@ def count_body(request: ClientRequest, round: RoundRequest) -> Json:
 
 
 def _may_think(messages: list[Json]) -> bool:
-    """Manual thinking cannot start in the middle of an assistant turn whose thinking was left out."""
+    """Whether manual thinking may stay on.
+
+    It cannot start in an assistant turn whose thinking was left out.
+    """
     opening = None
     # The API joins messages of one role, so text that follows results does not end the turn.
     for role, group in groupby(reversed(messages), lambda message: message["role"]):

@@ -35,9 +35,7 @@ class Reply(Writer):
         self.choice_extras: Json = {}
 
     def open(self, chunk: Json | None = None) -> Json:
-        """Start the reply with the id and fields of `chunk`, or with made-up ones if no response has come
-        yet.
-        """
+        """Start the reply with the id and fields of `chunk`. Without one, an id is made up."""
         if self.head is None:
             made = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": self._model}
             given = {key: value for key, value in (chunk or {}).items() if value and key not in _PER_CHUNK}

@@ -39,9 +39,7 @@ class Link(msgspec.Struct, omit_defaults=True):
 
 
 def latest_run(chain: Sequence[Link]) -> list[str]:
-    """The `earlier` ids for the next link: only those of the current run, so that a chain's size stays
-    linear.
-    """
+    """The next link's `earlier`: only the current run's ids, so that a chain's size stays linear."""
     return [link.id for link in chain[-((len(chain) - 1) % _RUN + 1) :]]
 
 
