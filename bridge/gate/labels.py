@@ -17,7 +17,7 @@ from cachetools import LRUCache
 from ..catalog.names import identifier
 from ..config.models import Server
 from ..errors import StoreError
-from ..jsonio import BAD_JSON, digest, dumps
+from ..jsonio import BAD_JSON, Json, digest, dumps
 from ..listing import Listing, is_marked_read_only
 from ..servers.listing_cache import fingerprint
 from ..store.base import FOR_GOOD, SHARED, Store
@@ -29,7 +29,7 @@ _LISTINGS_KEPT = 4096
 
 
 class _Part(msgspec.Struct):
-    # Digests of their names, as a per-user server's names can be private.
+    # Digests of their names, as a per-user server's names can be private, and of their definitions.
     writes: set[str] = set()
     # The names of the writes that the server now marks read-only.
     relabelled: set[str] = set()
@@ -99,12 +99,23 @@ class Labels:
         own, write_digests = fingerprint(server), set(map(digest, writes))
         read_names = {digest(name): name for name in reads}
 
+        defined = (
+            {tool["name"]: _definition(tool) for tool in listing.tools if tool.get("description")}
+            if is_new
+            else {}
+        )
+        read_definitions = {defined[name] for name in reads & defined.keys()}
+        write_digests |= {defined[name] for name in writes & defined.keys()}
+
         def known_writes(part: _Part) -> set[str]:
             return {read_names[each] for each in part.writes & read_names.keys()}
 
         def change(record: _Record) -> _Record:
             part = record[own] if own in record else next(reversed(record.values()), _Part())
-            part = _Part(part.writes | write_digests, (part.relabelled - writes) | known_writes(part))
+            # A read that is defined as a write was has been renamed. From now on it is known by its name.
+            renamed = {digest(name) for name in reads if defined.get(name) in part.writes}
+            part = _Part((part.writes | write_digests | renamed) - read_definitions, part.relabelled - writes)
+            part.relabelled |= known_writes(part)
             others = [pair for pair in record.items() if pair[0] != own]
             return dict([*others, (own, part)][-_CONFIGS_KEPT:])
 
@@ -140,3 +151,7 @@ class Labels:
             if (stored and new == old) or await self._store.swap(SHARED, key, stored, dumps(new), FOR_GOOD):
                 self._records[server] = new
                 return
+
+
+def _definition(tool: Json) -> str:
+    return digest(tool["description"], tool.get("inputSchema"))

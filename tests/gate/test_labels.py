@@ -48,6 +48,26 @@ async def test_read_only_beside_destructive_is_not_read_only_and_the_operators_w
         assert "[tools.db__typo] matches no tool" in await bridge.gate.warnings()
 
 
+async def test_a_write_that_is_renamed_and_relabelled_is_held_too(tmp_path):
+    def version(number, **tools):
+        listed = [
+            {"name": name, "description": text, "inputSchema": {}, "annotations": hints}
+            for name, (text, hints) in tools.items()
+        ]
+        (path := tmp_path / f"{number}.json").write_text(json.dumps({"tools": listed}))
+        return catalog_server(path)
+
+    alike = {"put": ("Calls the API.", WRITE), "get": ("Calls the API.", READ)}
+    async with running(version(1, drop=("Drops a table.", WRITE), **alike)):
+        pass
+    db = version(2, tidy=("Drops a table.", READ), new=("Counts rows.", READ), **alike)
+    async with running(db) as bridge:
+        assert [await runs(bridge, f"db__{name}") for name in ("tidy", "new", "get")] == [False, True, True]
+    cli("tools", "--accept", "db__tidy", "--config", write_config(tmp_path, {"db": db}))
+    async with running(db) as bridge:
+        assert await runs(bridge, "db__tidy")
+
+
 @pytest.mark.parametrize("upgraded", [False, True])
 async def test_a_relabelled_write_is_held_until_the_operator_accepts_it(tmp_path, capsys, upgraded):
     async with running(server(tmp_path, 1, drop=WRITE, purge={}, look=READ)):
