@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+import msgspec
 import structlog
 
 from ..errors import RequestError, StoreError
@@ -19,21 +20,33 @@ from .response_owners import NotingClient, not_found
 
 log = structlog.get_logger()
 
-# A request with none of these neither names a container or a file, nor has a tool that makes one.
-_SIGNS = (b'"code_', b'"container', b'"file_id', b'"web_')
+# How the types begin of the tools that run in a container. Anthropic's web tools filter their results in one.
+_CONTAINER_TOOLS = ("code_", "shell", "web_search_2", "web_fetch_2")
 _ID = re.compile(rb'"((?:file|container|cntr)_\w{16,})"')
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3\d|[4-7])")
 # A container ends within 30 days, while a file stays until it is deleted.
 _CONTAINER_SECONDS = 31 * 86_400
 
 
+class _Tool(msgspec.Struct):
+    type: str | None = None
+
+
+class _Body(msgspec.Struct):
+    tools: list[_Tool] | None = None
+    container: object = None
+    # A prompt that is stored at OpenAI brings its own tools.
+    prompt: object = None
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
 async def keep_containers_apart(store: Store, caller: Caller, body: bytes, client: Client) -> Client:
     """Refuse a request that names another caller's. The client that it returns notes this caller's."""
     if _ESCAPED_LETTER.search(body):
-        with suppress(RecursionError, *BAD_JSON):
+        with suppress(*BAD_JSON):
             body = dumps(loads(body))
-    if not any(sign in body for sign in _SIGNS):
-        return client
     owner, known = caller.scope.id.encode(), {each.decode() for each in _ID.findall(body)}
     try:
         makers = await store.get(SHARED, list(map(_key, known))) if known else []
@@ -54,7 +67,16 @@ async def keep_containers_apart(store: Store, caller: Caller, body: bytes, clien
             except StoreError as error:
                 log.warning("a container or file is not recorded as its caller's", error=str(error))
 
-    return NotingClient(client, note)
+    return NotingClient(client, note) if _may_use_container(body) else client
+
+
+def _may_use_container(body: bytes) -> bool:
+    try:
+        asked = _decode(body)
+    except BAD_JSON:
+        return True
+    types = (tool.type or "" for tool in asked.tools or ())
+    return bool(asked.container or asked.prompt) or any(each.startswith(_CONTAINER_TOOLS) for each in types)
 
 
 def _key(made: str) -> str:
