@@ -9,7 +9,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from ...errors import Provider, RequestError, StoreError
-from ...gate.identity import identify, refuse_misdirected, require_api_key
+from ...gate.identity import identify
+from ...gate.provider_keys import refuse_misdirected, require_api_key
 from ...runtime import Bridge
 from ...upstream.api import Upstream
 from ..mcp.endpoint import McpEndpoint

@@ -1,5 +1,4 @@
-"""The orders that the engine's thread posts to the application's, and the upstream and client that post them.
-"""
+"""The orders that the engine's thread posts to the application's thread, and the two classes that do so."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping

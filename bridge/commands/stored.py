@@ -7,6 +7,7 @@ from ..errors import BridgeError
 from ..jsonio import Json
 from ..report import turn_log
 from ..saved_scripts import Library, library, stored_scripts
+from ..store.base import find_entry
 from ..store.factory import existing_store, open_store_or_empty
 
 
@@ -24,11 +25,11 @@ async def files_of_turn(config: Config, turn_id: str) -> dict[str, bytes]:
     from ..tools.files import file_key  # It loads the sandbox, which the other commands do not need.
 
     async with existing_store(config) as store:
-        for entry in await store.scan(key := turn_log.KIND + turn_id, limit=1):
+        if entry := await find_entry(store, turn_log.KIND + turn_id):
             names = [step.result for step in turn_log.decode(entry.value).activity if step.kind == "file"]
             values = await store.get(entry.owner, [file_key(turn_id, name) for name in names])
             found = {name: data for name, data in zip(names, values, strict=True) if data is not None}
-            if found and entry.key == key:
+            if found:
                 return found
     raise BridgeError(f"The store has no files of a turn with the id {turn_id!r}.")
 

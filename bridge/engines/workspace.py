@@ -40,8 +40,7 @@ class WorkspaceClaim:
         self._events.add(WorkspaceChanged(None))
 
     async def release(self) -> None:
-        """Undo the claim if no code ran, so that any branch of the conversation can still use the container.
-        """
+        """Undo the claim if no code ran, so that any branch can still use the container."""
         if self.id and self._before and self._events.state.workspace is self._before:
             await self._swap(self.id, self._turn, self._before.last_turn_id)
             self.id = None

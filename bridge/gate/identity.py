@@ -7,14 +7,12 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from hashlib import sha256
 from hmac import compare_digest
 from pathlib import Path
 from typing import get_args
-from urllib.parse import urlsplit
 
-from ..config.models import Config, Role, Show, Upstream
+from ..config.models import Config, Role, Show
 from ..config.paths import state_dir
 from ..errors import ConfigError, Provider, RequestError
 from ..scope import Scope
@@ -28,10 +26,6 @@ _MAX_USER_CHARS = 256
 _SHOWS: dict[str, Show] = {name: name for name in get_args(Show)}
 # A shorter token can occur inside an unrelated header by chance.
 _DISTINCT_CHARS = 8
-# How each provider's keys begin. OpenAI's older keys have nothing after `sk-` that marks them.
-_KEYS = {"anthropic": re.compile("sk-ant-"), "openai": re.compile("sk-(?!ant-)")}
-_HOSTS = {"anthropic": "api.anthropic.com", "openai": "api.openai.com"}
-_OPENAI_PATHS = ("/v1/chat/completions", "/v1/responses", "/v1/conversations", "/v1/embeddings")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +63,7 @@ def identify(
     ours = [name for name in headers if name.startswith("x-bridge-")]
     # Cookies belong to the bridge's host name, which it shares with whatever else runs there.
     upstream = _without([*ours, "cookie"], config.tokens, headers)
-    own = _api_credentials(upstream)
+    own = api_credentials(upstream)
     if provider == "openai":
         # Azure's header for a key.
         own += filter(None, [upstream.get("api-key")])
@@ -93,7 +87,7 @@ def identify(
     if user is None:
         # Users without a name are still kept apart, by the server credentials that they send.
         apart = [*apart, *sorted(credentials.values())]
-    sent, groups = _api_credentials(upstream), signed.groups if signed else None
+    sent, groups = api_credentials(upstream), signed.groups if signed else None
     return Caller(
         Scope(agent, user, _fingerprint(apart) if apart else None, credentials, groups=groups),
         upstream,
@@ -110,57 +104,11 @@ def agent_of(config: Config, headers: Mapping[str, str]) -> str | None:
     if not config.agents:
         return None
     named = headers.get("x-bridge-token")
-    for offered in [named] if named else _api_credentials(headers):
+    for offered in [named] if named else api_credentials(headers):
         for name, agent in config.agents.items():
             if any(same_secret(offered, token) for token in agent.all_tokens):
                 return name
     return None
-
-
-def require_api_key(config: Config, caller: Caller) -> None:
-    """Refuse to send a provider no key for an agent's token, or a key of the other provider's.
-
-    Another upstream, such as a gateway, may need no key, or take either.
-    """
-    prefix, other = ("openai_", "anthropic") if caller.provider == "openai" else ("", "openai")
-    if not _is_api_of(caller.provider, getattr(config.upstream, f"{prefix}url")):
-        return
-    credentials = _api_credentials(caller.headers)
-    if caller.scope.agent and not credentials:
-        raise RequestError(
-            401,
-            "The agent's token is valid, but there is no API key to send on. Set the bridge's "
-            f"upstream.{prefix}api_key (BRIDGE_UPSTREAM_{prefix.upper()}API_KEY), or send your own key "
-            "beside x-bridge-token.",
-        )
-    if any(_KEYS[other].match(credential) for credential in credentials):
-        raise RequestError(
-            401,
-            "This key is the other provider's, so it was not sent on. The bridge serves Anthropic's API "
-            "under /v1, and OpenAI's under /openai/v1.",
-        )
-
-
-def refuse_misdirected(config: Config, caller: Caller, path: str) -> None:
-    """Refuse a request in OpenAI's formats whose base URL lacks `/openai`, as it would go to Anthropic.
-
-    Anthropic serves Chat Completions to its own keys, and a gateway may serve both providers' formats.
-    """
-    if caller.provider == "openai" or not path.startswith(_OPENAI_PATHS):
-        return
-    url, openai_url = config.upstream.url, config.upstream.openai_url
-    is_gateway = not _is_api_of("anthropic", url) and openai_url in (url, Upstream().openai_url)
-    has_anthropics_key = any(map(_KEYS["anthropic"].match, _api_credentials(caller.headers)))
-    if caller.own_key or not (is_gateway or has_anthropics_key):
-        raise RequestError(
-            404, "The bridge serves OpenAI's formats under /openai/v1. End the client's base URL with that."
-        )
-
-
-@lru_cache(16)
-def _is_api_of(provider: Provider, url: str) -> bool:
-    """Whether this is the provider's own API, or a regional one such as `eu.api.openai.com`."""
-    return f".{urlsplit(url).hostname}".endswith(f".{_HOSTS[provider]}")
 
 
 def operator_token(config: Config) -> str:
@@ -227,7 +175,7 @@ def bare_token(value: str) -> str:
     return value[7:].strip() if value[:7].lower() == "bearer " else value
 
 
-def _api_credentials(headers: Mapping[str, str]) -> list[str]:
+def api_credentials(headers: Mapping[str, str]) -> list[str]:
     return [bare_token(value) for name in ("x-api-key", "authorization") if (value := headers.get(name))]
 
 

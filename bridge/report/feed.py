@@ -15,7 +15,7 @@ import msgspec
 
 from ..errors import StoreError
 from ..jsonio import Json, dumps
-from ..store.base import SHARED, Store
+from ..store.base import SHARED, Store, find_entry
 from . import turn_log
 from .turn_log import TurnLog
 
@@ -117,8 +117,8 @@ class Feed:
         return turn_log.decode(stored) if (stored := finished or live) else None
 
     async def _scan(self, key: str) -> _Turn | None:
-        entries = [entry for entry in await self._store.scan(key, limit=1) if entry.key == key]
-        return _Turn(entries[0].owner, turn_log.decode(entries[0].value)) if entries else None
+        entry = await find_entry(self._store, key)
+        return _Turn(entry.owner, turn_log.decode(entry.value)) if entry else None
 
     async def _mark(self, turn_id: str) -> None:
         now = time.monotonic()

@@ -10,7 +10,7 @@ import msgspec
 
 from ..jsonio import Json, dumps
 from ..scope import Scope
-from ..store.base import Store, pages
+from ..store.base import Store, find_entry, pages
 from .step import Step
 
 KIND = "turn:"
@@ -142,10 +142,10 @@ async def callers_turn(store: Store, caller: Scope, turn_id: str) -> tuple[Scope
     """A turn that this caller made, with its scope. That may have a user whom only its body named."""
     if turn := await read_turn(store, caller.id, turn_id):
         return caller, turn
-    for found in [] if caller.user else await store.scan(KIND + turn_id, limit=1):
+    if not caller.user and (found := await find_entry(store, KIND + turn_id)):
         turn = decode(found.value)
         scope = replace(caller, claimed_user=turn.user)
-        if (turn.id, found.owner) == (turn_id, scope.id):
+        if found.owner == scope.id:
             return scope, turn
     return None
 

@@ -223,8 +223,7 @@ class Pool:
         self._review = self._review or asyncio.get_running_loop().call_later(REVIEW_SECONDS, self._spare)
 
     def _spare(self) -> None:
-        """Free the places of waiting scripts for queued ones, of the same scope or of one that holds fewer.
-        """
+        """Give waiting scripts' places to queued ones, of the same scope or of one that holds fewer."""
         self._review, now, places = None, time.monotonic(), self.places
         places.admit()
         for sandbox in sorted(self._busy, key=lambda sandbox: sandbox.spare_at):

@@ -67,9 +67,16 @@ class Store(Protocol):
         """Record a bridge's limits, as far as `settle` lets it, and from now on apply the store's own."""
 
 
-async def pages(store: Store, prefix: str, size: int) -> AsyncIterator[list[Entry]]:
-    """Every owner's entries whose key has the prefix, highest key first."""
-    before = None
-    while page := await store.scan(prefix, before=before, limit=size):
+async def pages(
+    store: Store, prefix: str, size: int, *, before: str | None = None, first_size: int | None = None
+) -> AsyncIterator[list[Entry]]:
+    """Every owner's entries whose key has the prefix and sorts below `before`, highest key first."""
+    limit = first_size or size
+    while page := await store.scan(prefix, before=before, limit=limit):
         yield page
-        before = page[-1].key
+        before, limit = page[-1].key, size
+
+
+async def find_entry(store: Store, key: str) -> Entry | None:
+    """The entry with this key, whoever owns it. The key must not be the start of another."""
+    return next((entry for entry in await store.scan(key, limit=1) if entry.key == key), None)

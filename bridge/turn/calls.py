@@ -7,7 +7,6 @@ import anyio
 from .. import prompts
 from ..catalog import Tool
 from ..catalog.catalog import CLIENT
-from ..config.models import MB
 from ..core.blocks import tool_result
 from ..core.calls import Call
 from ..core.events import CallAnswered
@@ -16,11 +15,9 @@ from ..redaction_mark import holds_mark
 from ..result import Result
 from ..tools.builtin import SEARCH
 from .habits import likely_tools
+from .round_request import MAX_BODY_BYTES
 from .search import search_result
 from .turn import Turn
-
-# A pause's results go back in one request, and this is the API's limit on its size.
-_PAUSE_BYTES = 32 * MB
 
 
 async def run_all(turn: Turn, calls: Sequence[Call]) -> None:
@@ -30,8 +27,8 @@ async def run_all(turn: Turn, calls: Sequence[Call]) -> None:
         nonlocal gathered
         await _run(turn, call)
         gathered += len(call.answer["content"]) if call.script and call.answer else 0
-        # No request can hold these, so the script will be closed. More results would only take memory.
-        if gathered > _PAUSE_BYTES:
+        # A pause's results go back in one request. If none can hold them, more would only take memory.
+        if gathered > MAX_BODY_BYTES:
             pause.cancel()
 
     with anyio.move_on_after(PAUSE_SECONDS if any(call.script for call in calls) else None) as pause:
@@ -41,13 +38,10 @@ async def run_all(turn: Turn, calls: Sequence[Call]) -> None:
             async with anyio.create_task_group() as tasks:
                 for call in calls:
                     tasks.start_soon(run, call)
+    cause = prompts.MAY_HAVE_RUN if gathered > MAX_BODY_BYTES else prompts.TOO_LATE
     for call in calls:
         if call.answer is None:
-            _answer(
-                turn,
-                call,
-                Result.error(prompts.MAY_HAVE_RUN if gathered > _PAUSE_BYTES else prompts.TOO_LATE),
-            )
+            _answer(turn, call, Result.error(cause))
 
 
 async def send_to_client(turn: Turn, calls: Sequence[Call]) -> None:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from .. import prompts
 from ..activity.in_reply import is_activity
-from ..config.models import MB
 from ..core import events as e
 from ..core.accounts import script_report
 from ..core.blocks import CODE_TOOLS, INVALID_JSON, references, script_output, tool_result
@@ -22,11 +21,9 @@ from . import context_window
 from .container_files import offer_files
 from .prepare import close_scripts, deliver_notes
 from .recovery import Recovery
-from .round_request import repeat_instructions, round_request
+from .round_request import MAX_BODY_BYTES, repeat_instructions, round_request
 from .turn import Turn
 
-# A little under the API's limit.
-MAX_BODY_BYTES = 30 * MB
 _RETRIES = 2
 _REDACTION_TOLD = prompts.REDACTION.encode()
 _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")

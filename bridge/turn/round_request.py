@@ -1,9 +1,13 @@
 """What the next round sends in place of the client's messages, tools, tool choice and container."""
 
+from ..config.models import MB
 from ..core.events import MessagesAdded
 from ..formats.base import RoundRequest
 from ..jsonio import Json
 from .turn import Turn
+
+# The largest request that is sent: a little under the API's limit of 32 MB.
+MAX_BODY_BYTES = 30 * MB
 
 
 def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -> RoundRequest:

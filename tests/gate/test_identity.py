@@ -6,7 +6,7 @@ from bridge.config.models import Config
 from bridge.config.paths import state_dir
 from bridge.errors import RequestError
 from bridge.gate import Scrubber, identify, operator_of, operator_token
-from bridge.gate.identity import require_api_key
+from bridge.gate.provider_keys import require_api_key
 from tests.gate.rig import AGENTS
 
 TOKEN = AGENTS["finance"]["token"]

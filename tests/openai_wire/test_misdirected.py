@@ -5,7 +5,8 @@ import pytest
 
 from bridge.config import Config
 from bridge.errors import RequestError
-from bridge.gate.identity import identify, refuse_misdirected, require_api_key
+from bridge.gate.identity import identify
+from bridge.gate.provider_keys import refuse_misdirected, require_api_key
 from tests.support.playback import MODEL, playback
 
 LOCAL, GATEWAY = "http://127.0.0.1:1", "http://127.0.0.1:2"

@@ -10,7 +10,8 @@ import pytest
 from bridge.config import Config
 from bridge.errors import RequestError
 from bridge.formats.openai.tools import function_of
-from bridge.gate.identity import identify, require_api_key
+from bridge.gate.identity import identify
+from bridge.gate.provider_keys import require_api_key
 from bridge.report.prices import dollars_for, rates_for
 from bridge.report.turn_log import Pass
 from tests.support.playback import (

@@ -13,7 +13,7 @@ from ....errors import RequestError
 from ....jsonio import Json
 from ....report import turn_log
 from ....report.prices import prompt_tokens
-from ....store.base import Entry
+from ....store.base import Entry, find_entry, pages
 from ..routes import json_response
 from .data import as_text, fold, operators_bridge, whole_number, words_of
 
@@ -98,25 +98,24 @@ async def search(request: Request) -> Response:
     before = min(_key_at(until), turn_log.KIND + (query.get("before") or "~"))
     prefix = turn_log.KIND + next(filter(_WHOLE_ID.fullmatch, wanted.words), "")
     rows: list[Json] = []
-    deadline, size = time.monotonic() + SEARCH_SECONDS, limit + 1
-    while len(rows) <= limit:
-        page = [entry for entry in await store.scan(prefix, before=before, limit=size) if entry.key >= since]
-        rows += await anyio.to_thread.run_sync(_rows, page, wanted, limit + 1 - len(rows))
-        if len(page) < size:
+    deadline = time.monotonic() + SEARCH_SECONDS
+    async for page in pages(store, prefix, _PER_SCAN, before=before, first_size=limit + 1):
+        recent = [entry for entry in page if entry.key >= since]
+        rows += await anyio.to_thread.run_sync(_rows, recent, wanted, limit + 1 - len(rows))
+        if len(rows) > limit or len(recent) < len(page):
             break
-        before, size = page[-1].key, _PER_SCAN
-        if len(rows) <= limit and time.monotonic() > deadline:
-            return json_response({"turns": rows, "next": before.removeprefix(turn_log.KIND), "partial": True})
+        if time.monotonic() > deadline:
+            last = page[-1].key.removeprefix(turn_log.KIND)
+            return json_response({"turns": rows, "next": last, "partial": True})
     last = rows[limit - 1]["id"] if len(rows) > limit else None
     return json_response({"turns": rows[:limit], "next": last, "partial": False})
 
 
 async def one_turn(request: Request) -> Response:
-    key = turn_log.KIND + request.path_params["id"]
-    found = await operators_bridge(request).store.scan(key, limit=1)
-    if not found or found[0].key != key:
+    found = await find_entry(operators_bridge(request).store, turn_log.KIND + request.path_params["id"])
+    if found is None:
         raise RequestError(404, "There is no turn with that id. It may still be running, or have expired.")
-    return json_response(await anyio.to_thread.run_sync(_whole_turn, found[0]))
+    return json_response(await anyio.to_thread.run_sync(_whole_turn, found))
 
 
 def _key_at(seconds: int) -> str:
