@@ -105,8 +105,8 @@ async def search(request: Request) -> Response:
         if len(rows) > limit or len(recent) < len(page):
             break
         if time.monotonic() > deadline:
-            last = page[-1].key.removeprefix(turn_log.KIND)
-            return json_response({"turns": rows, "next": last, "partial": True})
+            reached = page[-1].key.removeprefix(turn_log.KIND)
+            return json_response({"turns": rows, "next": reached, "partial": True})
     last = rows[limit - 1]["id"] if len(rows) > limit else None
     return json_response({"turns": rows[:limit], "next": last, "partial": False})
 
