@@ -54,7 +54,7 @@ async def test_a_wrong_answer_ends_the_run(monkeypatch, tmp_path):
             await chat.ask(replace(tasks.SHORT, answer="Lyon"))
 
 
-@pytest.mark.parametrize("setup", ["adopted", "mcp-stdio", "exec", "search"])
+@pytest.mark.parametrize("setup", ["adopted", "responses", "mcp-stdio", "exec", "search"])
 async def test_going_wide_gives_a_row_for_each_kind_of_door(setup, monkeypatch, capsys):
     monkeypatch.setattr(wide, "TOOL_COUNTS", (100,))
     async with open_lab() as lab:

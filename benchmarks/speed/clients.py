@@ -19,6 +19,8 @@ class Chat:
     """A conversation over plain HTTP, since an SDK's own time would drown what is measured."""
 
     path, request_headers = "/v1/messages", HEADERS
+    # The request's field for the history, and the type of a user's text in it.
+    history_field, text_type = "messages", "text"
 
     def __init__(self, lab, url, **params):
         self.lab, self.url = lab, url
@@ -30,8 +32,8 @@ class Chat:
     async def ask(self, job, *, preface=(), remember=False):
         """Returns the seconds until the reply's last byte, and how many of them the stand-in took."""
         texts = [*preface, job.question(next(self.lab.numbers))]
-        question = {"role": "user", "content": [{"type": "text", "text": text} for text in texts]}
-        body = json.encode({**self.params, "messages": [*self.messages, question]})
+        question = {"role": "user", "content": [{"type": self.text_type, "text": text} for text in texts]}
+        body = json.encode({**self.params, self.history_field: [*self.messages, question]})
         busy = await self.lab.standin_seconds()
         started = perf_counter()
         async with self.lab.http.post(
@@ -41,15 +43,18 @@ class Chat:
         seconds = perf_counter() - started
         if response.status != 200:
             raise Failed(f"Status {response.status}: {raw[:1000].decode(errors='replace')}")
-        content = self.content_of(raw)
-        check("".join(block.get("text", "") for block in content), job.answer)
+        replies = self.messages_of(raw)
+        blocks = (block for reply in replies for block in reply.get("content") or ())
+        check("".join(block.get("text", "") for block in blocks), job.answer)
         self.headers = response.headers
         if remember:
-            self.messages += [question, {"role": "assistant", "content": content}]
+            self.messages += [question, *replies]
         return seconds, await self.lab.standin_seconds() - busy
 
-    def content_of(self, raw):
-        return _streamed(raw) if self.params.get("stream") else json.decode(raw)["content"]
+    def messages_of(self, raw):
+        """What the reply adds to the history."""
+        content = _streamed(raw) if self.params.get("stream") else json.decode(raw)["content"]
+        return [{"role": "assistant", "content": content}]
 
 
 class StreamedCompletions(Chat):
@@ -62,16 +67,37 @@ class StreamedCompletions(Chat):
         super().__init__(lab, url)
         self.params = {"model": OPENAI_MODEL, "stream": True}
 
-    def content_of(self, raw):
-        *chunks, last = (line[5:].strip() for line in raw.splitlines() if line.startswith(b"data:"))
+    def messages_of(self, raw):
+        *chunks, last = _event_data(raw)
         if last != b"[DONE]":
             raise Failed(f"The stream ended with {last}.")
         deltas = (choice["delta"] for chunk in chunks for choice in json.decode(chunk)["choices"])
-        return [{"type": "text", "text": "".join(delta.get("content") or "" for delta in deltas)}]
+        text = "".join(delta.get("content") or "" for delta in deltas)
+        return [{"role": "assistant", "content": [{"type": "text", "text": text}]}]
+
+
+class StreamedResponses(StreamedCompletions):
+    """The same on Responses. As Codex does, it sends its whole history and has nothing stored."""
+
+    path, history_field, text_type = "/v1/responses", "input", "input_text"
+
+    def __init__(self, lab, url):
+        super().__init__(lab, url)
+        self.params["store"] = False
+
+    def messages_of(self, raw):
+        last = json.decode([data for data in _event_data(raw) if data != b"[DONE]"][-1])
+        if last["type"] != "response.completed":
+            raise Failed(f"The stream ended with {last}.")
+        return last["response"]["output"]
+
+
+def _event_data(raw):
+    return [line[5:].strip() for line in raw.splitlines() if line.startswith(b"data:")]
 
 
 def _streamed(raw):
-    events = [json.decode(line[5:]) for line in raw.splitlines() if line.startswith(b"data:")]
+    events = [*map(json.decode, _event_data(raw))]
     if events[-1]["type"] != "message_stop":
         raise Failed(f"The stream ended with {events[-1]}.")
     blocks = []

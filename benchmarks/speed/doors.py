@@ -67,8 +67,10 @@ async def _listen_to_pings(gaps, client):
 
 
 def _by_messages(lab, url):
-    chat = Chat(lab, url, stream=True)
+    return _asking(Chat(lab, url, stream=True))
 
+
+def _asking(chat):
     async def ask(job):
         seconds, busy = await chat.ask(job, remember=True)
         return seconds - busy
@@ -148,6 +150,12 @@ async def _serve_command(lab, servers, *flags):
 async def proxy(lab, servers, *flags):
     async with _serve_command(lab, servers, *flags) as (url, meter, gaps):
         yield Door(partial(_by_messages, lab, url), meter, gaps)
+
+
+@asynccontextmanager
+async def openai(lab, servers, client):
+    async with _serve_command(lab, servers) as (url, meter, gaps):
+        yield Door(lambda: _asking(client(lab, f"{url}/openai")), meter, gaps)
 
 
 @asynccontextmanager

@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 
 from . import tasks
 from .catalogs import NOUNS, VERBS
-from .clients import Chat, StreamedCompletions, call, check
+from .clients import Chat, StreamedCompletions, StreamedResponses, call, check
 from .lab import BRIDGE, LOCAL, READY
 from .peers import KEY, MODEL
 from .processes import Failed, Meter, environment
@@ -37,8 +37,11 @@ def time_and_cpu(work, costs, peer, goal):
     ]
 
 
-async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, openai=False, batch):
-    """Every side gets the same requests. Only the bridge has to attach tools to them."""
+async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, openai=None, batch):
+    """Every side gets the same requests. Only the bridge has to attach tools to them.
+
+    `openai` is the class of client, for one of OpenAI's formats.
+    """
 
     async def outside_the_standin(chat):
         seconds, busy = await chat.ask(job)
@@ -49,7 +52,7 @@ async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, op
     for name, start in programs.items():
         program = await start()
         if openai:
-            chat = StreamedCompletions(lab, program.url + ("" if name == "LiteLLM" else "/openai"))
+            chat = openai(lab, program.url + ("" if name == "LiteLLM" else "/openai"))
         else:
             chat = Chat(lab, program.url, stream=stream)
         # The conversation grows through the side itself, so the bridge has a record of each turn.
@@ -83,12 +86,25 @@ async def large(lab):
 
 
 async def chat_small(lab):
-    return await per_request(lab, "Chat Completions, small, streamed", tasks.SHORT, 9, openai=True, batch=30)
+    work = "Chat Completions, small, streamed"
+    return await per_request(lab, work, tasks.SHORT, 9, openai=StreamedCompletions, batch=30)
 
 
 async def chat_large(lab):
     work = "Chat Completions, 400 KB, streamed"
-    return await per_request(lab, work, tasks.LONG, 5, history=LARGE_TURNS, openai=True, batch=8)
+    return await per_request(
+        lab, work, tasks.LONG, 5, history=LARGE_TURNS, openai=StreamedCompletions, batch=8
+    )
+
+
+async def responses_small(lab):
+    work = "Responses, small, streamed"
+    return await per_request(lab, work, tasks.SHORT, 9, openai=StreamedResponses, batch=30)
+
+
+async def responses_large(lab):
+    work = "Responses, 400 KB, streamed"
+    return await per_request(lab, work, tasks.LONG, 5, history=LARGE_TURNS, openai=StreamedResponses, batch=8)
 
 
 def whole_turn(lab, program, job, **params):
@@ -235,6 +251,8 @@ ROWS = {
     "large": large,
     "chat": chat_small,
     "chat-large": chat_large,
+    "responses": responses_small,
+    "responses-large": responses_large,
     "turn": turn,
     "pause": pause,
     "script1": script1,

@@ -12,6 +12,7 @@ from time import perf_counter
 import anyio
 
 from . import catalogs, doors, tasks
+from .clients import StreamedCompletions, StreamedResponses
 from .programs.tools import LOCAL, listing
 from .race import SETTLE_SECONDS
 from .report import amount, markdown
@@ -23,6 +24,8 @@ DOORS = {
     "memory": (doors.proxy, "--store", "memory://"),
     "redis": (doors.proxy_on_redis,),
     "adopted": (doors.adopting,),
+    "chat": (doors.openai, StreamedCompletions),
+    "responses": (doors.openai, StreamedResponses),
     "sdk": (doors.in_process,),
     "mcp-http": (doors.mcp_http,),
     "mcp-stdio": (doors.mcp_stdio,),

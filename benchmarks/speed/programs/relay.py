@@ -7,6 +7,7 @@ from msgspec import json
 
 from .serving import begin, forwarded, serve
 
+PATHS = ("/v1/messages", "/openai/v1/chat/completions", "/openai/v1/responses")
 SESSION = web.AppKey("session", ClientSession)
 
 
@@ -33,4 +34,4 @@ async def messages(request):
 
 
 if __name__ == "__main__":
-    serve([web.post(path, messages) for path in ("/v1/messages", "/openai/v1/chat/completions")], session)
+    serve([web.post(path, messages) for path in PATHS], session)

@@ -5,6 +5,7 @@ import gc
 import socket
 import sys
 from concurrent.futures import Future
+from itertools import count
 from time import perf_counter
 
 from aiohttp import web
@@ -16,29 +17,40 @@ from bridge.testing.wire import Reply
 from ..tasks import DELTA_CHARS, TASKS
 
 
+def pieces(text):
+    return [text[start : start + DELTA_CHARS] for start in range(0, len(text), DELTA_CHARS)]
+
+
 class FineReply(Reply):
     """Text comes a few words at a time, as it does from a model."""
 
     def events(self):
         for event in super().events():
             if text := event.get("delta", {}).get("text"):
-                for start in range(0, len(text), DELTA_CHARS):
-                    yield event | {"delta": {"type": "text_delta", "text": text[start : start + DELTA_CHARS]}}
+                yield from (event | {"delta": {"type": "text_delta", "text": each}} for each in pieces(text))
             else:
                 yield event
 
 
-def fine_chunks(chunks):
-    """The same for Chat Completions."""
-    for chunk in chunks:
-        choices = isinstance(chunk, dict) and chunk["choices"]
-        if text := choices and choices[0]["delta"].get("content"):
-            for start in range(0, len(text), DELTA_CHARS):
-                yield chunk | {
-                    "choices": [choices[0] | {"delta": {"content": text[start : start + DELTA_CHARS]}}]
-                }
+def fine_events(events):
+    """The same for OpenAI's formats."""
+    numbers = count()
+    for event in events:
+        if isinstance(event, bytes):
+            yield event
+        elif "choices" in event:
+            yield from _fine_chunks(event)
         else:
-            yield chunk
+            is_text = event["type"] == "response.output_text.delta"
+            for part in [event | {"delta": each} for each in pieces(event["delta"])] if is_text else [event]:
+                yield part | {"sequence_number": next(numbers)}
+
+
+def _fine_chunks(chunk):
+    choices = chunk["choices"]
+    if text := choices and choices[0]["delta"].get("content"):
+        return [chunk | {"choices": [choices[0] | {"delta": {"content": each}}]} for each in pieces(text)]
+    return [chunk]
 
 
 class TimedOpenAI(OpenAIStandIn):
@@ -55,7 +67,7 @@ class TimedStandIn(StandIn):
     """OpenAI's formats are under `/openai`, as on the bridge."""
 
     busy = 0.0
-    openai = TimedOpenAI(TaskModel(TASKS), record=False, rewrite_events=fine_chunks)
+    openai = TimedOpenAI(TaskModel(TASKS), record=False, rewrite_events=fine_events)
 
     async def respond(self, body, headers, *, late):
         started = perf_counter()
