@@ -230,7 +230,7 @@ class Connection:
             raise (Failure if state.begun else NotSentError)("the connection closed")
         state.mark_sent()
         try:
-            return await self._session.send(method, params, over_http=not self._child)
+            return await self._session.send(method, params, self._child.request if self._child else None)
         except (MCPError, OAuthError, httpx2.HTTPError) as error:
             failure = self._classify(error, state)
             # The server refused the headers before it ran anything: its tool has changed.

@@ -13,6 +13,8 @@ from mcp_types import (
     PARSE_ERROR,
     ErrorData,
     JSONRPCError,
+    JSONRPCNotification,
+    JSONRPCResponse,
     RequestId,
     jsonrpc_message_adapter,
 )
@@ -107,6 +109,19 @@ def _loads(data: bytes | bytearray | msgspec.Raw) -> object:
 def _check_items(data: bytes | bytearray | msgspec.Raw) -> None:
     if len(data) > MOST_ITEMS and has_too_many_items(bytes(data)):
         raise ValueError("too many items")
+
+
+def result_of(reply: SessionMessage) -> Json:
+    if isinstance(reply.message, JSONRPCError):
+        kind = reply.metadata.error_type if isinstance(reply.metadata, ErrorMetadata) else MCPError
+        raise kind.from_error_data(reply.message.error)
+    assert isinstance(reply.message, JSONRPCResponse)
+    return reply.message.result
+
+
+def cancellation(request_id: RequestId) -> SessionMessage:
+    params = {"requestId": request_id, "reason": "caller cancelled"}
+    return SessionMessage(JSONRPCNotification(jsonrpc="2.0", method="notifications/cancelled", params=params))
 
 
 def failure(request_id: RequestId, reason: str) -> SessionMessage:

@@ -43,6 +43,7 @@ __all__ = [
     "sse_within_origin",
 ]
 
+SendRequest = Callable[[str, Json], Awaitable[Json]]
 # Parses a message and passes it to the session. Returns whether it was a reply.
 Deliver = Callable[[bytes, StreamWriter, RequestId | None], Awaitable[bool]]
 
@@ -57,13 +58,16 @@ class McpClientSession(ClientSession):
     def is_stateless(self) -> bool:
         return self.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def send(self, method: str, params: Json, *, over_http: bool) -> Json:
+    async def send(self, method: str, params: Json, send_directly: SendRequest | None) -> Json:
         request: Json = {"method": method, "params": params | {"_meta": dict(params.get("_meta") or {})}}
         # Our spans are made from the turn's log. The SDK's own would quote errors before they are scrubbed.
         options: CallOptions = {"_span": SendSpan(INVALID_SPAN)}
         self._stamp(request, options)
-        if over_http:
-            options["headers"] |= self._headers_for_params(request, params, None)
+        if send_directly:
+            if not request["params"]["_meta"]:
+                del request["params"]["_meta"]
+            return await send_directly(method, request["params"])
+        options["headers"] |= self._headers_for_params(request, params, None)
         return await self._dispatcher.send_raw_request(method, request["params"], options)
 
     def header_fault(self, tool: Json) -> str | None:

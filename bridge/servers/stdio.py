@@ -1,5 +1,7 @@
 """A server as a child process. Unlike the SDK's transport, this caps lines and leaves nothing running."""
 
+import asyncio
+import itertools
 import os
 import re
 import shutil
@@ -9,14 +11,18 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
 from anyio.abc import Process
 from mcp.client.stdio import get_default_environment
+from mcp.shared.dispatcher import coerce_request_id
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
-from mcp_types import JSONRPCRequest
+from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest, JSONRPCResponse, RequestId
 
 from ..config.models import Server
+from ..jsonio import Json, dumps
 from . import jsonrpc
 from .sdk_private import cancelled_id
 from .send_state import Failure, SendState, current_send
@@ -24,6 +30,9 @@ from .send_state import Failure, SendState, current_send
 GRACE_SECONDS = 1
 STDERR_BYTES = 4096
 MAX_QUEUED_NOTICES = 1000
+# Far above the ids that the SDK uses for the handshake.
+FIRST_REQUEST_ID = 1_000_000
+STDIN, STDOUT, STDERR = range(3)
 
 # Beyond the SDK's few, a child needs these to reach the network and to read text as the user does.
 INHERITED = re.compile(
@@ -33,8 +42,6 @@ MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"\s*:')
 
 # Kills the server's process group if the bridge dies without cleaning up, which closes this input.
 WATCHDOG = f'read -r _; kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"'
-
-PIPE_ERRORS = (anyio.EndOfStream, anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 class Lines:
@@ -71,16 +78,17 @@ class Lines:
         self._line, self._oversized_head = bytearray(), None
         if head is not None:
             return jsonrpc.salvage(head, line, jsonrpc.too_large(self._limit))
+        with suppress(ValueError):
+            return jsonrpc.decode(line)
         # A banner without a newline runs into the message after it.
-        start = MESSAGE_START.search(line)
-        for candidate in (line, line[start.start() :]) if start and start.start() else (line,):
+        if (start := MESSAGE_START.search(line)) and start.start():
             with suppress(ValueError):
-                return jsonrpc.decode(candidate)
+                return jsonrpc.decode(line[start.start() :])
         return jsonrpc.salvage(line, line, jsonrpc.UNREADABLE)
 
 
-class StdioProcess(jsonrpc.Stream):
-    """Both of the SDK's message streams, over one process."""
+class StdioProcess(jsonrpc.Stream, asyncio.SubprocessProtocol):
+    """Both of the SDK's message streams, over one process, and a shorter way for our own requests."""
 
     def __init__(self, server: Server, limit: int, on_end: Callable[[], None]) -> None:
         self._server = server
@@ -89,31 +97,32 @@ class StdioProcess(jsonrpc.Stream):
         self._inbox: deque[SessionMessage] = deque()
         # By request id, so that a request cancelled before it is written can be taken back.
         self._outbox: dict[object, tuple[bytes, SendState | None]] = {}
-        self._has_mail = anyio.Event()
+        self._request_ids = itertools.count(FIRST_REQUEST_ID)
+        # None stands for the reply once nothing more will be read.
+        self._replies: dict[RequestId, asyncio.Future[SessionMessage | None]] = {}
+        self._is_closed = self._is_stdin_full = False
+        self._stdout = asyncio.StreamReader()
         self._stderr = b""
         self._stderr_is_cut = False
         self._stderr_ended = anyio.Event()
         self._exit_code: int | None = None
-        self._process: Process
+        self._exited = anyio.Event()
+        self._process: asyncio.SubprocessTransport
+        self._stdin: asyncio.WriteTransport
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["StdioProcess"]:
         # Shielded, as a child that is abandoned half started would have nobody to end it.
         with anyio.CancelScope(shield=True):
-            self._process = await _spawn(self._server)
+            await _spawn(self._server, self)
         watchdog = None
-        async with anyio.create_task_group() as tasks:
-            try:
-                tasks.start_soon(self._drain_stderr)
-                tasks.start_soon(self._write)
-                tasks.start_soon(self._watch_exit)
-                with anyio.CancelScope(shield=True):
-                    watchdog = await _start_watchdog(self._process.pid)
-                yield self
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await self._stop(watchdog)
-                tasks.cancel_scope.cancel()
+        try:
+            with anyio.CancelScope(shield=True):
+                watchdog = await _start_watchdog(self._process.get_pid())
+            yield self
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._stop(watchdog)
 
     def exit_details(self, scrub: Callable[[str], str]) -> str:
         """The exit code and the end of stderr, which is often the only account of a failed start."""
@@ -124,27 +133,68 @@ class StdioProcess(jsonrpc.Stream):
         code = "" if self._exit_code is None else f" (exit code {self._exit_code})"
         return code + (f". Its stderr ended with:\n{text.strip()}" if text.strip() else "")
 
+    async def request(self, method: str, params: Json) -> Json:
+        """As the SDK's `send_raw_request`, whose stream and cancel scope add a tenth to a script's call."""
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        reply = None if self._is_closed else await self._exchange(method, params)
+        if reply is None:
+            raise ConnectionClosedError(code=CONNECTION_CLOSED, message="Connection closed")
+        return jsonrpc.result_of(reply)
+
+    async def _exchange(self, method: str, params: Json) -> SessionMessage | None:
+        request_id = next(self._request_ids)
+        request = {"jsonrpc": "2.0", "id": request_id, "method": method}
+        self._replies[request_id] = asyncio.get_running_loop().create_future()
+        try:
+            self._send_request(request_id, dumps(request | {"params": params} if params else request))
+            return await self._replies[request_id]
+        except asyncio.CancelledError:
+            await self.send(jsonrpc.cancellation(request_id))
+            raise
+        finally:
+            del self._replies[request_id]
+
+    async def __aexit__(self, *_: object) -> None:
+        """The SDK has stopped reading."""
+        self._is_closed = True
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_result(None)
+
     async def send(self, item: SessionMessage, /) -> None:
         """Never waits, so a child that has stopped reading cannot hold a call past its deadline."""
         if isinstance(item.message, JSONRPCRequest):
-            if state := current_send.get():
-                state.sent = False
-            self._outbox[item.message.id] = (jsonrpc.encode(item), state)
+            self._send_request(item.message.id, jsonrpc.encode(item))
         elif (request_id := cancelled_id(item)) in self._outbox:
             del self._outbox[request_id]
         elif len(self._outbox) < self._server.max_concurrent_calls + MAX_QUEUED_NOTICES:
             self._outbox[object()] = (jsonrpc.encode(item), None)
-        self._has_mail.set()
+            self._write()
+
+    def _send_request(self, request_id: RequestId, data: bytes) -> None:
+        if state := current_send.get():
+            state.sent = False
+        self._outbox[request_id] = (data, state)
+        self._write()
 
     async def receive(self) -> SessionMessage:
-        assert self._process.stdout
+        """The next message that is for the SDK."""
+        while True:
+            item = await self._next_message()
+            message = item.message
+            if not isinstance(message, JSONRPCResponse | JSONRPCError) or message.id is None:
+                return item
+            reply = self._replies.get(coerce_request_id(message.id))
+            if reply is None or reply.done():
+                return item
+            reply.set_result(item)
+
+    async def _next_message(self) -> SessionMessage:
         while not self._inbox:
-            try:
-                chunk = await self._process.stdout.receive(1 << 20)
-            except PIPE_ERRORS:
+            if not (chunk := await self._stdout.read(1 << 20)):
                 self._end()
                 await self._learn_how_it_ended()
-                raise anyio.ClosedResourceError from None
+                raise anyio.ClosedResourceError
             self._inbox += await jsonrpc.read(self._lines.feed, chunk, self._lines.ready_bytes(chunk))
         return self._inbox.popleft()
 
@@ -153,63 +203,78 @@ class StdioProcess(jsonrpc.Stream):
     def __aiter__(self) -> "StdioProcess":
         return self
 
+    def connection_made(self, transport: Any) -> None:
+        self._process, self._stdin = transport, transport.get_pipe_transport(STDIN)
+        self._stdout.set_transport(transport.get_pipe_transport(STDOUT))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == STDOUT:
+            self._stdout.feed_data(data)
+        else:
+            self._stderr_is_cut |= len(self._stderr) + len(data) > STDERR_BYTES
+            self._stderr = (self._stderr + data)[-STDERR_BYTES:]
+
+    def pipe_connection_lost(self, fd: int, error: Exception | None) -> None:
+        if fd == STDOUT:
+            self._stdout.feed_eof()
+        elif fd == STDERR:
+            self._stderr_ended.set()
+        elif error:
+            self._give_up()
+
+    def pause_writing(self) -> None:
+        self._is_stdin_full = True
+
+    def resume_writing(self) -> None:
+        self._is_stdin_full = False
+        self._write()
+
+    def process_exited(self) -> None:
+        """A grandchild may hold the pipes open, so they are closed once the last output has been read."""
+        self._exit_code = self._process.get_returncode()
+        self._exited.set()
+        self._end()
+        self._signal(kill=True)
+        asyncio.get_running_loop().call_later(GRACE_SECONDS, self._process.close)
+
     async def _learn_how_it_ended(self) -> None:
         """Calls fail when this returns, and they report the exit code and the end of stderr."""
         with anyio.move_on_after(GRACE_SECONDS):
-            self._exit_code = await self._process.wait()
+            await self._exited.wait()
             await self._stderr_ended.wait()
 
     def _end(self) -> None:
         self._outbox.clear()
         self._on_end()
 
-    async def _write(self) -> None:
-        assert self._process.stdin
-        while True:
-            await self._has_mail.wait()
-            self._has_mail = anyio.Event()
-            while self._outbox:
-                if _has_exited(self._process.pid):
-                    return self._end()
+    def _give_up(self) -> None:
+        """The child has closed its input, and so can take no more calls."""
+        self._signal(kill=False)
+        self._end()
+
+    def _write(self) -> None:
+        while self._outbox and not self._is_stdin_full:
+            if _has_exited(self._process.get_pid()):
+                self._end()
+            elif self._stdin.is_closing():
+                self._give_up()
+            else:
                 data, state = self._outbox.pop(next(iter(self._outbox)))
                 if state:
                     state.sent = True
-                try:
-                    await self._process.stdin.send(data + b"\n")
-                except PIPE_ERRORS:
-                    self._signal(kill=False)
-                    return self._end()
-
-    async def _drain_stderr(self) -> None:
-        assert self._process.stderr
-        with anyio.CancelScope(shield=True), suppress(*PIPE_ERRORS):
-            async for chunk in self._process.stderr:
-                self._stderr_is_cut |= len(self._stderr) + len(chunk) > STDERR_BYTES
-                self._stderr = (self._stderr + chunk)[-STDERR_BYTES:]
-        self._stderr_ended.set()
-
-    async def _watch_exit(self) -> None:
-        """A grandchild may hold the pipes open, so their end is not enough to go by."""
-        await self._process.wait()
-        self._end()
-        self._signal(kill=True)
-        await anyio.sleep(GRACE_SECONDS)  # Time to read what the child wrote last.
-        assert self._process.stdout
-        await self._process.stdout.aclose()
+                self._stdin.write(data + b"\n")
 
     async def _stop(self, watchdog: Process | None) -> None:
-        process = self._process
-        assert process.stdin
         self._outbox.clear()
+        self._stdin.close()
         with anyio.move_on_after(GRACE_SECONDS):
-            with suppress(*PIPE_ERRORS):
-                await process.stdin.aclose()
-            self._exit_code = await process.wait()
+            await self._exited.wait()
         self._signal(kill=False)
         with anyio.move_on_after(GRACE_SECONDS):
-            await process.wait()
+            await self._exited.wait()
         self._signal(kill=True)
-        await process.aclose()
+        await self._exited.wait()
+        self._process.close()
         if watchdog:
             with suppress(ProcessLookupError):
                 watchdog.kill()
@@ -220,7 +285,7 @@ class StdioProcess(jsonrpc.Stream):
             if sys.platform == "win32":
                 self._process.kill()
             else:
-                os.killpg(self._process.pid, signal.SIGKILL if kill else signal.SIGTERM)
+                os.killpg(self._process.get_pid(), signal.SIGKILL if kill else signal.SIGTERM)
 
 
 def _has_exited(pid: int) -> bool:
@@ -231,7 +296,7 @@ def _has_exited(pid: int) -> bool:
         return True
 
 
-async def _spawn(server: Server) -> Process:
+async def _spawn(server: Server, protocol: asyncio.SubprocessProtocol) -> None:
     assert server.command
     # A proxy's URL can hold a password, which is not the child's to see unless the config says so.
     inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
@@ -240,8 +305,8 @@ async def _spawn(server: Server) -> Process:
     # Windows does not find `npx.cmd` by the name `npx`.
     command = (sys.platform == "win32" and shutil.which(server.command)) or server.command
     try:
-        return await anyio.open_process(
-            [command, *server.args], env=env, cwd=server.cwd, start_new_session=True
+        await asyncio.get_running_loop().subprocess_exec(
+            lambda: protocol, command, *server.args, env=env, cwd=server.cwd, start_new_session=True
         )
     except (OSError, ValueError) as error:
         place = f" in {server.cwd}" if server.cwd else ""

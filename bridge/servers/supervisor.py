@@ -170,7 +170,8 @@ class Supervisor:
         self, method: str, params: Json, elicit: Elicit | None = None, progress: OnProgress | None = None
     ) -> tuple[Json, Wrapper | None]:
         timeout, longest = self._server.timeout, max(self._server.timeout, self._server.max_timeout)
-        last_moment = anyio.current_time() + longest
+        started = anyio.current_time()
+        last_moment = started + longest
         reason = f"it did not answer within {timeout:g} s"
 
         def on_progress(report: Progress) -> None:
@@ -186,11 +187,12 @@ class Supervisor:
         state = SendState(elicit, on_progress if method == "tools/call" else None)
         self._exchanges += 1
         try:
-            with anyio.fail_after(timeout) as scope:
+            with anyio.CancelScope(deadline=started + timeout) as scope:
                 async with self._slots:
                     with suppress(NotSentError):
                         return await self._attempt(method, params, state)
                     return await self._attempt(method, params, state)
+            raise TimeoutError
         except JsonRpcError:
             raise
         except Failure as error:

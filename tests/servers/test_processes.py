@@ -104,6 +104,13 @@ async def test_a_child_that_stops_reading_cannot_hold_a_call():
             assert not (await it.failure("echo")).may_have_run
 
 
+async def test_a_child_that_closes_its_input_is_replaced():
+    async with connected(awkward()) as it:
+        pid = await it.json("pid")
+        await it.call("deaf", close_input=True)
+        assert await it.json("pid") != pid
+
+
 async def test_a_server_that_has_hung_is_replaced():
     async with connected(awkward(timeout=0.3, connect_timeout=2)) as it:
         pid = await it.json("pid")

@@ -112,6 +112,8 @@ def handle(message):
             send(id=request_id, result={"tools": TOOLS})
         case "tools/call":
             job = (request_id, params["name"], params["arguments"])
+            if params["arguments"].get("close_input"):
+                os.close(0)
             threading.Thread(target=call, args=job, daemon=True).start()
             if params["name"] == "deaf":
                 time.sleep(120)
