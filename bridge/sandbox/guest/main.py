@@ -267,12 +267,15 @@ class Session:
         return ("done",)
 
 
+def warm_up() -> None:
+    os.environ.clear()
+    sys.argv[:] = ["<script>"]
+    Session().run(WARM_UP, [], "", [], {}, 0, False, None, plain.MOST_BYTES)
+
+
 class WitWorld:
     def serve(self) -> None:
-        os.environ.clear()
-        sys.argv[:] = ["<script>"]
-        # A spare worker has time to fault in the pages that any script needs.
-        Session().run(WARM_UP, [], "", [], {}, 0, False, None, plain.MOST_BYTES)
+        warm_up()  # A spare worker has time to fault in the pages that any script needs.
         session = Session()
         report: Report = ()
         while True:
@@ -291,6 +294,7 @@ literals.install()
 install_loop()
 vars(builtins).update(ToolError=ToolError, exit=sys.exit, quit=sys.exit, __echo__=echo)
 settings.record_defaults()
+warm_up()  # The caches that a first script fills are then in the snapshot, and no session pays for them.
 # The collector would otherwise write to, and so copy, the snapshot's pages in every session.
 gc.collect()
 gc.freeze()
