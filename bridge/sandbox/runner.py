@@ -126,9 +126,10 @@ class Runner:
         assert self._sandbox
         names = [name[:NAME_CHARS] for name in frame.names[:MOST_NAMES]]
         variables = Variables(secrets.token_hex(16), tuple(names), self.program.tool_words, time.time())
-        sandbox, self._sandbox = self._sandbox, None
-        sandbox.dropped = None
-        self.keeper.keep(sandbox, variables, frame.data)
+        if self.program.keeps_variables:
+            sandbox, self._sandbox = self._sandbox, None
+            sandbox.dropped = None
+            self.keeper.keep(sandbox, variables, frame.data)
         self.close()
         # Only now, so that warming a spare does not compete with the script.
         self.pool.add_spares()
@@ -208,6 +209,7 @@ class Runner:
         attached, program = sandbox.attached, self.program
         inputs = {name: data for name, data in self._inputs.items() if attached.get(name) != hash(data)}
         attached |= {name: hash(data) for name, data in inputs.items()}
+        saves = program.keeps_variables and self.keeper.saves(self.owner)
         return command_frame(
             "run",
             self.limits.script_cpu_seconds,
@@ -219,7 +221,7 @@ class Runner:
             file_bytes=self.limits.script_file_bytes,
             echo=program.echo,
             search_tool=program.search_tool,
-            save_bytes=self.keeper.most_bytes if self.keeper.saves(self.owner) else 0,
+            save_bytes=self.keeper.most_bytes if saves else 0,
         )
 
     async def _replay(self, printed: Callable[[str], None]) -> None:

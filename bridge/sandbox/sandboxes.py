@@ -38,6 +38,8 @@ class Job:
     echo: bool = False
     # The tool that the error for an unknown tool points to.
     search_tool: str | None = None
+    # False if no script will follow it. Its process then ends with it, and nothing is saved.
+    keeps_variables: bool = True
 
 
 @dataclass(slots=True)
@@ -79,7 +81,9 @@ class Sandboxes:
         words = {word for word in words if word in INDIRECT or word in job.tools}
         tools = list(job.tools) if words & INDIRECT else sorted(words)
         code = job.code.encode(errors="backslashreplace").decode()
-        program = Program(code, after, tools, tuple(sorted(words)), job.echo, job.search_tool)
+        program = Program(
+            code, after, tools, tuple(sorted(words)), job.echo, job.search_tool, job.keeps_variables
+        )
         recording = Recording(self.pool.limits.script_state_bytes)
         return Script(Runner(self.pool, self._keeper, job.owner, program, job.inputs, recording))
 

@@ -204,7 +204,7 @@ class Script:
         if self.finished:
             return
         runner, note = self.runner, self._stop_reason or reason
-        if runner.has_begun:
+        if runner.has_begun and runner.program.keeps_variables:
             note += f" {prompts.CHANGES_UNDONE if runner.keeper.saves(runner.owner) else VARIABLES_LOST}"
         runner.close()
         self._finish(note, failed=True, lost=runner.has_begun, variables=runner.after)

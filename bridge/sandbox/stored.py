@@ -52,6 +52,7 @@ class Program(msgspec.Struct, frozen=True):
     tool_words: tuple[str, ...]
     echo: bool
     search_tool: str | None
+    keeps_variables: bool = True
 
 
 class SavedPause(msgspec.Struct):

@@ -80,6 +80,7 @@ async def _run(session: "ToolSession", code: str, script: str, nesting: Nesting)
         tools | {session.results.read_name, *resources.NAMES},
         session.context.scope.id,
         session.files.inputs,
+        keeps_variables=False,
     )
     try:
         running = session.bridge.sandboxes.begin(job, None)

@@ -73,6 +73,15 @@ async def test_a_rule_can_deny_a_script_and_a_loop_is_stopped(office, folder):
     assert ("no tool named" in denied, "never in a loop" in looped, office.paid) == (True, True, 0)
 
 
+@setups("proxy-direct")
+async def test_a_script_leaves_no_process_and_no_variables(office, folder):
+    office.play(calls("pay_all", amounts=[5]))
+    door = await office.start(scripts=folder)
+    await door.chat().say("Pay")
+    assert (office.paid, door.bridge.sandboxes.pool.processes) == (1, 0)
+    assert not await door.bridge.store.scan("variables:")
+
+
 @THROUGH_PROXY
 async def test_a_script_that_was_cut_off_does_not_write_again(office, folder):
     office.expects_refusals = True
