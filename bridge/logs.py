@@ -39,7 +39,6 @@ def configure_logging(
         raise structlog.DropEvent
 
     processors: list[Processor] = [
-        structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
         # Plain tracebacks: the richer kinds print local variables, which hold credentials.

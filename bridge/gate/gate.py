@@ -247,9 +247,9 @@ class Gate:
         await self._count(call, plan)
         await self._approve(call, subject, checked)
         if journal is None:
-            return await self._send(call, tool, checked)
+            return await self._send(call, tool, subject, checked)
         await journal.begin(call.id, call.name, written, call.script)
-        status, result = await self._send(call, tool, checked)
+        status, result = await self._send(call, tool, subject, checked)
         try:
             # A known result is worth recording even if the client has just gone.
             with anyio.fail_after(_JOURNAL_SECONDS, shield=True):
@@ -335,11 +335,13 @@ class Gate:
             raise _Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
         self._confirm(call, subject, arguments)
 
-    async def _send(self, call: _GateCall, tool: Tool, arguments: Json) -> tuple[Status, Result]:
+    async def _send(
+        self, call: _GateCall, tool: Tool, subject: Subject, arguments: Json
+    ) -> tuple[Status, Result]:
         scope, ask_user = call.context.scope, call.context.elicit
         elicit = (lambda question: ask_user(call.scrub.json(question))) if ask_user else None
         try:
-            self._confirm(call, subject_of(tool), arguments)
+            self._confirm(call, subject, arguments)
         except _Stop as stop:
             return _failure(call, stop)
         if not tool.read_only:

@@ -2,12 +2,12 @@
 
 import html
 import json
+import math
 import re
 from base64 import b64decode, b64encode
 from collections import deque
 from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
@@ -73,8 +73,13 @@ class _Patterns:
         self.anywhere = sorted({form for value in values for form in _forms(value)}, key=len, reverse=True)
         self.in_base64 = list(dict.fromkeys(chain(*map(_base64_forms, values))))
         self.named = [(each.value, _after(each.beside, each.value)) for each in self.secrets if each.beside]
+        sought = chain(self.anywhere, (each.groups for each in self.in_base64), (v for v, _ in self.named))
+        # A text that is shorter holds none of them.
+        self.shortest = min(map(len, sought), default=math.inf)
 
     def scrub(self, text: str) -> str:
+        if len(text) < self.shortest:
+            return text
         for form in self.anywhere:
             if form in text:
                 text = text.replace(form, REDACTED)
@@ -134,11 +139,14 @@ class Scrubber:
         return self(text) != text
 
     def json(self, value: Any) -> Any:
-        named = [pair for each in (*self._brought, *self._patterns.values()) for pair in each.named]
-        words = {word for word, _ in named}
+        patterns = (*self._brought, *self._patterns.values())
+        named = [pair for each in patterns for pair in each.named]
+        words, shortest = {word for word, _ in named}, min([each.shortest for each in patterns])
 
         def walk(item: Any, key: object = None) -> Any:
             if isinstance(item, str):
+                if len(item) < shortest:
+                    return item
                 # A key can be the name beside which an ordinary word is a secret.
                 if item in words and any(
                     item == word and pattern.search(f"{key}={word}") for word, pattern in named
@@ -157,7 +165,7 @@ class Scrubber:
         kept = [(block, clean) for block, clean in blocks if _payload(clean) == _payload(block)]
         text, media = self(result.text), tuple(clean for _, clean in kept)
         is_changed = text != result.text or any(block != clean for block, clean in kept)
-        scrubbed = replace(result, text=text, media=media, note=self(result.note))
+        scrubbed = Result(text, result.is_error, media, self(result.note))
         if is_changed or REDACTED in text:  # A server's error may have been scrubbed already.
             scrubbed = scrubbed.noting(prompts.REDACTION)
         return scrubbed.noting(prompts.SECRET_FILE) if len(kept) < len(blocks) else scrubbed
