@@ -27,7 +27,10 @@ _BASE64_BYTES = 12
 _LINE_BREAK = r"\r?\n|(?:\\+r)?\\+n"
 _GAP = f"(?:{_LINE_BREAK})?"
 _DIGIT = "[A-Za-z0-9+/_-]"
-_WRAPPED_BASE64 = re.compile(r"[\r\n\\](?<=[A-Za-z0-9+/]{60}.)", re.DOTALL)
+# By the first character of the break. A pattern that starts with one literal is much the faster to search for.
+_WRAPPED_BASE64 = {
+    char: re.compile(re.escape(char) + "(?<=[A-Za-z0-9+/]{60}.)", re.DOTALL) for char in "\r\n\\"
+}
 # Of the tokens that one server's sign-in gave. Older ones have expired.
 _TOKENS_KEPT = 12
 # What stands between a name and its value: in a shell, JSON, YAML, a flag, or a `name`, `value` pair.
@@ -84,7 +87,9 @@ class _Patterns:
             if form in text:
                 text = text.replace(form, REDACTED)
         unwrapped = text
-        if self.in_base64 and _WRAPPED_BASE64.search(text):
+        if self.in_base64 and any(
+            char in text and wrap.search(text) for char, wrap in _WRAPPED_BASE64.items()
+        ):
             unwrapped = text.replace("\\r", "").replace("\\n", "").replace("\\", "")
             unwrapped = unwrapped.replace("\r", "").replace("\n", "")
         for encoded in self.in_base64:
