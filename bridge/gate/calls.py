@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import Literal, Protocol
 
 import msgspec
@@ -51,8 +50,7 @@ class CallContext(msgspec.Struct, frozen=True):
     run_script: Callable[[str, str, Json], Awaitable[Result]] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     result: Result
     # None if the tool is unknown, or hidden from this agent.
     tool: Tool | None

@@ -92,6 +92,8 @@ class Files:
 
         Such a script passes on what the user needs through /outputs, so of its files only images are offered.
         """
+        if not whole.media:
+            return given
         paths, urls = [], []
         for block in whole.media:
             if (data := _bytes_of(block)) is None:

@@ -45,6 +45,7 @@ class Shortener:
     # For each tool, how many of its results the model has read: called directly, or printed whole.
     read: Counter[str] = field(default_factory=Counter)
     _given: dict[str, list[Given]] = field(default_factory=dict)
+    _given_chars: dict[str, int] = field(default_factory=dict)
 
     async def for_model(self, tool: str, arguments: Json, result: Result, *, may_cut: bool = True) -> str:
         """The text to show. The original of whatever is cut is kept, for `read_result`."""
@@ -87,8 +88,9 @@ class Shortener:
 
     def watch(self, script: str, given: Given) -> None:
         watched = self._given.setdefault(script, [])
-        if len(watched) < _MAX_WATCHED and sum(len(each.text) for each in watched) < _MAX_WATCHED_CHARS:
+        if len(watched) < _MAX_WATCHED and (chars := self._given_chars.get(script, 0)) < _MAX_WATCHED_CHARS:
             watched.append(given)
+            self._given_chars[script] = chars + len(given.text)
 
     def note_output(self, script: str, output: str) -> None:
         """For a script in the container, whose output the model has read as it is."""
@@ -120,6 +122,7 @@ class Shortener:
     def _parts(self, script: str, output: str) -> list[str | Given]:
         """The output, split around the results that it holds whole."""
         given = self._given.pop(script, [])
+        self._given_chars.pop(script, None)
         # The results of a client's tools may have come in earlier turns.
         if account := self.state.scripts.get(script):
             writes = account.writes[:_MAX_WATCHED]
