@@ -27,7 +27,7 @@ _BASE64_BYTES = 12
 _LINE_BREAK = r"\r?\n|(?:\\+r)?\\+n"
 _GAP = f"(?:{_LINE_BREAK})?"
 _DIGIT = "[A-Za-z0-9+/_-]"
-# By the first character of the break. A pattern that starts with one literal is much the faster to search for.
+# By the first character of the break: a pattern that starts with one literal is searched for much faster.
 _WRAPPED_BASE64 = {
     char: re.compile(re.escape(char) + "(?<=[A-Za-z0-9+/]{60}.)", re.DOTALL) for char in "\r\n\\"
 }
