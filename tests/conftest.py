@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import os
 import ssl
@@ -28,6 +29,11 @@ os.environ["BRIDGE_SEMANTIC_MODEL"] = "off"
 # Without bytecode files, each of the hundreds of processes that tests start would compile the bridge anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """The libraries and the collected tests stay to the end, so the collector need not walk them again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

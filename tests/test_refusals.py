@@ -53,12 +53,11 @@ def settings(tmp_path):
     return {"servers": servers, "rules": RULES, "approvals": {"timeout": 0.05}, "prefetch": False}
 
 
-@pytest.fixture
-def table(settings, tmp_path):
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
     """With the cut name of a denied tool, as `tools` shows it to the operator."""
-    listed = json.loads(
-        cli("tools", "--json", "--config", mcp_front.write_config(tmp_path, **settings)).stdout
-    )
+    config = mcp_front.write_config(tmp_path_factory.mktemp("table"), servers={LONG: kitchen()}, rules=RULES)
+    listed = json.loads(cli("tools", "--json", "--config", config, "--store", "memory://").stdout)
     [cut] = [tool["name"] for tool in listed if (tool["server"], tool["tool"]) == (LONG, "environment")]
     return [*REFUSED, (cut, {})]
 

@@ -43,6 +43,8 @@ def model(client_call):
 
 
 ANSWERS = ["Saved 1, sunny 1.", "Saved 1+2, sunny 2.", "Saved 1+2+3, sunny 3."]
+# A coding client takes seconds to start. Its second job shows that a new bridge restores the first.
+TWO_JOBS = dict(zip(JOBS[:2], ANSWERS[:2], strict=True))
 GET_WEATHER = Call("get_weather", {"city": "Oslo"})
 
 
@@ -109,13 +111,13 @@ def test_the_agents_sdk(api, user, tmp_path):
 def test_codex(api, user, tmp_path, settings, own_call):
     api.model, settings = model(own_call), settings.replace("URL", f"{api.url}/v1")
     user.env["CODEX_API_KEY"] = KEY
-    for job, answer in zip(JOBS, ANSWERS, strict=True):
+    for job, answer in TWO_JOBS.items():
         resume = ("resume", "--last") if job != JOBS[0] else ()
         done = user.codex(settings, *resume, "-c", 'sandbox_mode="danger-full-access"', job)
         assert done.stdout.strip() == answer
         assert "Reconnecting" not in done.stderr
-    assert writes(tmp_path) == JOBS
-    assert histories(user.home) == ["new", *["restored"] * 5]
+    assert writes(tmp_path) == [*TWO_JOBS]
+    assert histories(user.home) == ["new", *["restored"] * 3]
     assert_clean(api, "raw-row-8")
 
 
@@ -125,11 +127,11 @@ def test_opencode(api, user, tmp_path, provider, package):
     options = {"baseURL": f"{api.url}/v1", "apiKey": KEY}
     own = {"npm": f"@ai-sdk/{package}", "options": options, "models": {"gpt-5.5": {}}}
     settings = {"model": f"{provider}/gpt-5.5", "provider": {provider: own}}
-    for job, answer in zip(JOBS, ANSWERS, strict=True):
+    for job, answer in TWO_JOBS.items():
         resume = ("--continue",) if job != JOBS[0] else ()
         assert user.opencode(settings, *resume, job).stdout.strip() == answer
-    assert writes(tmp_path) == JOBS
-    assert histories(user.home) == ["new", *["restored"] * 5]
+    assert writes(tmp_path) == [*TWO_JOBS]
+    assert histories(user.home) == ["new", *["restored"] * 3]
     assert {request.path.rpartition("/")[2] for request in api.requests} == {
         "responses" if provider == "openai" else "completions"
     }

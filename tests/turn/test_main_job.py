@@ -1,8 +1,21 @@
+import sys
+
 import pytest
 
 from bridge.testing import BUDGET_TASK, StandIn, TaskModel, budget_answer
+from tests.support.mcp_kit import free_port, listening
 from tests.support.outside import shared_data
 from tests.support.proxy import catalog_server, hr, kitchen, proxy_for, text_of, turns
+
+
+@pytest.fixture(scope="module")
+def shared_hr():
+    """One server for all cases, as it takes a second to start."""
+    serve = (
+        f"from bridge.testing.hr import server; server.run('streamable-http', port={(port := free_port())})"
+    )
+    with listening([sys.executable, "-c", serve], port) as url:
+        yield {"url": f"{url}/mcp"}
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -19,9 +32,9 @@ from tests.support.proxy import catalog_server, hr, kitchen, proxy_for, text_of,
         ("direct", "bm25"),
     ],
 )
-async def test_the_task_is_answered_twice_in_one_conversation(engine, search, stream):
+async def test_the_task_is_answered_twice_in_one_conversation(shared_hr, engine, search, stream):
     with StandIn(TaskModel([BUDGET_TASK])) as api:
-        servers = {"hr": hr(), "kitchen": kitchen()}
+        servers = {"hr": shared_hr, "kitchen": kitchen()}
         async with proxy_for(api, servers=servers, engine=engine, search=search) as proxy:
             chat = proxy.chat(stream=stream)
             for history in ("new", "restored"):

@@ -80,7 +80,8 @@ async def test_a_key_whose_turn_failed_resumes_it_even_hours_later(office):
 
 
 @THROUGH_PROXY
-async def test_a_key_whose_turn_has_stalled_gets_its_reply(office):
+async def test_a_key_whose_turn_has_stalled_gets_its_reply(office, monkeypatch):
+    monkeypatch.setattr("bridge.history.journal.STALL_SECONDS", 0.3)
     office.expects_refusals, left = True, office.once_paid(Stall(1))
     door = await office.start()
     async with running(door.chat(**keyed("a")).say("Pay")):
