@@ -15,7 +15,7 @@ quick: .venv/installed
 	ACCOUNT_EXAMPLES=10 .venv/bin/pytest -q -n 2 $(addprefix tests/,$(QUICK)) $(ARGS)
 
 coverage: .venv/installed .tools/installed
-	.venv/bin/pytest -q -n 2 --cov=bridge/core --cov-branch tests/core tests/turn $(ARGS)
+	.venv/bin/pytest -q -n 2 --cov=bridge/core --cov-branch --cov-report=term-missing tests/core tests/turn $(ARGS)
 
 image-test: .venv/installed .tools/installed
 	bash tests/deploy/image-test.sh $(ARGS)

@@ -10,7 +10,7 @@ import msgspec
 
 from ..config.models import Engine
 from ..jsonio import Json
-from ..report.turn_log import Pass
+from ..report.turn_log import CallDetails, Pass
 from ..result import Result
 from ..sandbox import Variables
 
@@ -255,7 +255,7 @@ class CallSentToClient(_Event):
     script: str | None = None
 
 
-class CallFinished(_Event):
+class CallFinished(CallDetails, _Event):
     """How any call ended, be it a read, a write, a refusal or a search."""
 
     id: str
@@ -264,18 +264,8 @@ class CallFinished(_Event):
     outcome: str
     script: str | None = None
     is_write: bool = False
-    # The text of a failure, and what else the model must know about the call.
-    error: str = ""
+    # What the model must know about the call, beside its result.
     note: str = ""
-    # The rest is for the turn's log. See `CallLog`.
-    server: str = ""
-    started: float = 0
-    seconds: float = 0
-    result_tokens: int = 0
-    context_tokens: int = 0
-    decision: str = ""
-    rule: str = ""
-    approver: str = ""
     # The start of the result, for the activity.
     head: str = ""
     # As `Tool.is_unlabelled`.

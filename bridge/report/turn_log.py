@@ -51,19 +51,16 @@ class RoundLog(msgspec.Struct):
     passes: int = 0
 
 
-class CallLog(msgspec.Struct):
-    tool: str
+class CallDetails(msgspec.Struct, kw_only=True):
+    """The fields that a call's event and its log share."""
+
     # "client" for an adopted tool and "bridge" for a search or `read_result`.
-    server: str
-    arguments: Json
-    # The id of the script that made the call, or None for a direct call.
-    script: str | None
-    outcome: str
-    started: float
-    seconds: float
+    server: str = ""
+    started: float = 0
+    seconds: float = 0
     # Estimates: the whole result, and the part of it that entered the model's context.
-    result_tokens: int
-    context_tokens: int
+    result_tokens: int = 0
+    context_tokens: int = 0
     # What the gate decided, as in `Outcome`. With `unknown_tool`, only the operator may see it.
     decision: str = ""
     # Why policy refused the call or asked a person, and who answered. Only the operator may see these.
@@ -71,6 +68,14 @@ class CallLog(msgspec.Struct):
     approver: str = ""
     # The message of a call that failed.
     error: str = ""
+
+
+class CallLog(CallDetails):
+    tool: str
+    arguments: Json
+    # The id of the script that made the call, or None for a direct call.
+    script: str | None
+    outcome: str
 
     @property
     def failed(self) -> bool:

@@ -6,7 +6,7 @@ from ..core.events import CallFinished, Event, RoundEnded, ScriptEnded, ScriptSt
 from ..gate import Scrubber
 from ..gate.audit import cut_values
 from ..jsonio import dumps, estimate_tokens
-from ..report.turn_log import CallLog, RoundLog, ScriptLog, TurnLog
+from ..report.turn_log import CallDetails, CallLog, RoundLog, ScriptLog, TurnLog
 
 _LOGGED_CHARS = 2000
 _LOGGED_CALLS = 2000
@@ -49,23 +49,9 @@ class LogWriter:
             arguments = cut_values(scrub.json(arguments))
         elif scrub(logged) != logged:
             arguments = scrub.json(arguments)
-        self._log.calls.append(
-            CallLog(
-                call.name,
-                call.server,
-                arguments,
-                call.script,
-                call.outcome,
-                call.started,
-                call.seconds,
-                call.result_tokens,
-                call.context_tokens,
-                call.decision,
-                call.rule,
-                call.approver,
-                both_ends(scrub(call.error)) if has_details else "",
-            )
-        )
+        details = {name: getattr(call, name) for name in CallDetails.__struct_fields__}
+        details["error"] = both_ends(scrub(call.error)) if has_details and call.error else ""
+        self._log.calls.append(CallLog(call.name, arguments, call.script, call.outcome, **details))
 
     def _script_end(self, end: ScriptEnded) -> None:
         script = next((script for script in self._log.scripts if script.id == end.id), None)

@@ -1,5 +1,6 @@
 """The core as transcripts: events go in, commands come out."""
 
+import json
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from bridge.core import events as e
 from bridge.core.accounts import Report, call_with_error_in, closing_events, script_report
 from bridge.core.apply import apply
-from bridge.core.blocks import blocks_of, tool_result, user
+from bridge.core.blocks import assistant, blocks_of, result_of, tool_result, user
 from bridge.core.calls import MOVES, CallState, IllegalMoveError
 from bridge.core.decide import Add, AskModel, Finish, Rules, next_command
 from bridge.core.shedding import shed, tokens_in
@@ -17,6 +18,7 @@ from bridge.core.state import TurnState
 from bridge.history import records
 from bridge.jsonio import dumps
 from bridge.result import Result
+from bridge.results import CUT_MARK
 from tests.support.outside import ROOT
 
 RULES = Rules(max_passes=3, max_pauses=3, script_tool="run_python", is_adopted=lambda name: name == "theirs")
@@ -209,6 +211,83 @@ def test_whatever_is_shed_can_be_read_and_every_call_keeps_its_result(sizes, wan
         reachable += "".join(kept[id] for id in re.findall(r"res_\w+", reachable))
     assert all(text in reachable for text in texts.values())
     assert before - tokens_in(state.messages()) >= shedding.tokens - 40
+
+
+def test_a_large_argument_is_shed_and_the_small_ones_stay():
+    text, rows = "x" * 5000, list(range(1000))
+    state = play(calls(call("a", "save", path="/a", text=text, rows=rows)), answer("a"), SEND)
+    shedding = shed(state.messages(), (), 1000, "read_result")
+    play(shedding.event, e.ToolsOffered(PLAN), state=state)
+    shown, kept = state.messages()[1]["content"][0]["input"], {r.id: r.text for r in shedding.results}
+    whole = {name: kept[re.search(r"res_\w+", shown[name])[0]] for name in ("text", "rows")}
+    assert (shown["path"], whole["text"], json.loads(whole["rows"])) == ("/a", text, rows)
+
+
+def test_of_many_small_calls_only_the_oldest_are_removed():
+    ids = [f"c{n}" for n in range(40)]
+    state = play(*(line for id in ids for line in (calls(call(id, "read")), answer(id), SEND)))
+    play(shed(state.messages(), (), 200, "read_result").event, e.ToolsOffered(PLAN), state=state)
+    left = [block["id"] for message in state.messages() for block in blocks_of(message) if "id" in block]
+    assert 30 < len(left) < 40 and left == ids[-len(left) :]
+
+
+def test_a_long_list_of_notes_is_cut_and_can_be_read_whole():
+    notes = [f"Note {n}." for n in range(30)]
+    account = play(*(e.CallFinished("", "read", {}, "ok", "s", note=note) for note in notes)).scripts["s"]
+    report = script_report(account, "Note 0.", stopped=False)
+    [whole] = report.cited
+    assert report.parts[:-1] == notes[1:21] and whole.id in report.parts[-1]
+    assert whole.text.splitlines() == notes[1:]
+
+
+def shortened(id, sent, text):
+    return e.ResultsShortened({id: e.ShortResult(Result(sent).id, text)})
+
+
+def test_a_clients_result_is_shortened_while_it_waits_for_another_call():
+    state = play(calls(call("a", "own"), call("b", "read")), answer("a", "long"))
+    play(shortened("a", "long", CUT_MARK), answer("b"), SEND, state=state)
+    assert [block["content"] for block in state.messages()[-1]["content"]] == [CUT_MARK, "ok"]
+    assert state.has_cuts
+
+
+@pytest.mark.parametrize(("sent", "shown"), [("long", "short"), ("changed by the client", "long")])
+def test_a_result_in_a_rebuilt_history_is_shortened_only_if_it_is_the_same(sent, shown):
+    state = play(calls(call("a", "own")), answer("a", "long"), SEND, e.ToolsOffered(PLAN))
+    assert state.messages()[-1]["content"][0]["content"] == "long"
+    play(shortened("a", sent, "short"), state=state)
+    assert state.messages()[-1]["content"][0]["content"] == shown
+
+
+def test_salvaged_work_does_not_repeat_a_call_that_the_history_has():
+    state = play(calls(call("a", "read")), answer("a"), SEND)
+    results = [tool_result(id, Result("ok")) for id in "ab"]
+    salvaged = [assistant([call("a", "read"), call("b", "read")]), user(results)]
+    play(e.MessagesAdded(salvaged, salvaged=True), state=state)
+    assert state.messages()[3:] == [assistant([call("b", "read")]), user(results[1:])]
+
+
+def test_a_direct_write_uses_its_recorded_result_only_once():
+    state = play(e.WritesInherited(recorded=[e.Write("pay", {"to": "a"}, 1, PAID)]))
+    assert state.guards.find("pay", {"to": "a"})[1].result == PAID
+    play(e.WriteSkipped("pay", {"to": "a"}, "replayed"), state=state)
+    assert state.guards.find("pay", {"to": "a"}) == (None, None)
+
+
+def test_a_script_gets_a_clients_unknown_block_as_json():
+    block = {"type": "search_result", "title": "T"}
+    assert json.loads(result_of({"content": [block]}).text) == block
+
+
+def test_a_stored_call_opens_with_all_its_fields():
+    stored = (
+        b'[{"type":"CallFinished","id":"c","name":"pay","arguments":{},"outcome":"refused","script":"s",'
+        b'"is_write":true,"error":"No","note":"N","server":"k","started":1.5,"seconds":2.5,"result_tokens":3,'
+        b'"context_tokens":4,"decision":"ask","rule":"rule 1","approver":"ann","head":"H"}]'
+    )
+    events = records.decode_events(stored)
+    assert (events[0].error, events[0].approver) == ("No", "ann")
+    assert json.loads(dumps(events)) == json.loads(stored)
 
 
 def test_a_record_gives_the_state_that_the_turn_had():

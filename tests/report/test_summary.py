@@ -18,7 +18,9 @@ def turn(started=0, *, model=OPUS, agent=None, conversation=None, catalog=50_000
 
 
 def call(tool, started, arguments=None, *, script="s", server="hr", tokens=1000):
-    return CallLog(tool, server, arguments or {}, script, "ok", started, 1, tokens, 0)
+    return CallLog(
+        tool, arguments or {}, script, "ok", server=server, started=started, seconds=1, result_tokens=tokens
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,7 @@ def test_an_untouched_request_is_billed_and_saves_nothing():
 
 
 def test_what_was_cut_from_a_clients_result_is_in_every_later_classic_prompt():
-    cut = CallLog("read", "client", {}, None, "ok", 0, 0, 9000, 1000)
+    cut = CallLog("read", {}, None, "ok", server="client", result_tokens=9000, context_tokens=1000)
     whole, less = ([turn(0, conversation="c", calls=c), turn(1, conversation="c")] for c in ([], [cut]))
     assert summarise(less, {}).saved_input_tokens == summarise(whole, {}).saved_input_tokens + 2 * 8000
 

@@ -50,7 +50,7 @@ def turn_of(model=MODEL, calls=(), *, answered=True):
         outcome="end_turn",
         rounds=[RoundLog(0, 0.1, "end_turn" if answered else "404")],
         passes=[Pass(1)] if answered else [],
-        calls=[CallLog(tool, server, {}, None, "ok", 0, 0.1, 1, 1) for server, tool in calls],
+        calls=[CallLog(tool, {}, None, "ok", server=server, seconds=0.1) for server, tool in calls],
     )
 
 

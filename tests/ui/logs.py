@@ -10,12 +10,14 @@ AGENTS = ("finance", "support", "sales", "people", "legal")
 
 def made_log(started, agent=None, user=None, tool="hr__get_expenses", calls=20, **fields):
     name = turn_log.id_prefix(int(started * 1e6)) + f"{int(started * 7919):016x}"
-    made = [
-        turn_log.CallLog(
-            tool, "hr", {"employee_id": f"E{n:03}"}, "s", "ok", started + 1, 0.1, 900, 0, "allow"
-        )
-        for n in range(calls)
-    ]
+    details = {
+        "server": "hr",
+        "started": started + 1,
+        "seconds": 0.1,
+        "result_tokens": 900,
+        "decision": "allow",
+    }
+    made = [turn_log.CallLog(tool, {"employee_id": f"E{n:03}"}, "s", "ok", **details) for n in range(calls)]
     script = turn_log.ScriptLog("s", "total = 0\n" * 60, started + 1, 0.5, "E001 is over budget\n" * 20, 100)
     fields = {
         "engine": "local",
