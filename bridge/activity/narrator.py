@@ -20,9 +20,9 @@ from ..report.step import Kind, Step, clipped, quoted
 from ..tools.builtin import SEARCH
 
 RESULT_CHARS = 300
-# The writes after these are folded by tool, as reads are.
+# This many writes are shown one by one. Later ones are counted by tool, as reads are.
 _WRITES_SHOWN = 50
-# Counts and progress are told this often at first, and more rarely the longer a turn has run.
+# Counts and progress are reported this often at first, and less often the longer a turn has run.
 _SECONDS_BETWEEN = 2.0
 # A call that takes this long is named while it runs.
 _SLOW_CALL_SECONDS = 10.0

@@ -1,7 +1,7 @@
 """The only way to an MCP session.
 
-Every call goes the same way: resolve, validate, authorize, rate limit, approve, journal, call, scrub,
-audit. A step that cannot say yes says no.
+Every call takes the same steps: resolve, validate, authorize, rate limit, approve, journal, call, scrub,
+audit. If a check fails or cannot be made, the call is refused.
 """
 
 from collections.abc import Collection, Sequence
@@ -81,7 +81,7 @@ class _GateCall:
 
 class Gate:
     def __init__(self, config: Config, servers: Servers, store: Store, scrub: Scrubber | None = None) -> None:
-        """`scrub` is the one that `servers` tells of the tokens that it obtains."""
+        """Pass the same `scrub` that `servers` reports its OAuth tokens to."""
         self._servers = servers
         self._store = store
         self._embedder: Embedder | None = None
@@ -117,7 +117,7 @@ class Gate:
         return await self._catalogs.view(listings, self._policy.principal(scope), client_tools, key)
 
     async def explain(self, scope: Scope) -> list[Explanation]:
-        """What policy says of every tool, hidden ones too. For the operator's eyes."""
+        """The policy's decision on every tool, including hidden ones. Show it only to the operator."""
         await self._servers.ready()
         whole = await self.whole(scope)
         return await anyio.to_thread.run_sync(
@@ -140,7 +140,7 @@ class Gate:
         return [name for server in self.config.servers for name in await self._labels.accept(server, globs)]
 
     async def excluded(self) -> list[tuple[str, str, str]]:
-        """The server, name and reason of each tool that is never offered. For the operator's eyes."""
+        """The server, name and reason of each tool that is never offered. Show it only to the operator."""
         return [
             (each.server, *tool) for each in await self._servers.listings(Scope()) for tool in each.excluded
         ]
@@ -149,7 +149,7 @@ class Gate:
         return [replace(status, error=self.scrub.json(status.error)) for status in self._servers.status()]
 
     def unlisted_servers(self, scope: Scope) -> list[str]:
-        """Those that this caller may know of, and that have no tools because they did not start."""
+        """The servers that have no tools because they did not start, of those that this caller may see."""
         names = self._servers.unlisted()
         return [name for name in names if self._plan(scope, subject_of_request(name, "tools/list")).visible]
 
@@ -201,7 +201,7 @@ class Gate:
             call.arguments = arguments = snapshot(params or {}, self.config.limits.nesting)
             plan = self._authorize(call, subject, arguments)
             await self._count(call, plan)
-            # Like the names of tools, lists need no approval: reading does.
+            # Listing needs no approval, just as listing tools needs none. Reading does.
             if method not in LISTS:
                 await self._approve(call, subject, arguments)
             self._confirm(call, subject, arguments)
@@ -218,7 +218,7 @@ class Gate:
             self._close(call)
 
     async def whole(self, scope: Scope) -> Catalog:
-        """Every tool, hidden ones too. Never for a model's eyes."""
+        """Every tool, including hidden ones. Never show it to the model."""
         listings = await self._listings(scope)
         return await self._catalogs.whole(listings)
 
@@ -279,7 +279,7 @@ class Gate:
         raise _Stop("unknown_tool", f"There is no tool named {printable(call.name, call.scrub)}.{cause}")
 
     async def _why_unlisted(self, scope: Scope, name: str) -> str:
-        """A user's token can lapse in mid-conversation, and the tools that the model knows go with it."""
+        """Explain a missing tool whose per-user server has no working credential, as when a token expires."""
         for server in catalogs.absent_user_servers(self.config, await self.whole(scope)):
             prefix = identifier(f"{server}__")
             subject = Subject(name, f"{server}__{name.removeprefix(prefix)}", read_only=True, server=server)
@@ -305,7 +305,7 @@ class Gate:
         return plan
 
     def _confirm(self, call: _GateCall, subject: Subject, arguments: Json) -> None:
-        """A reload may have come while the call waited for a person, its count or the journal."""
+        """Authorize again if the config was reloaded while the call waited for a person or the store."""
         if call.policy is not self._policy:
             self._authorize(call, subject, arguments)
             if call.decision and call.decision.effect == "ask" and call.approval != "approved":
@@ -345,7 +345,7 @@ class Gate:
         except _Stop as stop:
             return _failure(call, stop)
         if not tool.read_only:
-            # Its audit line comes when it ends, which a killed process never sees.
+            # Log the start too: the audit line is written at the end, which a killed process never reaches.
             log.info(
                 "write started", turn=call.context.turn, call=call.id, tool=tool.full_name, scope=scope.id
             )

@@ -45,7 +45,7 @@ class _InBase64(NamedTuple):
     after: int
 
     def hide(self, text: str) -> str:
-        """The groups become the mark. Bytes that share a group with other data become `*`."""
+        """Replace the secret's whole base64 groups with the mark, and its bytes in shared groups with `*`."""
         groups = _GAP.join(map(re.escape, self.groups))
         # One byte reaches into two digits, and two bytes into three.
         if self.before:
@@ -102,10 +102,14 @@ class _Patterns:
 
 
 class Scrubber:
-    """One lasts as long as its bridge, and never forgets a configured secret: it may still be valid."""
+    """Redacts secrets.
+
+    It remembers those of earlier configs too, as they may still be valid after a reload.
+    """
 
     def __init__(self, config: Config) -> None:
-        # Copies for a scope share the first two, and so see what is learned during their call.
+        # The copies from `for_scope` share these two dicts, so they see tokens that are learned during a
+        # call.
         self._patterns = {"config": _Patterns()}
         self._tokens: dict[str, deque[str]] = {}
         self._brought: tuple[_Patterns, ...] = ()
@@ -125,7 +129,7 @@ class Scrubber:
             self._patterns["tokens"] = _Patterns(map(Secret, chain(*self._tokens.values())))
 
     def for_scope(self, scope: Scope) -> "Scrubber":
-        """One that also knows the credentials that a request brings."""
+        """A scrubber that also redacts the credentials in this request."""
         if not scope.credentials and not scope.connectors:
             return self
         credentials = [Secret(token) for token in scope.credentials.values() if len(token) >= DECLARED_CHARS]
@@ -152,7 +156,8 @@ class Scrubber:
             if isinstance(item, str):
                 if len(item) < shortest:
                     return item
-                # A key can be the name beside which an ordinary word is a secret.
+                # A secret that is an ordinary word is redacted only beside its name, which here is the JSON
+                # key.
                 if item in words and any(
                     item == word and pattern.search(f"{key}={word}") for word, pattern in named
                 ):

@@ -45,7 +45,10 @@ class Keeper:
         return min(limits.script_state_bytes, limits.store_bytes // STORE_SHARE)
 
     def saves(self, owner: str) -> bool:
-        """What has no owner could not be erased, so it is not stored."""
+        """Whether this owner's variables are stored.
+
+        Those without an owner are not: they could not be erased.
+        """
         return bool(self._store and owner)
 
     def keep(self, sandbox: Sandbox, variables: Variables, data: bytes) -> None:
@@ -75,7 +78,7 @@ class Keeper:
         self._saving[variables.id] = pool.spawn(self._save(copy, data, sandbox, variables)), copy
 
     async def finish(self) -> None:
-        """Give the saves under way their time."""
+        """Wait for the saves that are under way, up to `SAVING_SECONDS`."""
         if self._saving:
             await asyncio.wait([task for task, _ in self._saving.values()], timeout=SAVING_SECONDS)
 

@@ -1,4 +1,4 @@
-"""All that a script was told, with which a new process is brought to the same point."""
+"""Records every message that a script was sent, so that a new process can replay it to the same point."""
 
 import hashlib
 import secrets

@@ -25,11 +25,14 @@ class Variables(msgspec.Struct, frozen=True, omit_defaults=True):
     at: float = 0
 
     def without(self, lost: list[str]) -> "Variables":
-        """For use once the model has been told of these."""
+        """These variables without the lost ones. Use it once the model has been told of the loss."""
         return msgspec.structs.replace(self, names=tuple(name for name in self.names if name not in lost))
 
     def outdated(self) -> "Variables":
-        """For use once an unknown script may have followed. Every name then counts as lost."""
+        """The same names with nothing behind them, so all count as lost.
+
+        For when an unknown script may have run.
+        """
         return Variables("", self.names)
 
 

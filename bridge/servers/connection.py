@@ -67,11 +67,11 @@ class Connection:
         self._child: StdioProcess | None = None
         self._stream_error = ""
         self._in_flight: dict[SendState, str] = {}
-        # By progress token, which is text so that it cannot be taken for one of the SDK's.
+        # Callbacks by progress token. Our tokens are strings, so they cannot collide with the SDK's numbers.
         self._on_progress: dict[str | int, OnProgress] = {}
         self._progress_tokens = (f"p{number}" for number in count())
         self._drained = anyio.Event()
-        # Until this time, an elicitation request may belong to an abandoned call, so it is declined.
+        # Until this time, elicitation requests are declined: one may belong to a call that was abandoned.
         self._unsure_until = 0.0
         self._session: McpClientSession
         self.legacy = legacy or server.protocol == "legacy"
@@ -194,7 +194,7 @@ class Connection:
                 self._drained.set()
 
     async def ping(self) -> str | None:
-        """Why the server cannot be reached, if it cannot. A refusal of the ping shows that it is there."""
+        """Return why the server cannot be reached, or None. A server that refuses the ping is reachable."""
         state, timeout = SendState(), self._server.connect_timeout
         token = current_send.set(state)
         try:
@@ -233,7 +233,8 @@ class Connection:
             return await self._session.send(method, params, self._child.request if self._child else None)
         except (MCPError, OAuthError, httpx2.HTTPError) as error:
             failure = self._classify(error, state)
-            # The server refused the headers before it ran anything: its tool has changed.
+            # A header mismatch means that the tool's schema has changed and nothing ran. List again, and
+            # retry.
             mismatch = isinstance(error, MCPError) and error.code == types.HEADER_MISMATCH
             if not (mismatch and relist and method == "tools/call" and self._session.is_stateless):
                 raise failure from None
@@ -243,7 +244,8 @@ class Connection:
         return await self._send(method, params, state)
 
     def _classify(self, error: Exception, state: SendState) -> Failure:
-        # A stream that broke and could not be resumed fails in the same ways, but it was accepted.
+        # These errors mean that the request was not sent, unless the server had already accepted it: a stream
+        # that broke and could not be resumed raises the same ones.
         if isinstance(error_messages.cause_of(error), error_messages.BEFORE_SENDING) and not state.accepted:
             state.sent = False
         if state.session_lost or state.status == 401:
@@ -347,7 +349,7 @@ class Connection:
     def _whom_to_ask(self) -> Elicit | None:
         """The caller whose call raised this question, or None unless that is certain."""
         if (state := current_send.get()) in self._in_flight:
-            return state.elicit if state else None  # It came in that call's own HTTP response.
+            return state.elicit if state else None  # The question came in that call's own HTTP response.
         callers = [state.elicit for state, method in self._in_flight.items() if method not in LISTS]
         is_sure = anyio.current_time() >= self._unsure_until and all(c == callers[0] for c in callers)
         return callers[0] if callers and is_sure else None

@@ -42,7 +42,7 @@ class ServerSentError(MCPError):
 
 
 class Stream:
-    """The part of the SDK's stream protocols that our transports, which clean up themselves, do not need."""
+    """Empty `aclose` and context methods, which the SDK requires. Our transports clean up by themselves."""
 
     async def aclose(self) -> None:
         pass
@@ -61,7 +61,7 @@ def encode(item: SessionMessage) -> bytes:
 
 
 async def read(parse: Callable[[bytes], T], data: bytes, size: int) -> T:
-    """A thread lets the event loop in between the passes over a large message."""
+    """Parse a message. A large one is parsed in a thread, so that it does not block the event loop."""
     return parse(data) if size <= LOOP_BYTES else await anyio.to_thread.run_sync(parse, data)
 
 
@@ -125,13 +125,13 @@ def cancellation(request_id: RequestId) -> SessionMessage:
 
 
 def failure(request_id: RequestId, reason: str) -> SessionMessage:
-    """Stands in for a reply that cannot be used, so that its call fails now and not at its deadline."""
+    """An error reply in place of an unusable one, so that the call fails now and not at its deadline."""
     error = ErrorData(code=PARSE_ERROR, message=reason)
     return SessionMessage(JSONRPCError(jsonrpc="2.0", id=request_id, error=error))
 
 
 def salvage(head: bytes | bytearray, tail: bytes | bytearray, reason: str) -> SessionMessage | None:
-    """A `failure` for the request that an unreadable message answers, if its ends name one."""
+    """A `failure` for the request that an unreadable message answers, if its id is at either end."""
     found = _ID_FIRST.match(head[:EDGE]) or _ID_LAST.search(tail[-EDGE:])
     return failure(int(found[1]), reason) if found and b'"jsonrpc"' in head[:EDGE] + tail[-EDGE:] else None
 

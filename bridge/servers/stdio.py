@@ -238,7 +238,7 @@ class StdioProcess(jsonrpc.Stream, asyncio.SubprocessProtocol):
         asyncio.get_running_loop().call_later(GRACE_SECONDS, self._process.close)
 
     async def _learn_how_it_ended(self) -> None:
-        """Calls fail when this returns, and they report the exit code and the end of stderr."""
+        """Wait briefly for the exit code and the end of stderr, which the failed calls will report."""
         with anyio.move_on_after(GRACE_SECONDS):
             await self._exited.wait()
             await self._stderr_ended.wait()
@@ -289,7 +289,10 @@ class StdioProcess(jsonrpc.Stream, asyncio.SubprocessProtocol):
 
 
 def _has_exited(pid: int) -> bool:
-    """The event loop learns of a death a little late, and a call written until then would count as run."""
+    """Ask the OS whether the process has exited.
+
+    The event loop learns of that a little late, and a call written in the meantime would count as having run.
+    """
     try:
         return hasattr(os, "waitid") and bool(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
     except ChildProcessError:

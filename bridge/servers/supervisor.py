@@ -102,7 +102,10 @@ class Supervisor:
                 self._legacy = remembered.legacy
 
     def status(self) -> ServerStatus:
-        """Reading it has a quiet remote server pinged, so one that nobody watches gets no pings."""
+        """The current status.
+
+        Reading it also pings a quiet remote server, so only watched ones are pinged.
+        """
         if self._connection and monotonic() - self._answered_at > TRUSTED_SECONDS:
             self._suspected.set()
         tools = len(self.offer.listing.tools) if self.offer else 0
@@ -141,7 +144,7 @@ class Supervisor:
             self._wanted.set()
 
     async def why_unlisted(self) -> str | None:
-        """If it has never given its tools, try once more, and say what stands in the way."""
+        """If the server has never listed its tools, try to connect once more, and return the error."""
         try:
             if self.offer is None:
                 await self._connected()
@@ -354,7 +357,7 @@ class Supervisor:
             self._cache.save(CachedListing(connection.tools, connection.instructions, connection.legacy))
 
     def _publish(self, tools: list[Json], instructions: str | None) -> None:
-        """Callers cache on a listing's identity, so it is replaced only when it says something new."""
+        """Make these the server's tools. An unchanged listing keeps its identity, which callers cache on."""
         self._unfiltered = tools, instructions
         offer = make_offer(self._name, self._server, tools, instructions)
         self.listed.set()

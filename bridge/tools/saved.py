@@ -36,7 +36,7 @@ class Nesting:
 def runner(
     session: "ToolSession", call_id: str, script: str | None, outer: Nesting | None
 ) -> Callable[[str, str, Json], Awaitable[Result]]:
-    """For the gate, which gives it a script's name, source and arguments once the call is allowed."""
+    """Make the callback with which the gate runs a saved script, once it has allowed the call."""
     outer = outer or Nesting()
 
     async def run(name: str, source: str, arguments: Json) -> Result:
@@ -46,7 +46,8 @@ def runner(
             )
         nesting = Nesting((*outer.names, name), outer.calls_made)
         code = source + _RUN_MAIN.format(arguments=dumps(arguments).decode())
-        # Called from a script, its writes count as that script's, whose report lists them.
+        # When another script calls it, its writes count as that script's, and are listed in that one's
+        # report.
         if script:
             finished = await _run(session, code, script, nesting)
             return Result(

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from bridge import prompts
 from bridge.config import Config
 from bridge.errors import RequestError, StoreError
+from bridge.formats.base import UpstreamError
 from bridge.gate import identify
 from bridge.history.journal import RETRY_UNKNOWN
 from bridge.runtime import open_bridge
@@ -238,11 +239,19 @@ class World:
         return told
 
 
+def short_wait(error, tries, usual=UpstreamError.wait_before_retry):
+    wait = usual(error, tries)
+    return wait and wait / 100
+
+
 async def check_account(wire, engine, client, jobs):
     async with AsyncExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr("bridge.history.journal.STALL_SECONDS", 0.05)
         patch.setattr("bridge.history.journal.BEAT_SECONDS", 0.05)
+        for module in ("attempts", "lookup"):
+            patch.setattr(f"bridge.history.{module}.POLL_SECONDS", 0.01)
+        patch.setattr(UpstreamError, "wait_before_retry", short_wait)
         store = await stack.enter_async_context(open_configured_store(Config(store="memory://")))
         world = World(wire, engine, client, store, stack)
         for number, job in enumerate(jobs):
