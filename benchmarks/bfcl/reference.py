@@ -2,6 +2,7 @@
 
 import ast
 
+from benchmarks.bfcl.attempt import MAX_STEPS
 from bridge.testing import Call, Task, TaskModel
 
 
@@ -23,12 +24,14 @@ def _parse(source, parameters):
 
 
 def _turn(prompt, calls):
-    def one_by_one():
-        for call in calls:
-            yield [call]
+    def in_order():
+        # One by one, unless that could take more requests than a turn may have.
+        size = len(calls) * 2 // MAX_STEPS + 1
+        for start in range(0, len(calls), size):
+            yield calls[start : start + size]
         return ""
 
     names = list(dict.fromkeys(call.name for call in calls))
     # In a task's script, `$tool` stands for a tool's name, and `$$` for a dollar sign.
     script = "\n".join(f"print(await ${call.name}({repr(call.input).replace('$', '$$')}))" for call in calls)
-    return Task(prompt.strip(), " ".join(names), names, script, one_by_one, answer=lambda _: "Done.")
+    return Task(prompt.strip(), " ".join(names), names, script, in_order, answer=lambda _: "Done.")
