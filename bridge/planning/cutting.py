@@ -27,10 +27,26 @@ class ResultHabits(msgspec.Struct, omit_defaults=True):
 
     def is_read_whole(self, tool: str) -> bool:
         known = self.tools.get(tool)
-        return bool(known and known.whole_reads >= max(_MIN_WHOLE_READS, _WHOLE_SHARE * known.cuts))
+        if not (known and known.whole_reads):
+            return False
+        # Once is enough for a model that does the same with most results of any tool.
+        least = 1 if self._usual_chance() >= _WHOLE_SHARE else _MIN_WHOLE_READS
+        return known.whole_reads >= max(least, _WHOLE_SHARE * known.cuts)
+
+    def whole_read_chance(self, tool: str) -> float:
+        """For its next cut result. What the model does with all tools counts as one cut more."""
+        known = self.tools.get(tool, ToolResults())
+        return min(1, (known.whole_reads + self._usual_chance()) / (known.cuts + 1))
+
+    def _usual_chance(self) -> float:
+        known = self.tools.values()
+        return sum(each.whole_reads for each in known) / (sum(each.cuts for each in known) + 1)
 
     def starts_ready(self, tools: Collection[str]) -> bool:
-        return any(known.starts_ready and tool in tools for tool, known in self.tools.items())
+        return any(
+            known.starts_ready and tool in tools and not self.is_read_whole(tool)
+            for tool, known in self.tools.items()
+        )
 
     def with_cut(self, tool: str) -> "ResultHabits":
         known = self.tools.get(tool, ToolResults())

@@ -17,6 +17,7 @@ from ..core.events import CallFinished, ResultsShortened, ShortResult
 from ..core.state import TurnState
 from ..jsonio import estimate_tokens
 from ..planning.costs import Costs
+from ..planning.cutting import ResultHabits
 from ..planning.habits import USUAL_PASSES
 from ..report.prices import rates_for
 from ..results import shorten
@@ -58,7 +59,7 @@ async def need_of(exchange: Exchange, state: TurnState | None, *, learns: bool) 
     is_large = sum(len(each.result.text) for each in new) > _THREAD_CHARS
     has_table, saved = await anyio.to_thread.run_sync(work) if is_large else work()
     saved = [(tool, tokens) for tool, tokens in saved if not habits.is_read_whole(tool)]
-    if saved and await _cuts_pay(exchange, state, new, saved, may_read=may_read, learns=learns):
+    if saved and await _cuts_pay(exchange, state, new, saved, habits, may_read=may_read, learns=learns):
         return Need.READER
     return Need.TABLES if has_table else Need.NOTHING
 
@@ -105,6 +106,7 @@ async def _cuts_pay(
     state: TurnState | None,
     new: list[ClientResult],
     saved: list[tuple[str, int]],
+    habits: ResultHabits,
     *,
     may_read: bool,
     learns: bool,
@@ -118,7 +120,10 @@ async def _cuts_pay(
     costs = _costs(exchange, before, state.context_tokens / before if state and state.context_tokens else 1)
     savings: Counter[str] = Counter()
     for tool, tokens in saved:
-        savings[tool] += max(0, round(costs.in_messages(tokens) - _LOOK_CHANCE * costs.look))
+        # A result that is then read whole saves nothing, and costs a pass and its preview.
+        whole = habits.whole_read_chance(tool)
+        if_not_whole = costs.in_messages(tokens) - _LOOK_CHANCE * costs.look
+        savings[tool] += max(0, round((1 - whole) * if_not_whole - whole * costs.look))
     is_cached = request.is_cached
     change = costs.rewrite(before) * is_cached + costs.in_messages(_READER_TOKENS)
     # Manual thinking cannot go on in a tool loop whose earlier thinking was left out.

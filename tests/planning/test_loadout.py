@@ -65,6 +65,18 @@ def test_the_prefix_changes_rarely_under_steady_use(random, count):
     assert sum(before != after for before, after in pairwise(chosen[20:])) <= 3
 
 
+def test_what_a_model_reads_whole_counts_for_its_other_tools():
+    habits = ResultHabits().with_savings({"a": 5000}, to_start_ready=0)
+    assert habits.starts_ready(["a"]) and habits.whole_read_chance("b") == 0
+    for tool in "aab":
+        habits = habits.with_cut(tool).with_whole_read(tool)
+    assert habits.is_read_whole("b") and not habits.starts_ready(["a"])
+    assert not habits.is_read_whole("c") and habits.whole_read_chance("c") == 0.75
+    for _ in range(9):
+        habits = habits.with_cut("c")
+    assert not habits.is_read_whole("b") and habits.whole_read_chance("c") < 0.05
+
+
 def test_a_tool_that_is_mostly_read_whole_is_no_longer_cut():
     habits = ResultHabits().with_cut("a").with_whole_read("a")
     assert not habits.is_read_whole("a")

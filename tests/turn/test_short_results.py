@@ -149,13 +149,15 @@ async def test_a_served_write_that_holds_a_cut_is_refused(rig):
 
 
 async def test_a_tool_that_is_always_read_whole_is_no_longer_cut(rig):
-    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    chat = (proxy := await rig.start(servers={})).chat(tools=TOOLS)
     for word in ("Hang", "Stall"):
         whole = LARGE.replace("Crash", word)
         await call_and_answer(rig, chat, whole, read_last, Say("Seen."))
         assert rig.api.contexts[-1].results[-1].text == whole
     await call_and_answer(rig, chat, LARGE, Say("Seen."))
     assert "secret49" in rig.api.contexts[-1].results[-1].text
+    await call_and_answer(rig, later := proxy.chat(tools=TOOLS), "sunny", Say("Seen."))
+    assert later.headers["x-bridge-engine"] == "none"
 
 
 async def test_a_script_gets_the_original_and_what_it_prints_whole_is_shortened(rig):
