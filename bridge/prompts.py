@@ -100,8 +100,17 @@ def holds_redaction_mark(name: str) -> str:
 # Parts of a result that are not shown
 
 
-def preview_of(chars: int) -> str:
-    return f"A preview of {chars:,} characters of JSON."
+UNUSUAL_LINES = "Some unusual lines from that part follow. It may have more."
+
+
+def preview_of(chars: int, *, is_list: bool, is_framed: bool) -> str:
+    frame = ", with the words around it" * is_framed
+    return f"A preview of a JSON {'list' if is_list else 'object'} of {chars:,} characters{frame}."
+
+
+def members_left_out(count: int, total: int, unusual: int) -> str:
+    picked = f". The next {unusual} stand out among them, and others may too" * bool(unusual)
+    return f"{count:,} more of {total:,}{picked}"
 
 
 def characters_left_out(start: int, end: int, total: int) -> str:

@@ -2,11 +2,14 @@
 
 from .. import prompts
 from ..jsonio import dumps
+from .unusual import unusual
 
 # No ordinary text has this, so a write that holds it was copied from a cut result.
 CUT_MARK = "⟦✂"
 # A clipped value keeps its end too, if this much of it is shown.
 _MIN_CHARS_WITH_END = 400
+# The unusual lines of what is left out take at most this share of the room more, and each is clipped.
+_UNUSUAL_SHARE, _UNUSUAL_LINE_CHARS = 0.25, 300
 
 
 def mark(note: str = "") -> str:
@@ -24,7 +27,7 @@ def clip(text: str, room: int) -> str:
     if room < _MIN_CHARS_WITH_END:
         return text[: _word_end(text, room)] + mark()
     start, end = _ends(text, room)
-    return f"{text[:start]}{mark(f'{end - start:,} characters')}{text[end:]}"
+    return f"{text[:start]}{_in_place_of(text[start:end], f'{end - start:,} characters', room)}{text[end:]}"
 
 
 def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
@@ -35,7 +38,21 @@ def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
         if offsets
         else prompts.lines_left_out(text.count("\n", start, end))
     )
-    return f"{text[:start]}\n{mark(f'{left_out}. {advice}')}\n{text[end:]}"
+    return f"{text[:start]}\n{_in_place_of(text[start:end], f'{left_out}. {advice}', room)}\n{text[end:]}"
+
+
+def _in_place_of(left_out: str, note: str, room: int) -> str:
+    """A mark with this note, and the lines that stand out among those left out."""
+    lines, spare = left_out.split("\n"), room * _UNUSUAL_SHARE
+    shown = {}
+    for number in unusual(lines):
+        if len(line := clip(lines[number], _UNUSUAL_LINE_CHARS)) < spare:
+            shown[number] = line
+            spare -= len(line) + 1
+    if not shown:
+        return mark(note)
+    opening = mark(f"{note.removesuffix('.')}. {prompts.UNUSUAL_LINES}")
+    return "\n".join([opening, *(shown[number] for number in sorted(shown)), mark()])
 
 
 def _ends(text: str, room: int) -> tuple[int, int]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
+from .. import prompts
 from .fields import TELLING, USEFUL, is_name, worth
 from .marks import clip, mark
-from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, label, parse, with_tables
+from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, json_lines, label, parse, with_tables
+from .unusual import unusual
 
 # In characters. The room for fields grows with the rows, but more slowly.
 _BASE_ROOM, _ROOM_PER_ROW, _GROWTH = 1600, 200, 0.75
@@ -44,6 +46,8 @@ class _Place:
     # The members of its lists, or the values of its maps, and how many of them each one shows.
     members: "_Place | None" = None
     most: int = MAX_ROWS
+    # For one long list: the members that are shown from its middle, as they stand out.
+    unusual: list[int] = field(default_factory=list)
     holds_json: bool = False
     # Its values that have no parts.
     leaves: list[Any] = field(default_factory=list)
@@ -141,7 +145,9 @@ class _Survey:
             place.most = max(2, _MAX_MEMBERS // len(lists))
         self.rows = max(self.rows, min(longest, place.most))
         if longest > place.most:
-            lists = [chain(*_ends(each, place.most)) for each in lists]
+            if len(lists) == 1 and place.most == _FEW_ROWS:
+                place.unusual = _unusual_members(lists[0], place.most)
+            lists = [chain(*_parts_shown(each, place)) for each in lists]
         members = list(chain.from_iterable(lists))
         inner = _Position(
             f"{at.path}[]",
@@ -176,6 +182,17 @@ def _ends(members: list[Any], most: int) -> tuple[list[Any], list[Any]]:
         return members, []
     last = max(1, most // 6)
     return members[: most - last], members[-last:]
+
+
+def _unusual_members(members: list[Any], most: int) -> list[int]:
+    first, last = map(len, _ends(members, most))
+    return sorted(first + number for number in unusual(json_lines(members[first:-last])))
+
+
+def _parts_shown(members: list[Any], place: _Place) -> tuple[list[Any], list[Any]]:
+    """The members before the gap, and those after it."""
+    first, last = _ends(members, place.most)
+    return first, [*(members[number] for number in place.unusual), *last]
 
 
 def _leaf(value: Any, room: int) -> Any:
@@ -246,8 +263,9 @@ def _pruned(value: Any, place: _Place, room: int) -> Any:
     if not place.members.shown:
         return mark(f"{len(value):,} items")
     is_map = type(value) is dict
-    first, last = _ends(list(value.items()) if is_map else value, place.most)
-    gap = [Gap(mark(f"{len(value) - place.most:,} more of {len(value):,}"))] if last else []
+    first, last = _parts_shown(list(value.items()) if is_map else value, place)
+    left_out = len(value) - len(first) - len(last)
+    gap = [Gap(mark(prompts.members_left_out(left_out, len(value), len(place.unusual))))] if last else []
     if not is_map:
         shown = [_pruned(item, place.members, room) for item in (*first, *last)]
         return [*shown[: len(first)], *gap, *shown[len(first) :]]

@@ -68,7 +68,8 @@ def shorten(
             whole = text
     if advice is None or len(whole) <= (min(limit, JSON_CHARS) if value is not None and has_code else limit):
         return Shortened(whole)
-    if value is not None and (shown := _preview(value, text, whole, limit, advice, asked())):
+    is_framed = bool(before or after)
+    if value is not None and (shown := _preview(value, text, whole, limit, advice, asked(), is_framed)):
         if len(whole) > limit or len(shown) <= len(whole) * _PREVIEW_SHARE:
             return Shortened(f"{before}{shown}{after}", is_cut=True)
         return Shortened(whole)
@@ -89,11 +90,18 @@ def _text_room(limit: int) -> int:
 
 
 def _preview(
-    value: Any, text: str, whole: str, limit: int, advice: str, asked: Collection[str]
+    value: Any,
+    text: str,
+    whole: str,
+    limit: int,
+    advice: str,
+    asked: Collection[str],
+    is_framed: bool = False,
 ) -> str | None:
     if (shown := preview(value, len(whole), limit, _text_room(limit), asked)) is None:
         return None
-    note = " ".join(filter(None, [prompts.preview_of(len(text)), shown.notes, advice]))
+    subject = prompts.preview_of(len(text), is_list=type(value) is list, is_framed=is_framed)
+    note = " ".join(filter(None, [subject, shown.notes, advice]))
     return f"{mark(note)}\n{shown.text}"
 
 

@@ -35,6 +35,7 @@ _MAX_SEARCHED = 60
 # Bounds on empty cells: a field needs one row in 8 to get a column, and one cell in 4 must be filled.
 _MIN_SHARE_OF_ROWS, _MIN_SHARE_OF_CELLS = 8, 4
 _OTHER = "(other)"
+_SHARED = "a&b is two fields, equal in every row"
 
 _STARTS_AS_JSON = re.compile(r"\s*[\[{]")
 _PLAIN_KEY = re.compile(r"[\w$@#/-]+(?: [\w$@#/()-]+)*")
@@ -66,6 +67,10 @@ def parse(text: str) -> Any:
 
 def compact(value: Any) -> str:
     return _encoder.encode(value).decode()
+
+
+def json_lines(values: list[Any]) -> list[str]:
+    return _encoder.encode_lines(values).decode().split("\n")[:-1]
 
 
 def with_tables(value: Any, depth: int = MAX_DEPTH) -> str:
@@ -189,11 +194,9 @@ def _table(items: list[Any]) -> str | None:
         return None
     layout = _Layout(len(rows))
     layout.add_group((), range(len(rows)), rows)
-    # Columns with the same cells are written once.
-    labels: dict[tuple[str, ...], list[str]] = {}
-    for column in layout.columns:
-        labels.setdefault(_cells(column, len(rows)), []).append(label(column.path))
-    lines = list(map("|".join, zip(*labels, strict=True)))
+    columns = [(_cells(column, len(rows)), label(column.path)) for column in layout.columns]
+    written = _joined(columns)
+    lines = list(map("|".join, zip(*(cells for cells, _ in written), strict=True)))
     if gap is not None:
         lines.insert(gap, items[gap])
     head = [f"[table of {len(rows)} JSON objects"]
@@ -201,7 +204,18 @@ def _table(items: list[Any]) -> str | None:
         if constants:
             subject = f"those with {label(path)} have in it" if path else "all have"
             head.append(f"{subject} {compact(_nested(constants, len(path)))}")
-    return "\n".join([*head, "|".join(map("&".join, labels.values())), *lines, "]"])
+    if len(written) < len(columns):
+        head.append(_SHARED)
+    return "\n".join([*head, "|".join(name for _, name in written), *lines, "]"])
+
+
+def _joined(columns: list[tuple[tuple[str, ...], str]]) -> list[tuple[tuple[str, ...], str]]:
+    """Columns with the same cells as one, if that saves more than it takes to explain."""
+    labels: dict[tuple[str, ...], list[str]] = {}
+    for cells, name in columns:
+        labels.setdefault(cells, []).append(name)
+    saved = sum(len("|".join(cells)) * (len(names) - 1) for cells, names in labels.items() if names[1:])
+    return [(cells, "&".join(names)) for cells, names in labels.items()] if saved > len(_SHARED) else columns
 
 
 def _fields(rows: Sequence[int], members: list[Any]) -> Iterator[tuple[str | int, Sequence[int], list[Any]]]:
@@ -247,7 +261,7 @@ def _is_constant(values: list[Any]) -> bool:
 def _cells(column: _Column, size: int) -> tuple[str, ...]:
     values = column.values
     if set(map(type, values)) != {str} or not is_bare(values):
-        values = _encoder.encode_lines(values).decode().split("\n")[:-1]
+        values = json_lines(values)
     if len(values) == size:
         return tuple(values)
     cells = [""] * size

@@ -11,6 +11,7 @@ Path = list[str | int | None]
 _OPENING = re.compile(r"\[table of (\d+) JSON objects\n")
 _CONSTANTS = re.compile(r"all have (?=\{)|those with (?=.* have in it [\[{])")
 _STEP = re.compile(r'\[(\d*)\]|\.?(?:("(?:[^"\\]|\\.)*")|([^.\[\]|&"\n]+?)(?= have in it |[.\[|&\n]))')
+_SHARED = re.compile(r"a&b is two fields, equal in every row\n")
 _CELL = re.compile(r"[^|\n]*")
 _LITERAL = re.compile(r"-?\d[\d.]*(?:[eE][+-]?\d+)?|true|false|null")
 _HAVE, _OTHER = " have in it ", "(other)"
@@ -56,6 +57,7 @@ class _Reader:
             self.at += len(_HAVE) if path else 0
             constants.append((path, self._json()))
             self._next()
+        self._match(_SHARED)
         columns = [[self._path()]]
         while (separator := self._next()) != "\n":
             if separator == "|":

@@ -108,6 +108,21 @@ def test_a_list_of_objects_becomes_a_table():
     )
 
 
+def test_a_column_for_two_fields_is_explained_and_must_pay_for_that():
+    def table(count):
+        return with_tables([{"author": f"person {n}", "committer": f"person {n}"} for n in range(count)])
+
+    assert "a&b is two fields, equal in every row\nauthor&committer\nperson 0\n" in table(9)
+    assert "&" not in table(3) and "\nauthor|committer\n" in table(3)
+
+
+def test_a_preview_says_what_the_original_is():
+    rows = json.dumps(issues(60))
+    assert f"a JSON list of {len(rows):,} characters." in short(rows).text
+    assert "a JSON object of" in short(f'{{"items": {rows}}}').text
+    assert "characters, with the words around it." in short(f"Found: {rows}").text
+
+
 def test_words_around_json_stay():
     for count in (2, 60):
         shown = short(
@@ -125,13 +140,18 @@ def test_numbers_keep_every_digit_and_repeated_keys_are_left_alone():
 
 
 def test_printed_python_rows_become_a_table():
-    rows = [{"title": name, "rate": Decimal("5.49"), "note": None} for name in ("Up", "It's", "Big") * 2]
+    rates = {"Up": Decimal("5.49"), "It's": None, "Big": Decimal("1E+3")}
+    rows = [
+        {"title": name, "rate": rate, "mixed": rate or "5", "note": None} for name, rate in rates.items()
+    ] * 2
     lines = short(str({"rows": rows, "source": str(rows[:2])})).text.splitlines()
-    assert lines[:4] == [
+    assert lines[:6] == [
         "{'rows': [table of 6 Python dicts",
-        "title|rate|note",
-        "Up|Decimal('5.49')|None",
-        "\"It's\"|Decimal('5.49')|None",
+        "all have {'note': None}",
+        "title|rate (Decimal)|mixed",
+        "Up|5.49|Decimal('5.49')",
+        "\"It's\"|None|'5'",
+        "Big|1E+3|Decimal('1E+3')",
     ]
     assert lines[-1] == f"], 'source': {str(rows[:2])!r}}}"
 
@@ -171,6 +191,49 @@ def test_text_gets_more_room_than_json_and_keeps_its_end():
     assert is_cut and text.startswith(head) and text.endswith(tail) and tail.endswith(lines[-1])
     assert f"from offset {len(head) - 1}." in note and holds_cut_mark({"content": [shown]})
     assert not holds_cut_mark({"content": text})
+
+
+LOG_FORMS = {
+    "text": lambda rows: "\n".join(" ".join(map(str, row.values())) for row in rows),
+    "CSV": lambda rows: "\r\n".join(",".join(map(str, row.values())) for row in rows),
+    "JSON lines": lambda rows: "\n".join(map(json.dumps, rows)),
+    "a JSON list": json.dumps,
+    "a JSON map": lambda rows: json.dumps({f"k{n}": row for n, row in enumerate(rows)}),
+    "a list of lines": lambda rows: json.dumps(LOG_FORMS["text"](rows).splitlines()),
+    "text in JSON": lambda rows: json.dumps({"log": LOG_FORMS["text"](rows)}),
+    "Python rows": repr,
+}
+
+
+@pytest.mark.parametrize("form", LOG_FORMS)
+@settings(seeded, max_examples=10)
+@given(
+    st.randoms(use_true_random=True),
+    st.sampled_from([{"level": "ERROR"}, {"level": "SEVERE"}, {"status": 503}, {"message": "it Failed now"}]),
+    st.sampled_from([{}, {"path": "app.log"}]),
+)
+def test_a_cut_keeps_the_line_that_stands_out(form, random, change, arguments):
+    rows = [
+        {
+            "id": f"req{n:05}x",
+            "level": random.choices(["INFO", "DEBUG", "WARN"], [70, 28, 2])[0],
+            "status": random.choice([200, 200, 304]),
+            "message": " ".join(f"w{random.randrange(999)}" for _ in range(random.randint(2, 5))),
+        }
+        for n in range(2000)
+    ]
+    (odd := random.choice(rows)).update(change)
+    text = LOG_FORMS[form](rows)
+    # A file is never read as JSON, so one without line breaks has no lines to pick.
+    shown, is_cut = short(text, arguments if "\n" in text else {})
+    assert is_cut and odd["id"] in shown and rows[0]["id"] in shown and rows[-1]["id"] in shown
+    assert "may have more" in shown or "others may too" in shown
+
+
+def test_a_very_long_log_keeps_its_error_among_many_warnings():
+    lines = [f"{n} {'ok' if n % 50 else 'Warning: slow'} error=null" for n in range(60_000)]
+    lines[31_234] = "31234 Traceback (most recent call last):"
+    assert lines[31_234] in short("\n".join(lines)).text
 
 
 @pytest.mark.parametrize(
