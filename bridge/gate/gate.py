@@ -4,11 +4,10 @@ Every call takes the same steps: resolve, validate, authorize, rate limit, appro
 audit. If a check fails or cannot be made, the call is refused.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
-from traceback import format_exception
 
 import anyio
 import structlog
@@ -25,58 +24,24 @@ from ..result import Result
 from ..saved_scripts import SERVER, Library
 from ..saved_scripts.definition import BadScriptError
 from ..scope import Scope
-from ..servers import Progress, Servers, ServerStatus
+from ..servers import Servers, ServerStatus
 from ..servers.registry import METHODS
 from ..servers.send_state import LISTS
 from ..store.base import SHARED, Store
 from . import catalogs
 from .approvals import Approvals, Ask
 from .arguments import InvalidArguments, Review, snapshot
-from .audit import Audit, argument_fields, printable
+from .audit import Audit, printable
 from .calls import CallContext, Outcome, Status
 from .catalogs import Catalogs, Explanation, subject_of, subject_of_request
+from .gate_call import GateCall, Stop
 from .labels import Labels
-from .policy import Decision, Plan, Policy, Subject
+from .policy import Plan, Policy, Subject
 from .redaction import Scrubber
 
 log = structlog.get_logger()
 
 _JOURNAL_SECONDS = 10
-
-
-class _Stop(BridgeError):
-    def __init__(self, status: Status, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-@dataclass(slots=True)
-class _GateCall:
-    """A call on its way through the gate. It ends as an audit line."""
-
-    context: CallContext
-    name: str
-    scrub: Scrubber
-    started: float
-    id: str = ""
-    script: str | None = None
-    tool: Tool | None = None
-    full_name: str | None = None
-    arguments: Json | None = None
-    # The arguments that break the tool's schema, and what the model is told of that.
-    doubtful: Collection[str] = ()
-    note: str = ""
-    decision: Decision | None = None
-    # The policy that made the decision.
-    policy: Policy | None = None
-    approval: str | None = None
-    approver: str | None = None
-    sent: bool = False
-    status: str = "cancelled"
-
-    def report(self, progress: Progress) -> None:
-        if self.context.progress:
-            self.context.progress(self.id, progress._replace(message=self.scrub.json(progress.message)))
 
 
 class Gate:
@@ -162,10 +127,11 @@ class Gate:
             try:
                 status, result = await self._call(call, arguments)
             except Exception as error:
-                status, result = _failure(call, error)
+                status, message = call.fail(error)
+                result = Result.error(message)
             call.status = status
         finally:
-            seconds = self._close(call)
+            seconds = call.close(self._audit)
         if call.sent and call.note:
             result = result.noting(call.scrub(call.note))
         effect = call.decision.effect if call.decision else ""
@@ -183,10 +149,10 @@ class Gate:
             call.arguments = tool.restore(call.arguments)
             self._authorize(call, subject_of(tool), call.arguments)
         except Exception as error:
-            call.status, result = _failure(call, error)
-            return result
+            call.status, message = call.fail(error)
+            return Result.error(message)
         finally:
-            self._close(call)
+            call.close(self._audit)
         return None
 
     async def request(
@@ -197,7 +163,7 @@ class Gate:
         call = self._open(CallContext(scope, ask=ask), subject.name)
         try:
             if method not in METHODS:
-                raise _Stop("refused", f"{printable(method, call.scrub)} is not passed on to servers.")
+                raise Stop("refused", f"{printable(method, call.scrub)} is not passed on to servers.")
             call.arguments = arguments = snapshot(params or {}, self.config.limits.nesting)
             plan = self._authorize(call, subject, arguments)
             await self._count(call, plan)
@@ -210,12 +176,12 @@ class Gate:
             call.status = "ok"
             return answer
         except Exception as error:
-            call.status, result = _failure(call, error)
+            call.status, message = call.fail(error)
             if method in LISTS and call.status == "refused":
                 return {LISTS[method]: []}
-            raise BridgeError(result.text.removeprefix("Error: ")) from None
+            raise BridgeError(message) from None
         finally:
-            self._close(call)
+            call.close(self._audit)
 
     async def whole(self, scope: Scope) -> Catalog:
         """Every tool, including hidden ones. Never show it to the model."""
@@ -230,7 +196,7 @@ class Gate:
         checked = await self._labels.check(listings, servers)
         return [*checked, await self._scripts.listing(scope)] if self._scripts.serves(scope) else checked
 
-    async def _call(self, call: _GateCall, arguments: object) -> tuple[Status, Result]:
+    async def _call(self, call: GateCall, arguments: object) -> tuple[Status, Result]:
         tool = await self._resolve(call, arguments)
         call.arguments = written = snapshot(arguments, self.config.limits.nesting)
         call.arguments = checked = tool.restore(written)
@@ -258,7 +224,7 @@ class Gate:
             log.warning("could not journal a result", tool=tool.name, error=call.scrub(repr(error)))
         return status, result
 
-    async def _resolve(self, call: _GateCall, arguments: object) -> Tool:
+    async def _resolve(self, call: GateCall, arguments: object) -> Tool:
         scope = call.context.scope
         for last_try in (False, True):
             if last_try:
@@ -271,12 +237,12 @@ class Gate:
                     return tool
                 call.decision = plan.otherwise
                 if plan.is_held_back:
-                    raise _Stop("refused", prompts.held_back(tool.name))
+                    raise Stop("refused", prompts.held_back(tool.name))
         # The audit line shows what was tried.
         with suppress(InvalidArguments):
             call.arguments = snapshot(arguments, self.config.limits.nesting)
         cause = await self._why_unlisted(scope, call.name)
-        raise _Stop("unknown_tool", f"There is no tool named {printable(call.name, call.scrub)}.{cause}")
+        raise Stop("unknown_tool", f"There is no tool named {printable(call.name, call.scrub)}.{cause}")
 
     async def _why_unlisted(self, scope: Scope, name: str) -> str:
         """Explain a missing tool whose per-user server has no working credential, as when a token expires."""
@@ -293,36 +259,36 @@ class Gate:
         who = self._policy.principal(scope)
         return self._policy.plan(who.agent, subject, who.groups)
 
-    def _authorize(self, call: _GateCall, subject: Subject, arguments: Json) -> Plan:
+    def _authorize(self, call: GateCall, subject: Subject, arguments: Json) -> Plan:
         scope = call.context.scope
         plan = self._plan(scope, subject)
         call.decision = plan.decide(arguments, scope.user, call.doubtful)
         call.policy = self._policy
         if call.decision.effect == "deny":
-            raise _Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
+            raise Stop("refused", f"Policy refused this call to {subject.name}: {call.decision.reason}.")
         if holds_mark(arguments):
-            raise _Stop("refused", prompts.holds_redaction_mark(subject.name))
+            raise Stop("refused", prompts.holds_redaction_mark(subject.name))
         return plan
 
-    def _confirm(self, call: _GateCall, subject: Subject, arguments: Json) -> None:
+    def _confirm(self, call: GateCall, subject: Subject, arguments: Json) -> None:
         """Authorize again if the config was reloaded while the call waited for a person or the store."""
         if call.policy is not self._policy:
             self._authorize(call, subject, arguments)
             if call.decision and call.decision.effect == "ask" and call.approval != "approved":
-                raise _Stop("refused", f"{subject.name} did not run: the policy just changed. Call it again.")
+                raise Stop("refused", f"{subject.name} did not run: the policy just changed. Call it again.")
 
-    async def _count(self, call: _GateCall, plan: Plan) -> None:
+    async def _count(self, call: GateCall, plan: Plan) -> None:
         scope = call.context.scope
         for limit in plan.rate_limits:
             whose = scope.agent if limit.per == "agent" else [scope.user, limit.agents]
             key = f"rate:{digest(whose, limit.tools, limit.calls, limit.seconds)}"
             if limit.calls and await self._store.increment(SHARED, key, limit.seconds) > limit.calls:
-                raise _Stop(
+                raise Stop(
                     "rate_limited",
                     f"{call.name} did not run: its rate limit is {limit.calls} calls in {limit.seconds:g} s.",
                 )
 
-    async def _approve(self, call: _GateCall, subject: Subject, arguments: Json) -> None:
+    async def _approve(self, call: GateCall, subject: Subject, arguments: Json) -> None:
         if call.decision is None or call.decision.effect != "ask":
             return
         shown = call.scrub.json(arguments)
@@ -330,20 +296,20 @@ class Gate:
         call.approval, call.approver = answer.status, answer.by
         if answer.status == "expired":
             seconds = self.config.approvals.timeout
-            raise _Stop("refused", f"{call.name} needs a person's approval, and none came in {seconds:g} s.")
+            raise Stop("refused", f"{call.name} needs a person's approval, and none came in {seconds:g} s.")
         if answer.status != "approved":
-            raise _Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
+            raise Stop("refused", f"A person refused this call to {call.name}. Do not try it again.")
         self._confirm(call, subject, arguments)
 
     async def _send(
-        self, call: _GateCall, tool: Tool, subject: Subject, arguments: Json
+        self, call: GateCall, tool: Tool, subject: Subject, arguments: Json
     ) -> tuple[Status, Result]:
         scope, ask_user = call.context.scope, call.context.elicit
         elicit = (lambda question: ask_user(call.scrub.json(question))) if ask_user else None
         try:
             self._confirm(call, subject, arguments)
-        except _Stop as stop:
-            return _failure(call, stop)
+        except Stop as stop:
+            return stop.status, Result.error(call.describe(stop))
         if not tool.read_only:
             # Log the start too: the audit line is written at the end, which a killed process never reaches.
             log.info(
@@ -361,7 +327,7 @@ class Gate:
             result = call.scrub.result(raw)
         except Exception as error:
             call.sent = error.may_have_run if isinstance(error, ServerError) else True
-            message = _describe(call, error)
+            message = call.describe(error)
             if call.sent and not tool.read_only:
                 advice = "The call may have run. Check before you repeat it."
                 return "unknown_outcome", Result.error(f"{message.rstrip('.')}. {advice}")
@@ -370,7 +336,7 @@ class Gate:
             return "error", replace(result, text=Result.error(result.text).text)
         return "ok", result
 
-    async def _use_scripts(self, call: _GateCall, tool: Tool, arguments: Json) -> Result:
+    async def _use_scripts(self, call: GateCall, tool: Tool, arguments: Json) -> Result:
         scope, run = call.context.scope, call.context.run_script
         if tool.is_script:
             source = await self._scripts.source(scope, tool.original_name)
@@ -384,50 +350,6 @@ class Gate:
         except BadScriptError as error:
             return Result.error(f"The script was not saved: {error}.")
 
-    def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> _GateCall:
+    def _open(self, context: CallContext, name: str, id: str = "", script: str | None = None) -> GateCall:
         scrub = self.scrub.for_scope(context.scope)
-        return _GateCall(context, name, scrub, perf_counter(), id, script)
-
-    def _close(self, call: _GateCall) -> float:
-        seconds = perf_counter() - call.started
-        scope, decision = call.context.scope, call.decision
-        line: Json = {
-            "scope": scope.id,
-            "agent": scope.agent,
-            "user": scope.logged_user and printable(scope.logged_user, call.scrub),
-            "user_is_claimed": bool(scope.claimed_user),
-            "turn": call.context.turn,
-            "call": call.id,
-            "caller": "direct" if call.script is None else call.script,
-            "tool": call.full_name or printable(call.name, call.scrub),
-            "decision": decision and decision.effect,
-            "rule": decision and decision.rule,
-            "approval": call.approval,
-            "approver": call.approver,
-            "outcome": call.status,
-            "sent": call.sent,
-            "seconds": round(seconds, 6),
-        }
-        try:
-            self._audit.write(line | argument_fields(call.arguments, call.scrub))
-        except Exception as error:
-            log.error("audit", **line, audit_log_error=type(error).__name__)
-        return seconds
-
-
-def _failure(call: _GateCall, error: Exception) -> tuple[Status, Result]:
-    message = _describe(call, error)
-    if isinstance(error, _Stop):
-        return error.status, Result.error(message)
-    if isinstance(error, InvalidArguments):
-        return "invalid", Result.error(f"Invalid arguments for {call.name}: {message}")
-    return "error" if call.sent else "refused", Result.error(message)
-
-
-def _describe(call: _GateCall, error: Exception) -> str:
-    if isinstance(error, BridgeError):
-        return call.scrub(str(error))
-    # Scrubbed here, since the log does not know this request's own credentials.
-    trace = call.scrub("".join(format_exception(error)))
-    log.error("a call failed inside the bridge", tool=call.full_name, exception=trace)
-    return f"The bridge failed on this call ({type(error).__name__})."
+        return GateCall(context, name, scrub, perf_counter(), id, script)
