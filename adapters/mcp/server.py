@@ -63,7 +63,7 @@ class McpServer(Server[Any]):
         self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
         self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._get_prompt)
         for method in resources_and_prompts.LISTS:
-            self.add_request_handler(method, types.PaginatedRequestParams, self._list_library)
+            self.add_request_handler(method, types.PaginatedRequestParams, self._list_items)
 
     def create_initialization_options(self, *args: Any, **options: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
@@ -94,7 +94,7 @@ class McpServer(Server[Any]):
             result["content"] = [block for block in result["content"] if block["type"] != "resource_link"]
         return _COMPLETE | result
 
-    async def _list_library(self, request: ServerRequestContext, params: object) -> Json:
+    async def _list_items(self, request: ServerRequestContext, params: object) -> Json:
         scope, method = self._caller_of(request).scope, request.method
         items = (
             []

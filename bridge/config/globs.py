@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 
+def matches(name: str, glob: str) -> bool:
+    """A glob also matches its own text, so a name with brackets in it needs no escaping."""
+    return name == glob or fnmatchcase(name, glob)
+
+
 def selects(globs: Sequence[str], *spellings: str) -> bool:
     """The last glob that matches decides. One that starts with `!` makes an exception."""
     for glob in reversed(globs):
         pattern = glob.removeprefix("!")
-        if any(name == pattern or fnmatchcase(name, pattern) for name in spellings):
+        if any(matches(name, pattern) for name in spellings):
             return pattern == glob
     return False
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+
+from ..config.globs import matches
 
 WILDCARD = re.compile(r"[*?\[]")
 _PUNCTUATION = re.compile(r"[^A-Za-z0-9]")
@@ -28,7 +29,7 @@ class Globs:
             for name in set(names)
             for length in self._lengths
             for number, glob in self._by_prefix.get(name[:length], ())
-            if glob == name or fnmatchcase(name, glob)
+            if matches(name, glob)
         }
 
 

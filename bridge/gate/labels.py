@@ -7,7 +7,6 @@ from the latest part, since an upgrade changes the server's arguments and must n
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from operator import is_
 
 import msgspec
@@ -15,6 +14,7 @@ import structlog
 from cachetools import LRUCache
 
 from ..catalog.names import identifier
+from ..config.globs import matches
 from ..config.models import Server
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, Json, digest, dumps
@@ -80,7 +80,7 @@ class Labels:
 
         def is_chosen(tool: str) -> bool:
             names = (f"{server}__{tool}", identifier(f"{server}__{tool}"))
-            return any(glob == name or fnmatchcase(name, glob) for glob in globs for name in names)
+            return any(matches(name, glob) for glob in globs for name in names)
 
         def accept_in(part: _Part) -> _Part:
             chosen = set(filter(is_chosen, part.relabelled))

@@ -7,13 +7,13 @@ first, and charges for the request afterwards.
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 import anyio
 import msgspec
 import structlog
 
+from ..config.globs import matches
 from ..config.models import Config
 from ..errors import Provider, RequestError
 from ..jsonio import BAD_JSON, dumps, why_unreadable
@@ -121,7 +121,7 @@ class LimitedUpstream:
             )
         others = [*(asked.tools or ()), *(asked.fallbacks if isinstance(asked.fallbacks, list) else ())]
         for model in (asked.model, *(other.model for other in others if other.model)):
-            if globs is not None and not any(glob == model or fnmatchcase(model, glob) for glob in globs):
+            if globs is not None and not any(matches(model, glob) for glob in globs):
                 message = f"Agent {agent!r} may not use {model[:100]!r}. Its models are: {', '.join(globs)}."
                 raise RequestError(403, message, code="model_not_allowed")
             if has_budget and rates_for(model, config.prices) is None:

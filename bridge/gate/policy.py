@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from ..catalog.names import identifier, suffixed
 from ..config.checks import check_config
+from ..config.globs import matches
 from ..config.models import Config, RateLimit, Rule
 from ..errors import ConfigError
 from ..jsonio import Json, dumps
@@ -257,7 +257,7 @@ class Policy:
         """A signed user without an agent sees only the servers that every agent sees."""
         for name in self._config.agents.keys() & {agent} or self._config.agents:
             globs = self._config.agents[name].servers
-            if globs is not None and not any(glob == server or fnmatchcase(server, glob) for glob in globs):
+            if globs is not None and not any(matches(server, glob) for glob in globs):
                 return Decision("deny", "servers", f"its server is not among those of agent {name!r}")
         return None
 

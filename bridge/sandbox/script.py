@@ -138,7 +138,7 @@ class Script:
             raise RuntimeError("this script is already being run")
         try:
             with anyio.CancelScope() as self._scope:
-                await self._converse(await self._advance(), call, external)
+                await self._serve_calls(await self._advance(), call, external)
         except BaseException as error:
             self.cancel()
             if isinstance(error, BaseExceptionGroup):
@@ -243,15 +243,15 @@ class Script:
         self.on_settled(variables, was_undone)
         self.settled.set()
 
-    def _explain(self, last_words: str) -> str:
-        if last_words == CPU_LIMIT:
+    def _explain(self, exit_message: str) -> str:
+        if exit_message == CPU_LIMIT:
             return (
                 f"The script was stopped at its limit of {self._limits.script_cpu_seconds:g} s of CPU time."
             )
-        if last_words == IDLE_LIMIT:
+        if exit_message == IDLE_LIMIT:
             return "The script was dropped: it waited too long for tool results."
         return (
-            f"The sandbox crashed ({last_words or 'its process ended'}). The usual causes are very deep "
+            f"The sandbox crashed ({exit_message or 'its process ended'}). The usual causes are very deep "
             f"recursion and using more than {self._limits.script_memory_bytes // 2**20} MB of memory."
         )
 
@@ -269,7 +269,7 @@ class Script:
             for scope in self._running.values():
                 scope.cancel()
 
-    async def _converse(
+    async def _serve_calls(
         self,
         frame: Frame | None,
         call: Caller,
@@ -283,7 +283,7 @@ class Script:
             )
             if frame.calls and not (is_lone_call or tasks):
                 async with anyio.create_task_group() as tasks:
-                    await self._converse(frame, call, external, tasks)
+                    await self._serve_calls(frame, call, external, tasks)
                     tasks.cancel_scope.cancel()
                 return
             for call_id, name, arguments in self._admit(frame, external):
