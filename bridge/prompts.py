@@ -292,7 +292,8 @@ def in_inputs(names: Sequence[str]) -> str:
 
 
 def download_links(urls: Sequence[str]) -> str:
-    return f"[The user can download: {_some_of(urls, 10)} ]" * bool(urls)
+    how = "not by a click, but with their API key or `ptc-bridge files LINK`"
+    return f"[The user can download: {_some_of(urls, 10)} ({how})]" * bool(urls)
 
 
 def files_offered(urls: Sequence[str], left_out: Sequence[str], limit: int) -> str:

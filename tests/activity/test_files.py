@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 import sys
 from base64 import b64decode, b64encode
 from hashlib import sha256
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import anyio
 import httpx2
+import openai
 import pytest
 from mcp.shared.exceptions import MCPError
 from PIL import Image
@@ -96,6 +98,25 @@ async def test_an_output_is_its_callers_alone_on_any_replica_until_it_is_erased(
         lambda: cli("erase", "--turn", chat.headers["x-bridge-turn"], "--yes", *store)
     )
     assert (await get(url)).status_code == 404
+
+
+async def test_each_usual_client_gets_a_file_as_documented_and_a_click_says_how(rig, tmp_path):
+    rig.play(code("open('/outputs/a.csv', 'w').write('1,2')"), Say("Done."))
+    proxy = await rig.start(
+        engine="local", show="text", agents={"app": {"token": KEY}}, upstream={"api_key": "bridge-key-012345"}
+    )
+    [url] = links_in(await proxy.chat().say("Go")).values()
+    assert "ptc-bridge files" in printed(rig)
+    clicked = await get(url, {})
+    assert clicked.status_code == 401 and "ptc-bridge files LINK" in clicked.text
+    assert await proxy.client.get(url, cast_to=bytes) == b"1,2"
+    async with openai.AsyncOpenAI(base_url=f"{proxy.url}/openai/v1", api_key=KEY) as client:
+        assert await client.get(url, cast_to=bytes) == b"1,2"
+    if shutil.which("curl"):
+        await anyio.run_process(
+            ["curl", "--noproxy", "*", "-fO", "-H", f"x-api-key:{KEY}", url], cwd=tmp_path
+        )
+        assert (tmp_path / "a.csv").read_text() == "1,2"
 
 
 async def test_a_tools_image_is_linked_read_by_the_script_and_passed_on(rig):
