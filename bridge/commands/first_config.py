@@ -8,7 +8,7 @@ from pathlib import Path
 import tomli_w
 
 from ..config import Config, Server
-from ..config.clients import Imported, import_servers, is_clients
+from ..config.clients import Imported, import_servers, is_client_file
 from ..config.clients.base import NoServersError, home
 from ..config.files import parse, read_text
 from ..config.loading import ready_to_start
@@ -52,7 +52,7 @@ def find_servers(files: Mapping[Path, str]) -> tuple[list[Found], list[str]]:
         imported = Imported()
         try:
             data = parse(path, text := read_text(path, SourceLocation(str(path))))
-            if not is_clients(path, text, data):
+            if not is_client_file(path, text, data):
                 raise ConfigError(f"{path}: should be an MCP client's file")
             import_servers(path, text, data, imported)
         except NoServersError:

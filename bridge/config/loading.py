@@ -8,7 +8,7 @@ from typing import Any
 from ..jsonio import Json
 from . import overrides
 from .checks import check_config
-from .clients import Imported, import_servers, is_clients
+from .clients import Imported, import_servers, is_client_file
 from .files import names, parse, read_text, resolve, table
 from .models import Config, Server
 from .paths import SCHEME, config_dir
@@ -86,7 +86,7 @@ def with_environment(server: Server, withheld: Iterable[str]) -> Server:
 def _read(path: Path, top: SourceLocation, given: list[overrides.Override], imported: Imported) -> Json:
     text = read_text(path, top)
     data = parse(path, text)
-    if is_clients(path, text, data):
+    if is_client_file(path, text, data):
         import_servers(path, text, data, imported)
         return {}
     imported.own_variables = names_in(text)
@@ -129,7 +129,7 @@ def _import(item: Any, folder: Path, place: SourceLocation, imported: Imported) 
         raise place.error('should be a path in quotes, or { file = "…", servers = ["…"] }')
     file = resolve(item["file"], folder)
     data = parse(file, text := read_text(file, place))
-    if not is_clients(file, text, data):
+    if not is_client_file(file, text, data):
         raise place.error("should be an MCP client's file")
     only = names(item["servers"], place.at("servers")) if "servers" in item else None
     import_servers(file, text, data, imported, only)

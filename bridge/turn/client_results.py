@@ -65,7 +65,10 @@ async def need_of(exchange: Exchange, state: TurnState | None, *, learns: bool) 
 
 
 async def shorten_results(turn: Turn) -> None:
-    """Those that the model has read stay as they were, unless the history is being rebuilt anyway."""
+    """Shorten the client's new results.
+
+    Earlier ones are shortened only if the history is being rebuilt anyway.
+    """
     state, shortener = turn.state, turn.session.shortener
     only_new = not state.is_just_rebuilt
     results = client_results(turn.request, turn.profile, turn.bridge.config.keep, only_new=only_new)
@@ -137,7 +140,7 @@ async def _cuts_pay(
 
 
 def _costs(exchange: Exchange, tokens: int, scale: float) -> Costs:
-    """A conversation is expected to go on for as long again."""
+    """The cost model for the rest of a conversation, assuming that it goes on for as long again."""
     request = exchange.request
     passes = max(USUAL_PASSES, len(request.messages))
     return Costs(passes, tokens * scale, 1, scale, rates_for(request.model, exchange.bridge.config.prices))

@@ -38,7 +38,7 @@ class Imported:
         self.places[name] = place
 
 
-def is_clients(path: Path, text: str, data: Json) -> bool:
+def is_client_file(path: Path, text: str, data: Json) -> bool:
     """Whether this is an MCP client's file and not a `bridge.toml`. Of the clients, only Codex uses TOML."""
     if language(path, text) != "TOML":
         return True
@@ -48,7 +48,7 @@ def is_clients(path: Path, text: str, data: Json) -> bool:
 def import_servers(
     path: Path, text: str, data: Json, into: Imported, only: Sequence[str] | None = None
 ) -> None:
-    """A fault in one entry leaves out that server alone. A fault in the file raises `ConfigError`."""
+    """Add the file's servers to `into`. A faulty entry is skipped, and a faulty file raises `ConfigError`."""
     file = _reader(path, text, data)(path, data)
     _refuse_our_settings(data, file.top, language(path, text))
     entries = file.entries()

@@ -15,9 +15,9 @@ from ..problems import Keys, SourceLocation, plain, suggestion
 from ..variables import Variables
 from .entry import COMMENT_MARKS, URL_KEYS, ClientEntry
 
-# Each server's entry as it is written, and where.
+# Each server's raw entry and its location, by the server's name.
 Entries = dict[str, tuple[Any, SourceLocation]]
-# The data of a file, or of a part of one, and where it is.
+# A section of a file, or a whole file, and its location.
 Part = tuple[Json, SourceLocation]
 
 ROOTS: list[Keys] = [("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp.servers",), ("mcp_servers",)]
@@ -32,7 +32,7 @@ ASKED_TOOLS: list[Keys] = [("permissions", "ask")]
 
 
 class NoServersError(ConfigError):
-    """The file may well be a client's, but it has no place for servers."""
+    """The file has no section that lists servers."""
 
 
 def home() -> Path:
@@ -71,12 +71,12 @@ class ClientFile:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """What holds servers. A later part overrides an earlier one."""
+        """The sections that list servers. A later one overrides an earlier one."""
         return [(self.data, self.top)]
 
     @cached_property
     def settings(self) -> list[Part]:
-        """What holds limits on the servers, which may include files that the client keeps elsewhere."""
+        """The sections that restrict servers and tools. They may come from the client's other files."""
         return self.parts
 
     def entries(self) -> Entries:
@@ -85,7 +85,7 @@ class ClientFile:
         return entries if has_root else self._bare_entries()
 
     def server(self, name: str, value: Any, place: SourceLocation) -> Server | None:
-        """None if the client has it switched off. Raises `ConfigError` if it cannot be used."""
+        """Read one entry. Returns None if it is switched off, and raises `ConfigError` if it is unusable."""
         if not self.is_on(name, value, place):
             return None
         limits = self.limits(name, value, place)
@@ -157,13 +157,16 @@ def entries_at(roots: Iterable[Keys], part: Json, place: SourceLocation) -> Entr
 
 
 def add_entry(entries: Entries, name: str, value: Any, place: SourceLocation) -> None:
-    """Neither of two different entries with one name is used."""
+    """Add an entry. If a different entry already has this name, neither is used."""
     if entries.setdefault(name, (value, place))[0] != value:
         entries[name] = TWICE, place
 
 
 def tool_globs(pattern: str, prefix: str, server: str) -> list[str]:
-    """The tools that a client's pattern names, where it puts `prefix`, with {} as the server, before each."""
+    """Turn a client's pattern into globs of one server's tools.
+
+    `prefix` is what that client puts before a tool's name, with {} standing for the server.
+    """
     spellings = dict.fromkeys((server, api_spelling(server)))
     return list(dict.fromkeys(g for name in spellings for g in after_prefix(pattern, prefix.format(name))))
 
@@ -177,9 +180,9 @@ def claude_code_globs(rule: str, server: str) -> list[str]:
 
 
 def ordered_limits(rules: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-    """From globs with "allow", "ask" or "deny", of which the last that matches decides.
+    """Build `exclude_tools` and `ask_tools` from ordered rules, of which the last match decides.
 
-    "also ask" adds a question, and leaves denied what was denied.
+    An effect is "allow", "ask", "deny" or "also ask". The last requires approval, but does not lift a denial.
     """
     limits: dict[str, list[str]] = {"exclude_tools": [], "ask_tools": []}
     for glob, effect in rules:

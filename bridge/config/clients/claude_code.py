@@ -45,7 +45,7 @@ def settings_in(project: Path) -> list[Part]:
 
 
 def project_parts(data: Json, top: SourceLocation) -> list[Part]:
-    """`~/.claude.json` files a project under its working directory, or the root of its repository."""
+    """The project's sections of `~/.claude.json`, keyed by working directory or repository root."""
     if not isinstance(projects := dig(data, top, "projects"), dict):
         return []
     return [
@@ -77,7 +77,7 @@ class ClaudeCodeFile(ClientFile):
         return claude_code_globs(rule, server)
 
     def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
-        # Claude Code sets this for a program that it starts, so here it has started the bridge.
+        # Claude Code sets this variable for programs that it starts. If it is set, Claude Code started us.
         if "command" in entry and (folder := os.environ.get("CLAUDE_PROJECT_DIR")):
             return {"env": {"CLAUDE_PROJECT_DIR": folder}, "roots": [folder]}
         return {}

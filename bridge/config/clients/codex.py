@@ -36,7 +36,7 @@ class CodexFile(ClientFile):
 
     @cached_property
     def _users(self) -> Json:
-        """Codex lays a project's file over the user's, key by key."""
+        """The user's own config. Codex merges a project's file over it, key by key."""
         return read_if_there(user_file()) if self.project else {}
 
     def entries(self) -> Entries:
@@ -74,7 +74,7 @@ class CodexFile(ClientFile):
         port = settings.get("mcp_oauth_callback_port")
         callback = settings.get("mcp_oauth_callback_url") or (port and f"http://127.0.0.1:{port}/callback")
         oauth = {"scopes": entry.pop("scopes", None), "resource": entry.pop("oauth_resource", None)}
-        # Only a client that is already registered depends on the address.
+        # Only a pre-registered OAuth client needs this exact redirect address.
         oauth["redirect_uri"] = callback if "oauth" in entry else None
         return {field: value for field, value in oauth.items() if value} or None
 
@@ -85,7 +85,7 @@ def _headers(entry: Json, place: SourceLocation) -> Json:
     headers = {header: value for header, name in variables.items() if (value := os.environ.get(str(name)))}
     if name := entry.pop("bearer_token_env_var", None):
         where = place.at("bearer_token_env_var")
-        # People paste the token itself here, and a message would show it.
+        # People sometimes paste the token here in place of a variable's name, so an error must not quote it.
         if not (isinstance(name, str) and (name in os.environ or (name.isidentifier() and name.isupper()))):
             raise where.error("should be the name of a variable that is set")
         headers["Authorization"] = f"Bearer {lookup(name, os.environ, where)}"

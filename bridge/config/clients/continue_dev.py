@@ -65,7 +65,7 @@ class ContinueFile(ClientFile):
         return entries
 
     def limits(self, name: str, value: Any, place: SourceLocation) -> dict[str, list[str]]:
-        """Its command line knows a tool by its own name, and its editor puts the server's name first."""
+        """Continue's CLI uses a tool's bare name, and its editor extension prefixes the server's name."""
         [(permissions, top)] = self.settings
         server = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 

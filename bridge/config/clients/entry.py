@@ -50,17 +50,17 @@ def _given(data: Json) -> Json:
     }
 
 
-def _refuse_slips(keys: Iterable[str], known: Iterable[str], place: SourceLocation) -> None:
+def _refuse_typos(keys: Iterable[str], known: Iterable[str], place: SourceLocation) -> None:
     """Refuse keys that look like typos of known ones. Other keys, such as `tags`, are the client's own."""
     spellings = {plain(name): name for name in known}
     for key in keys:
         if plain(key) not in spellings:
             for spelling, name in spellings.items():
-                if _is_one_slip(plain(key), spelling):
+                if _is_one_typo(plain(key), spelling):
                     raise place.at(key).error(f'unknown key (did you mean "{name}"?)')
 
 
-def _is_one_slip(typed: str, meant: str) -> bool:
+def _is_one_typo(typed: str, meant: str) -> bool:
     """One letter is missing, added or wrong, or two are swapped."""
     while meant and typed[:1] == meant[0]:
         typed, meant = typed[1:], meant[1:]
@@ -84,7 +84,7 @@ def _joined(first: Any, second: Any) -> Any:
 
 
 class ClientEntry:
-    """`aliases` has the usual key for each key that this client spells in a way of its own."""
+    """Reads one entry. `aliases` maps this client's own spellings of keys to the usual ones."""
 
     def __init__(
         self, data: Any, place: SourceLocation, variables: Variables, aliases: Mapping[str, str] | None = None
@@ -103,16 +103,18 @@ class ClientEntry:
         return self._flag("enabled", True) and not self._flag("disabled", False)
 
     def server(self, name: str, cwd: Path | None, more: Json, origins: Mapping[str, str]) -> Server:
-        """`more` has fields that only this client's reader knows. Its tables and lists join the entry's.
+        """Build the server's config.
 
-        `origins` has the key that each of those came from.
+        `more` has the fields that the reader for this particular client found. Its tables and lists are
+        merged with the entry's. `origins` names the key that each of those fields came from, for error
+        messages.
         """
         self._origins.update(origins.items())
         self._refuse_unknown_limits()
         transport = self._transport()
         fields = self._local(cwd) if transport == "stdio" else self._remote(transport)
         own_spellings = [spelling for key, spelling in self._spellings.items() if key == plain(spelling)]
-        _refuse_slips(own_spellings, (*OPTIONAL_KEYS, *OWN_FIELDS), self._place)
+        _refuse_typos(own_spellings, (*OPTIONAL_KEYS, *OWN_FIELDS), self._place)
         fields |= {field: self._take(field, plain(field)) for field in OWN_FIELDS}
         fields |= {
             "timeout": self._timeout(),
@@ -186,7 +188,7 @@ class ClientEntry:
         given = {plain(key): value for key, value in _given(settings).items()}
         if given.get("enabled") is False:
             return None
-        _refuse_slips(_given(settings), (*OAuth.model_fields, *OAUTH_KEYS), self._locate(("oauth",)))
+        _refuse_typos(_given(settings), (*OAuth.model_fields, *OAUTH_KEYS), self._locate(("oauth",)))
         scopes = given.get("scopes", given.get("scope", []))
         given["scopes"] = scopes.split() if isinstance(scopes, str) else scopes
         if port := given.get("callbackport"):

@@ -42,7 +42,7 @@ class GeminiFile(ClientFile):
 
     @property
     def _folders(self) -> list[Path]:
-        """Weakest first. A file that only looks like Gemini CLI's has none."""
+        """The folders with Gemini CLI's settings, lowest priority first. Empty for a look-alike file."""
         folder = self.path.parent
         return list(dict.fromkeys([folder, home() / ".gemini"])) if folder.name == ".gemini" else []
 

@@ -9,7 +9,7 @@ from .base import home
 
 
 def config_files() -> dict[Path, str]:
-    """The files that are there, for this user and the working directory, each with its client's name."""
+    """The clients' config files that exist for this user and working directory, with each client's name."""
     apps, here = platformdirs.user_config_path(roaming=True), Path.cwd()
     vs_code = apps / "Code" / "User"
     continue_folders = (continue_dev.user_folder(), here / ".continue")

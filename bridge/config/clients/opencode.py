@@ -74,7 +74,7 @@ class OpencodeFile(ClientFile):
 
     @cached_property
     def _permissions(self) -> list[tuple[str, str]]:
-        """The last that matches decides. Those of the agent that opencode starts with come last."""
+        """The permission rules, of which the last match decides. The default agent's rules come last."""
         agents = (dig(part, place, "default_agent") for part, place in reversed(self.settings))
         agent = str(next(filter(None, agents), "build"))
         sections = [
@@ -85,7 +85,10 @@ class OpencodeFile(ClientFile):
         ]
 
     def take_own_keys(self, entry: Json, place: SourceLocation) -> Json:
-        """opencode's `timeout` is for listing the tools, and for calls too. A short one is not kept."""
+        """opencode's `timeout` covers both connecting and calls.
+
+        It is used only where it exceeds our default.
+        """
         seconds = milliseconds(entry.pop("timeout", 0), place.at("timeout")) / 1000
         fields = ("timeout", "connect_timeout")
         return {field: seconds for field in fields if seconds > Server.model_fields[field].default}

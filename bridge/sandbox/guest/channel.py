@@ -16,7 +16,7 @@ import wit_world  # type: ignore[import-not-found]
 from .clock import clock
 from .files import INPUTS, files
 
-# Early lines leave one by one, so that they are seen even if the script is then killed.
+# This many first lines are sent unbuffered, so that they arrive even if the script is killed.
 EAGER_LINES = 1000
 OUTPUT_CHUNK = 16_384
 
@@ -32,7 +32,7 @@ def as_base64(value: object) -> str:
 
 
 def add_inputs(inputs: dict[str, str]) -> list[str]:
-    """Returns their paths."""
+    """Add input files, and return their paths."""
     added = {f"{INPUTS}/{name}": bytearray(base64.b64decode(data)) for name, data in inputs.items()}
     files.contents |= added
     return list(added)
@@ -145,7 +145,7 @@ class Channel:
             try:
                 return await future
             finally:
-                # The id may by now be that of a later script's call.
+                # Ids restart with each script, so this id may now belong to a later call.
                 if self.pending.get(call_id) is future:
                     del self.pending[call_id]
                     if not self.calls.pop(call_id, None):

@@ -24,7 +24,10 @@ c_time_ns, c_seed, c_setstate = time.time_ns, random.Random.seed, random.Random.
 
 
 class Clock:
-    """Gives microseconds since 1970, and never goes back. A run is its first reading and a count."""
+    """Microseconds since 1970, never decreasing.
+
+    A run of close readings is recorded as its first and a count.
+    """
 
     def __init__(self) -> None:
         self.start = self.count = self.repeats = 0

@@ -1,4 +1,4 @@
-"""Saves a SQLite connection and its cursors, and makes them again.
+"""Saves and restores a SQLite connection and its cursors.
 
 Saved variables refer to the classes and the `make_` and `set_` functions here by name.
 """
@@ -23,7 +23,7 @@ LATE_PRAGMAS = (
     *("locking_mode", "query_only", "recursive_triggers", "reverse_unordered_selects", "secure_delete"),
     *("short_column_names", "trusted_schema"),
 )
-# An open transaction is made again row by row, which is too slow for larger databases.
+# An open transaction is redone row by row, which is too slow for a database larger than this.
 TRANSACTION_BYTES = 16 * 2**20
 CREATE = re.compile(r"CREATE (?:UNIQUE )?\w+ ")
 OBJECTS = "sqlite_schema WHERE substr(name, 1, 7) != 'sqlite_'"
@@ -60,7 +60,10 @@ def all_contents(connection: sqlite3.Connection) -> dict[str, bytes]:
 
 @functools.cache
 def take(connection: Any) -> Saved:
-    """This ends the connection's transaction, and a connection may be pickled more than once."""
+    """Capture a connection's state.
+
+    Cached, because this ends its transaction, and it may be pickled twice.
+    """
     attributes = {name: getattr(connection, name) for name in ATTRIBUTES}
     connection.text_factory = str
     sqlite3.Connection.set_trace_callback(connection, None)
@@ -164,7 +167,7 @@ def clear(connection: sqlite3.Connection, schema: str) -> None:
 
 
 def fill(connection: sqlite3.Connection, schema: str, data: bytes) -> None:
-    """Make a database's tables, rows, indexes, views and triggers again in an empty schema, by SQL."""
+    """Copy a database's tables, rows, indexes, views and triggers into an empty schema, using SQL."""
     prefix = f"{quote(schema)}."
     with opened(data) as source:
         # Tables are filled before a trigger could fire.
@@ -191,7 +194,7 @@ def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, prefix: st
 
 
 def reopen(connection: sqlite3.Connection, saved: Saved) -> bool:
-    """Go back to the last commit, and make the changes again in a transaction. Says whether it could."""
+    """Go back to the last commit, and redo the changes in an open transaction. Returns whether it worked."""
     if saved.committed is None:
         return False
     changed = {name: saved.schemas[name] for name in sorted(saved.committed, key="temp".__eq__)}
@@ -229,7 +232,8 @@ def restore_counters(connection: Any, row_id: int, changes: int, total: int) -> 
     )
     if not changes:
         connection.execute('DELETE FROM " counters" WHERE 0')
-    connection.execute('DROP TABLE " counters"')  # With no journal, the rollback would leave it.
+    # With the journal off, the rollback would not drop the table.
+    connection.execute('DROP TABLE " counters"')
     connection.execute("ROLLBACK TO counters")
     connection.execute("RELEASE counters")
     connection.earlier_changes = total - connection.total_changes
@@ -248,7 +252,7 @@ def finish() -> list[sqlite3.Connection]:
         for method, args, keywords in saved.registered:
             if method in databases.DEFINERS:
                 getattr(connection, method)(*args, **keywords)
-        # Setting these may end a transaction. Rows are given their shape only afterwards.
+        # Set these first, as setting them may end a transaction. The other attributes are set last.
         connection.isolation_level = saved.attributes["isolation_level"]
         if saved.attributes["autocommit"] is True:
             connection.autocommit = True
@@ -273,7 +277,10 @@ def last_result(name: str) -> Any:
 
 
 class Cursor(sqlite3.Cursor):
-    """Reports on its last statement before the restore, until it runs another."""
+    """A restored cursor.
+
+    It reports its saved `description`, `lastrowid` and `rowcount` until it runs again.
+    """
 
     saved: dict[str, Any]
     description, lastrowid, rowcount = map(last_result, ("description", "lastrowid", "rowcount"))

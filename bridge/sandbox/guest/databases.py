@@ -9,7 +9,7 @@ from .files import OUTPUTS, files, private_path
 
 DATE_FUNCTIONS = ("date", "time", "datetime", "julianday", "unixepoch", "strftime")
 ZONE_MODIFIERS = ("localtime", "utc")
-# The methods that give a connection something that cannot be read back from it.
+# The methods that register callbacks, which cannot be read back from a connection.
 DEFINERS = ("create_function", "create_aggregate", "create_window_function", "create_collation")
 SETTERS = ("set_authorizer", "set_progress_handler", "set_trace_callback", "setconfig", "setlimit")
 
@@ -19,7 +19,7 @@ open_outputs: dict[Any, str] = {}
 
 
 class Connection(sqlite3.Connection):
-    """Remembers what saving it needs, and a plain connection cannot be asked for."""
+    """A connection that records what is needed to save it, such as its registered functions."""
 
     was_deserialized = False
     # What a restore adds to SQLite's own count.
@@ -44,7 +44,7 @@ class Connection(sqlite3.Connection):
 def remembering(method: str) -> Any:
     def call(self: Connection, *args: Any, **keywords: Any) -> Any:
         result = getattr(sqlite3.Connection, method)(self, *args, **keywords)
-        # A call replaces an earlier one with the same names and numbers.
+        # Registering again under the same name and argument count replaces the earlier registration.
         key = (method, *(arg for arg in (*args, *keywords.values()) if isinstance(arg, str | int)))
         self.registered.pop(key, None)
         self.registered[key] = (method, args, keywords)
@@ -121,7 +121,7 @@ def connect(database: Any, *args: Any, **keywords: Any) -> Any:
     path = private_path(database)
     if is_output := path and path.startswith(OUTPUTS):
         keywords["factory"] = FileConnection
-    elif len(args) < 5:  # The fifth is `factory`.
+    elif len(args) < 5:  # `factory` is the fifth of the further positional arguments.
         keywords.setdefault("factory", Connection)
     connection = c_connect(":memory:" if path else database, *args, **keywords)
     if path:

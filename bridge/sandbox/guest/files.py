@@ -263,7 +263,7 @@ def route(private: Callable[..., Any], other: Callable[..., Any]) -> Callable[..
 
 
 def install() -> None:
-    """Every other path still goes to WASI, which has no folders to give."""
+    """Route file operations on the two folders here. Other paths still go to WASI, which has no files."""
     vars(builtins)["open"] = vars(io)["open"] = route(open_file, io.open)
     replacements: dict[str, Callable[..., Any]] = {
         **dict.fromkeys(("stat", "lstat"), status),

@@ -50,7 +50,7 @@ def install() -> None:
         load(sorted(sys.stdlib_module_names))
         load(found.name for found in pkgutil.iter_modules() if found.name.startswith("_sysconfig"))
     load_time_zones()
-    # Scripts are written for older versions too, and the model has no use for advice on the next.
+    # The model writes code for older Python versions too, and deprecation warnings only cost it tokens.
     warnings.simplefilter("ignore", DeprecationWarning)
 
 
@@ -59,7 +59,7 @@ def catches_import_error(node: ast.AST | None) -> bool:
 
 
 def unguarded_imports(block: Iterable[ast.AST]) -> Iterator[tuple[str, int]]:
-    """The name and line of each module whose absence the script does not provide for."""
+    """The name and line of each import that is not guarded by a `try`."""
     for node in block:
         guarded = False
         match node:
@@ -91,10 +91,10 @@ def imports_loaded_modules(line: str) -> bool:
 
 
 def check_imports(source: str) -> None:
-    # Most scripts can be passed without parsing them a second time.
+    # Most scripts import only loaded modules, and so need not be parsed a second time.
     if all(imports_loaded_modules(line) for line in source.splitlines() if "import" in line):
         return
-    with warnings.catch_warnings(action="ignore"):  # Compiling it has shown them.
+    with warnings.catch_warnings(action="ignore"):  # Compiling the script has already shown its warnings.
         tree = ast.parse(source)
     for name, line in unguarded_imports(tree.body):
         try:

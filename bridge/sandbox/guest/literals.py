@@ -25,7 +25,7 @@ def literal_eval(node_or_string: Any) -> Any:
         try:
             return parse(node_or_string)
         except (ValueError, SyntaxError, LookupError):
-            pass  # Python's own reads the rarer forms, and words the errors.
+            pass  # Python's `literal_eval` handles the rarer forms, and raises the usual errors.
     return c_literal_eval(node_or_string)
 
 

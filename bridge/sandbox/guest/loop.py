@@ -14,7 +14,7 @@ from typing import Any
 
 from .channel import channel
 
-# A busy loop still hears of answers this often.
+# How often a busy loop checks for the results of calls.
 POLL_SECONDS = 0.005
 # asyncio's own limit on one wait. It also keeps an infinite sleep out of the JSON.
 LONGEST_WAIT = 86_400.0
@@ -77,7 +77,7 @@ class Loop(asyncio.BaseEventLoop):
             return future.result()
         finally:
             if asyncio.isfuture(future) and future.done() and not future.cancelled():
-                future.exception()  # It is on its way up, so asyncio need not log it too.
+                future.exception()  # Mark the exception as retrieved, or asyncio logs it too.
             asyncio._set_running_loop(outer_loop)
             if outer_task:
                 asyncio._enter_task(self, outer_task)
@@ -107,23 +107,23 @@ class Loop(asyncio.BaseEventLoop):
             super().call_exception_handler(context)
 
     def close(self) -> None:
-        """The loop lasts as long as the session."""
+        """Does nothing: the loop lasts as long as the session."""
 
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
-        """It has no threads to wait for."""
+        """Does nothing: the executor has no threads."""
 
     async def _make_subprocess_transport(self, *args: object, **keywords: object) -> None:
         raise OSError(errno.ENOTSUP, "processes are not supported")
 
     def _write_to_self(self) -> None:
-        """There is no other thread to be woken by."""
+        """Does nothing: no other thread can wake the loop."""
 
 
 def run(main: Any, *, debug: bool | None = None, loop_factory: object = None) -> Any:
     if not asyncio.iscoroutine(main):
         raise ValueError(f"a coroutine was expected, got {main!r}")
     if loop.is_running():
-        # Its own tasks cannot be told from those of the code around it, so they end with the script.
+        # In a nested run, we cannot tell which tasks `main` started. They are cancelled when the script ends.
         return loop.run_until_complete(main)
     try:
         return loop.run_until_complete(main)

@@ -31,9 +31,9 @@ from .loop import loop
 
 Report = tuple[Any, ...]
 
-# Set aside so that a script that runs out of memory can still be told where.
+# Memory that is freed on a MemoryError, so that the traceback can still be built.
 RESERVE_BYTES = 2**20
-# A session with less than this free is of no use to the next script.
+# A session needs at least this much free memory to run another script.
 WORKING_BYTES = 8 * 2**20
 WARM_UP = (
     "import asyncio, json\nawait asyncio.gather(asyncio.sleep(0))\nf'{json.loads(json.dumps({1: [2.5]}))}'"
@@ -71,9 +71,9 @@ def describe(error: BaseException, search_tool: str | None) -> str:
         part.stack[:] = [frame for frame in part.stack if frame.filename.startswith("<script")]
         reports += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
     if isinstance(error, Stopped):
-        # The bridge adds the reason.
+        # The host adds why the script was stopped.
         return "".join(["Stopped at:\n", *report.stack.format()]) if report.stack else ""
-    # An OSError needs no hint if it is about one of our files. Nor if it has no number, as a timeout.
+    # An OSError gets no hint if it is about one of our files, or has no errno, as with a timeout.
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
     number = getattr(cause, "errno", True)
     is_plain = not number or number == errno.ENOSPC or private_path(getattr(cause, "filename", None))
@@ -108,7 +108,7 @@ def compile_script(source: str, filename: str, *, echo: bool) -> types.CodeType:
 
 
 def echo(value: object, is_awaited: bool) -> None:
-    """A script that has printed and then ends in `await` made that call for its effect."""
+    """Print a script's last expression, unless the script has already printed and ends in `await`."""
     if value is not None and not (is_awaited and channel.has_printed):
         channel.write(f"{value if isinstance(value, str) else repr(value)}\n")
 
@@ -120,7 +120,7 @@ class Session:
         self.main = sys.modules["__main__"] = types.ModuleType("__main__")
         self.tools: dict[str, Any] = {}
         self.scripts = 0
-        # The words of the scripts that this process has run or restored functions from.
+        # Every word in the scripts that this process has run or restored. `patched` checks only these names.
         self.words: set[str] = set()
         self.unawaited: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -225,7 +225,7 @@ class Session:
         return self.scripts, random_state, decimal.getcontext(), files.reported, altered
 
     def save_in_place(self, values: dict[str, Any], limit: int) -> bytearray | None:
-        """Small, plain variables are saved with no copy of the process, which costs more than they do."""
+        """Save small, plain variables without forking, since the fork would cost more than the pickling."""
         namespace = vars(self.main)
         with contextlib.suppress(Exception):
             values = values | {SETTINGS: self.own_settings([])}
@@ -236,7 +236,10 @@ class Session:
         return None
 
     def save(self, limit: int) -> Report:
-        """Reports the names that could not be saved. The bridge sends this to a copy of the process."""
+        """Save the variables, and report the names that could not be saved.
+
+        This runs in a fork of the process.
+        """
         values, changed = self.values(), settings.changed()
         altered = [*changed, *settings.patched(values, self.words)]
         values |= {MODULE_SETTING + name: value for name, value in changed.items()}
@@ -245,7 +248,7 @@ class Session:
         return "done", unsaved, {}, data
 
     def restore(self, data: str) -> Report:
-        """Each line of its output is a note for the model, on what did not come back as it was."""
+        """Restore saved variables. Each line printed tells the model of something that came back changed."""
         values = pickling.load(base64.b64decode(data))
         self.scripts, random_state, context, files.reported, altered = values.pop(SETTINGS)
         kept = {name: values.pop(key) for name in altered if (key := MODULE_SETTING + name) in values}

@@ -57,7 +57,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: Compressor, namespace: dict[str, Any]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.namespace = namespace
-        # Whether it met something that can be pickled and yet fail on the way back.
+        # Whether the pickle holds something that may fail to unpickle, and so must be test-loaded.
         self.needs_check = False
 
     def reducer_override(self, value: Any) -> Any:
@@ -71,7 +71,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in VIEWS:  # cloudpickle would detach it from its dict.
             return operator.methodcaller(VIEWS[kind]), tuple(gc.get_referents(value))
         if isinstance(value, type) and value.__module__ == "__main__":
-            with contextlib.suppress(Exception):  # They are evaluated lazily, and only then saved.
+            with contextlib.suppress(Exception):  # Annotations are lazy, and are saved only once evaluated.
                 value.__annotations__  # noqa: B018
         if isinstance(value, enum.EnumType) and value.__module__ == "__main__":
             # cloudpickle would drop the attributes that `__init__` gave the members.
@@ -101,7 +101,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Pickle would call its `__init__` with `args`, which need not fit.
             return make_exception, (kind, value.args), vars(value)
         if isinstance(value, io.IOBase) and kind not in (io.StringIO, io.BytesIO):
-            if value.closed:  # Every `with open(...) as f` leaves one.
+            if value.closed:  # Every `with open(...) as f` leaves a closed file in a variable.
                 return make_closed_file, (getattr(value, "name", None),)
             raise TypeError("an open file")  # cloudpickle would replace it with a copy of its text.
         return super().reducer_override(value)
@@ -174,7 +174,7 @@ def make_exception(kind: type[BaseException], args: tuple[Any, ...]) -> BaseExce
 
 @functools.cache
 def has_rows(cursor: sqlite3.Cursor) -> bool:
-    """Asking uses a row up, and a cursor may be pickled more than once."""
+    """Whether the cursor has unread rows. Cached, because checking consumes a row."""
     return cursor.fetchone() is not None
 
 
@@ -212,11 +212,12 @@ def load(data: bytes | bytearray) -> Any:
 def dump_what_fits(
     values: dict[str, Any], namespace: dict[str, Any], limit: int
 ) -> tuple[bytearray, list[str]]:
-    """The values in one pickle, so that they share what they shared, and the names that it lacks.
+    """Pickle as many values as fit, and return the pickle and the names left out.
 
-    This damages the session, so it runs in a copy of the process.
+    One pickle holds them all, so that shared references stay shared. This damages the session, so it runs in
+    a fork of the process.
     """
-    # What pickle would only refer to by its name in `__main__` must fail now, and not when it is restored.
+    # Hide `__main__`, so that an object that pickle would save only by name fails now and not on restore.
     sys.modules["__main__"] = types.ModuleType("__main__")
     if data := dump(values, namespace, limit):
         return data, []

@@ -135,7 +135,8 @@ def patched(variables: dict[str, Any], words: set[str]) -> list[str]:
 
     Only the words that scripts mention count, since modules also set attributes of their own.
     """
-    words = words - {"stdout", "stderr", "__stdout__", "__stderr__", "__main__"}  # New in each script.
+    # The standard streams and `__main__` are replaced for each script, so they do not count.
+    words = words - {"stdout", "stderr", "__stdout__", "__stderr__", "__main__"}
     holders: list[Any] = [*variables.values(), *(sys.modules[word] for word in sys.modules.keys() & words)]
     seen, names = set(), []
     while holders:

@@ -1,4 +1,4 @@
-"""Where the C libraries under WASI would give a script a wrong answer, or a misleading error."""
+"""Patches for the cases where WASI's C libraries would give a wrong answer or a misleading error."""
 
 import csv
 import importlib
@@ -23,7 +23,7 @@ c_field_size_limit, c_islice = csv.field_size_limit, itertools.islice
 
 
 def strftime(format: str, /, *when: Any) -> str:
-    """The C library answers a format with nothing at all if it does not know one directive in it."""
+    """Work around the C library, which returns an empty string if a format has one unknown directive."""
     when = when or (time.localtime(),)
     if PORTABLE_FORMAT.fullmatch(format):
         return c_strftime(format, *when)
