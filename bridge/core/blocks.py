@@ -1,6 +1,7 @@
 """Small facts about messages and content blocks."""
 
 from collections.abc import Collection
+from operator import itemgetter
 
 from ..jsonio import Json, dumps
 from ..result import Result, join_texts
@@ -11,6 +12,7 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 CODE_TOOLS = frozenset({"code_execution", "bash_code_execution", "text_editor_code_execution"})
 NOTE_PREFIX = "[ptc-bridge] "
 _API_IMAGES = frozenset({"image/gif", "image/jpeg", "image/png", "image/webp"})
+_type_of = itemgetter("type")
 
 
 def blocks_of(holder: Json, field: str = "content") -> list[Json]:
@@ -67,7 +69,9 @@ def marked(message: Json, content: list[Json], index: int, marker: Json) -> Json
 
 def move_marker(source: list[Json], message: Json) -> Json:
     """`message`, with the cache marker that the client put on its own version of it."""
-    marker = next((block["cache_control"] for block in reversed(source) if block.get("cache_control")), None)
+    marker = None
+    for block in source:
+        marker = block.get("cache_control") or marker
     if marker:
         content = message["content"]
         for n in reversed(range(len(content))):
@@ -116,12 +120,9 @@ def is_blank(block: Json) -> bool:
 
 def after_fallback(content: list[Json]) -> list[Json]:
     """Leave out what a model that was replaced had thought and called. Its finished server calls stay."""
-    last = 0
-    for n, block in enumerate(content):
-        if block["type"] == "fallback":
-            last = n
-    if not last:
+    if "fallback" not in map(_type_of, content):
         return content
+    last = max(n for n, block in enumerate(content) if block["type"] == "fallback")
     answered = {block.get("tool_use_id") for block in content[:last]}
     kept = [
         block

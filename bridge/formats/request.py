@@ -132,22 +132,29 @@ class ClientRequest:
         vars(shorter).pop("prefixes", None)
         return shorter
 
-    def reply_keys(self, index: int, content: list[Json]) -> list[str]:
+    def reply_keys(self, index: int, content: list[Json], *, only_best: bool = False) -> list[str]:
         """The keys of a reply at `index`, best first. A client may drop thinking, but not a call."""
-        kept = after_fallback(content)
-        calls = [block["id"] for block in kept if block["type"] == "tool_use" and block.get("id")]
-        signed = [b.get("signature") or b.get("data") for b in kept if b["type"] in THINKING]
-        names = [*calls[:1], *filter(None, signed[-1:])]
-        if not calls:
-            names.append((self.key(index), self.reply_digest(index, content)))
-        return [f"reply:{digest(name)}" for name in names]
+        call = signature = None
+        for block in after_fallback(content):
+            if (kind := block["type"]) == "tool_use":
+                call = call or block.get("id")
+            elif kind in THINKING:
+                signature = block.get("signature") or block.get("data")
+        if only_best and (call or signature):
+            return [f"reply:{digest(call or signature)}"]
+        by_text = None if call else (self.key(index), self.reply_digest(index, content))
+        return [f"reply:{digest(name)}" for name in (call, signature, by_text) if name]
 
     def reply_digest(self, index: int, content: list[Json]) -> str:
         """Tells a reply from an edited one, however the client joins, trims or splits its text."""
         if index not in self._reply_digests:
-            text = "".join([block.get("text") or "" for block in content if block["type"] == "text"])
-            calls = [block.get("id") for block in after_fallback(content) if block["type"] == "tool_use"]
-            self._reply_digests[index] = digest("".join(text.split()), calls)
+            words, calls = [], []
+            for block in after_fallback(content):
+                if (kind := block["type"]) == "text":
+                    words += (block.get("text") or "").split()
+                elif kind == "tool_use":
+                    calls.append(block.get("id"))
+            self._reply_digests[index] = digest("".join(words), calls)
         return self._reply_digests[index]
 
 

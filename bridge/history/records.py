@@ -41,16 +41,15 @@ async def load(
     What only `earlier_owner` has of this conversation is first copied to `owner`.
     """
     keys = {
-        index: request.reply_keys(index, blocks_of(message))[:1]
+        index: request.reply_keys(index, blocks_of(message), only_best=True)[0]
         for index, message in enumerate(request.messages)
         if message["role"] == "assistant"
     }
-    keys = {index: best for index, best in keys.items() if best}
     if not keys:
         return {}, set()
-    pointers = dict(zip(keys, await store.get(owner, [best[0] for best in keys.values()]), strict=True))
+    pointers = dict(zip(keys, await store.get(owner, list(keys.values())), strict=True))
     if earlier_owner and earlier_owner != owner:
-        missing = {index: keys[index][0] for index, pointer in pointers.items() if pointer is None}
+        missing = {index: keys[index] for index, pointer in pointers.items() if pointer is None}
         copied = await _copy(store, earlier_owner, owner, list(missing.values()))
         pointers |= {index: copied.get(key) for index, key in missing.items()}
     ids = {index: p.decode() for index, p in pointers.items() if p and p.isalnum()}
@@ -61,7 +60,7 @@ async def load(
             log.warning("a stored turn is damaged, and is left out", record=record_id)
         elif data:
             stored[index] = record_id, decode_events(data) if data[:1] == b"[" else format_1.record(data)
-    return stored, {index for index, pointer in pointers.items() if pointer == _AMBIGUOUS}
+    return stored, {index for index in pointers.keys() - ids if pointers[index] == _AMBIGUOUS}
 
 
 async def _copy(store: Store, source: str, owner: str, reply_keys: Sequence[str]) -> dict[str, bytes]:

@@ -120,7 +120,7 @@ def _forget_server_calls(state: TurnState, stale: Collection[str], events: Seque
 def _take_client_changes(state: TurnState, content: list[Json]) -> None:
     """Give the last message the client's cache marker, and its own version of the calls to its tools."""
     last = state.transcript.messages[-1]
-    inputs = {
+    inputs = state.calls and {
         block["id"]: block.get("input")
         for block in content
         if block["type"] == "tool_use" and (call := state.calls.get(block.get("id", ""))) and not call.write

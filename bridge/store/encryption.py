@@ -139,7 +139,10 @@ class EncryptedStore:
 
     async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
         values = await self._inner.get(owner, keys)
-        return [value and self._open(owner, key, value) for key, value in zip(keys, values, strict=True)]
+        return [
+            self._open(owner, key, value) if value and value.startswith(_PREFIX) else value
+            for key, value in zip(keys, values, strict=True)
+        ]
 
     async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
         await self._inner.put(owner, self._sealed(owner, items), ttl)

@@ -73,8 +73,8 @@ class OpenAIRequest(ClientRequest):
         blocks = (block for message in self.messages for block in message["content"])
         return CallIds("call", (block["id"] for block in blocks if block["type"] == "tool_use"))
 
-    def reply_keys(self, index: int, content: list[Json]) -> list[str]:
-        return [f"{key}:{self.format}" for key in super().reply_keys(index, content)]
+    def reply_keys(self, index: int, content: list[Json], *, only_best: bool = False) -> list[str]:
+        return [f"{key}:{self.format}" for key in super().reply_keys(index, content, only_best=only_best)]
 
     def upstream_fields(self, round: RoundRequest, as_tool: Callable[[Json], Json]) -> Json:
         """The client's body with this round's tools. `as_tool` gives a function the format's own shape."""

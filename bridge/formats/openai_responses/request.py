@@ -97,13 +97,13 @@ class ResponsesRequest(OpenAIRequest):
         content = message["content"]
         return user([_fingerprint(block) if block["type"] == "text" else block for block in content])
 
-    def reply_keys(self, index: int, content: list[Json]) -> list[str]:
+    def reply_keys(self, index: int, content: list[Json], *, only_best: bool = False) -> list[str]:
         """Also key a reply by its items' ids, which stay the same when the instructions change."""
-        keys = super().reply_keys(index, content)
-        if any(block["type"] == "tool_use" for block in content):
-            return keys
-        ids = (block.get(RAW, {}).get("id") for block in reversed(content))
-        return [*(f"reply:{digest(each)}:item" for each in ids if each and is_distinct(each)), *keys]
+        keys = []
+        if not any(block["type"] == "tool_use" for block in content):
+            ids = (block.get(RAW, {}).get("id") for block in reversed(content))
+            keys = [f"reply:{digest(each)}:item" for each in ids if each and is_distinct(each)]
+        return keys if keys and only_best else keys + super().reply_keys(index, content, only_best=only_best)
 
 
 def _own_items(items: list[Json], known: Mapping[str, Json]) -> list[Json]:
