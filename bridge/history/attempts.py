@@ -13,7 +13,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from zlib import crc32
 
 import anyio
@@ -37,12 +36,11 @@ _SETTLE_SECONDS = 30.0
 _MAX_ENTRIES = 1_000_000
 
 
-@dataclass(slots=True)
-class Earlier:
+class Earlier(msgspec.Struct):
     """An earlier attempt, with all that its journal holds."""
 
     attempt: Attempt
-    events: list[Event] = field(default_factory=list)
+    events: list[Event] = []
     # Whether a part of the journal is missing or damaged.
     has_gaps: bool = False
     # Whether it is this request's alone, and so may be resumed.
@@ -63,8 +61,7 @@ def unseal(sealed: bytes) -> bytes:
     return sealed[8:] if sealed[:8] == b"%08x" % crc32(sealed[8:]) else b""
 
 
-@dataclass(frozen=True, slots=True)
-class Attempts:
+class Attempts(msgspec.Struct, frozen=True):
     store: Store
     owner: str
     # Where the journals of format 1 are, if not under `owner`.

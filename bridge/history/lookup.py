@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 import anyio
+import msgspec
 
 from ..core.blocks import blocks_of
 from ..errors import RequestError
@@ -56,8 +56,7 @@ class Job:
         )
 
 
-@dataclass(slots=True)
-class Past:
+class Past(msgspec.Struct):
     """What the store knows of a request."""
 
     earlier: Earlier | None = None
@@ -71,8 +70,7 @@ class Past:
     is_unknown: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _End:
+class _End(msgspec.Struct, frozen=True):
     """A request that may have come before this one: the first `count` messages of `request`."""
 
     request: ClientRequest

@@ -41,6 +41,11 @@ _FAILURES = (sqlite3.Error, OSError, ValueError)
 
 # The plus signs keep SQLite from choosing the indexes on these columns.
 ALIVE = "(+expires > ? OR +used > ?)"
+_WRITE = (
+    "INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, key) DO UPDATE "
+    "SET used = excluded.used, expires = excluded.expires, value = excluded.value"
+)
+_ADD = f"{_WRITE} WHERE {ALIVE} IS NOT 1"
 
 
 class TooLarge(Exception):
@@ -84,11 +89,17 @@ class Table:
     def write(self, owner: str, items: Mapping[str, bytes], ttl: float | None) -> None:
         now = time.time()
         used, expires = (now, None) if ttl is None else (None, now + ttl)
-        self.db.executemany(
-            "INSERT INTO entries VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, key) DO UPDATE "
-            "SET used = excluded.used, expires = excluded.expires, value = excluded.value",
-            [(owner, key, used, expires, value) for key, value in items.items()],
-        )
+        self.db.executemany(_WRITE, [(owner, key, used, expires, value) for key, value in items.items()])
+
+    def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, Row]:
+        """Write those whose keys are free, and give the rows of the others."""
+        now, idle = self._alive()
+        taken = [
+            key
+            for key, value in items.items()
+            if not self.db.execute(_ADD, (owner, key, now, None, value, now, idle)).rowcount
+        ]
+        return self.read(owner, taken) if taken else {}
 
     def touch(self, owner: str, keys: Sequence[str]) -> None:
         now = time.time()
@@ -216,12 +227,7 @@ class SqliteStore:
         await self._write(put, self._cost(items))
 
     async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
-        def add(table: Table) -> dict[str, Row]:
-            rows = table.read(owner, list(items))
-            table.write(owner, {key: items[key] for key in items.keys() - rows} if rows else items, None)
-            return rows
-
-        rows = await self._write(add, self._cost(items))
+        rows = await self._write(lambda table: table.add(owner, items), self._cost(items))
         if rows:
             await self._refresh(owner, rows)
         return {key: row.value for key, row in rows.items()}

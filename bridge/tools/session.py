@@ -67,6 +67,8 @@ class ToolSession:
 
     async def definitions(self, tools: Sequence[Tool], known: Collection[str] = ()) -> list[Json]:
         """With each server's instructions, unless they came with a tool in `known`."""
+        if not tools:
+            return []
         shapes = await self._shapes(tools)
         definitions = [definition(tool, shapes.get(tool.name), self._effect(tool)) for tool in tools]
         for index, text in self.server_instructions(tools, known).items():

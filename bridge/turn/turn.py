@@ -1,8 +1,9 @@
 """The parts that one turn works with. What has happened in it is in `events`."""
 
 import time
-from dataclasses import dataclass
 from functools import partial
+
+import msgspec
 
 from ..activity.narrator import Narrator
 from ..catalog import Catalog
@@ -33,8 +34,7 @@ from .plan import Situation, required_engine
 from .showing import base_url, form_for, show
 
 
-@dataclass(slots=True)
-class Exchange:
+class Exchange(msgspec.Struct):
     """A request, who sent it, and its two ends."""
 
     bridge: Bridge

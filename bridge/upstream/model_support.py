@@ -34,14 +34,16 @@ class ModelSupport:
 class ModelSupportCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: TTLCache[str, ModelSupport] = TTLCache(4096, ASK_AGAIN_SECONDS, time.monotonic)
+        self._known: TTLCache[tuple[object, ...], ModelSupport] = TTLCache(
+            4096, ASK_AGAIN_SECONDS, time.monotonic
+        )
 
     def of(self, upstream: Upstream, credential_id: str | None, model: str) -> ModelSupport:
-        key = f"abilities:{digest(upstream.url, credential_id, model)}"
+        key = upstream.url, credential_id, model
         try:
             return self._known[key]
         except KeyError:
-            return self._known.setdefault(key, ModelSupport(key))
+            return self._known.setdefault(key, ModelSupport(f"abilities:{digest(*key)}"))
 
     async def ask(self, support: ModelSupport, upstream: Upstream, request: Request, model: str) -> None:
         if support.asked:

@@ -56,16 +56,15 @@ def choose(
         by_server[hit.tool.family] += hit.score
         if hit.tool.family in in_use:
             served_already.add(hit.tool.subject)
-    bias = BIAS + ASKS_FOR_LESSON * bool(LESSON.search(message))
     per_score, per_server_score = SHARE_OF_BEST / hits[0].score, SERVERS_SHARE / sum(by_server.values())
     # Most hits fall short even with the most evidence that there could be.
     least_odds = LIKELY - LOG_EVIDENCE * math.log(0.1 + len(topics))
 
-    chosen = list(named)
+    likely = []
     for hit, lead in zip(hits, _leads(hits, MIN_SHARE * ranked[0].score), strict=True):
         tool = hit.tool
         odds = (
-            bias
+            BIAS
             + per_score * hit.score
             + LEAD_OVER_NEXT * lead
             + WHOLE_NAME_SAID * (tool.subject <= meant)
@@ -79,9 +78,10 @@ def choose(
         shared = index.evidence(topics, tool)
         # A word of a description may well be there by chance, so several are needed.
         is_related = tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE
-        if is_related and odds + LOG_EVIDENCE * math.log(0.1 + sum(shared)) >= LIKELY:
-            chosen.append(tool)
-    return chosen
+        if is_related and (odds := odds + LOG_EVIDENCE * math.log(0.1 + sum(shared))) >= LIKELY:
+            likely.append((tool, odds))
+    penalty = ASKS_FOR_LESSON if likely and LESSON.search(message) else 0
+    return [*named, *(tool for tool, odds in likely if odds + penalty >= LIKELY)]
 
 
 def _leads(hits: list[Hit], floor: float) -> list[float]:
