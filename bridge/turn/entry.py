@@ -1,6 +1,5 @@
 """A client's request: passed through untouched, or made into a turn."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
@@ -58,8 +57,11 @@ async def respond(
             if opened := await open_turn(exchange):
                 turn, last_known, ambiguous = opened
                 past = await _look_up(turn, last_known, ambiguous)
-                with turn.output.pinging() if turn.request.streams else nullcontext():
+                turn.output.start_pings()
+                try:
                     await driver.run(turn, past)
+                finally:
+                    turn.output.stop_pings()
         except RecursionError:
             raise RequestError(400, TOO_DEEP) from None
 

@@ -1,8 +1,6 @@
 """Getting the reply, or an error, to the client."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ..formats.base import ReplyWriter, UpstreamError
 from ..heartbeat import Heartbeat
@@ -21,6 +19,7 @@ class Output:
         self._sent: list[bytes] | None = None
         self._started = self._ended = False
         self._lock = asyncio.Lock()
+        self._pings: Heartbeat | None = None
         self._flushes: set[asyncio.Task[None]] = set()
 
     def keep_sent(self) -> None:
@@ -43,15 +42,14 @@ class Output:
             self._flushes.add(flush)
             flush.add_done_callback(self._flushes.discard)
 
-    @contextmanager
-    def pinging(self) -> Iterator[None]:
-        heartbeat = Heartbeat(PING_SECONDS, self._ping)
-        try:
-            yield
-        finally:
-            heartbeat.stop()
-            for flush in self._flushes:
-                flush.cancel()
+    def start_pings(self) -> None:
+        self._pings = Heartbeat(PING_SECONDS, self._ping) if self.reply.streams else None
+
+    def stop_pings(self) -> None:
+        if self._pings:
+            self._pings.stop()
+        for flush in self._flushes:
+            flush.cancel()
 
     async def finish(self, data: bytes) -> None:
         self._ended = True

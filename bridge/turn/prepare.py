@@ -10,13 +10,13 @@ from ..core.blocks import blocks_of
 from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import RequestTools
-from ..planning.habits import Loadout
 from ..report.prices import rates_for
 from ..tools.builtin import PYTHON, READ, SEARCH
 from . import deferring_client
 from .client_results import shorten_results
-from .habits import keep_loadout, situation_of
-from .plan import EngineChoice, cheapest_engine, choose_tools, free_engine
+from .habits import situation_of
+from .new_plan import new_plan
+from .plan import EngineChoice, cheapest_engine, free_engine
 from .turn import Turn
 
 
@@ -72,14 +72,7 @@ async def rebuild_history(
         if state.is_open:
             await close_scripts(turn, prompts.ENGINE_CHANGED)
         turn.workspace.id = None
-    engine = ENGINES[choice.engine](turn.session, turn.workspace, turn.handover)
-    situation = await situation_of(turn)
-    chosen, reason = choose_tools(situation, choice.engine), choice.reason
-    if chosen.loadout:
-        await keep_loadout(turn, situation.habits, chosen.loadout)
-        if is_cheapest:
-            reason = f"{reason}; {chosen.reason}"
-    plan = await engine.make_plan(chosen.search, reason, turn.tools, chosen.loadout or Loadout())
+    plan = await new_plan(turn, choice, is_cheapest=is_cheapest)
     turn.events.add(ToolsOffered(plan))
     await _use(turn, plan)
     turn.set_history("rebuilt")
