@@ -148,7 +148,8 @@ class ClientRequest:
     def reply_digest(self, index: int, content: list[Json]) -> str:
         """Tells a reply from an edited one, however the client joins, trims or splits its text."""
         if index not in self._reply_digests:
-            words, calls = [], []
+            words: list[str] = []
+            calls = []
             for block in after_fallback(content):
                 if (kind := block["type"]) == "text":
                     words += (block.get("text") or "").split()

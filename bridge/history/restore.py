@@ -120,14 +120,11 @@ def _forget_server_calls(state: TurnState, stale: Collection[str], events: Seque
 def _take_client_changes(state: TurnState, content: list[Json]) -> None:
     """Give the last message the client's cache marker, and its own version of the calls to its tools."""
     last = state.transcript.messages[-1]
-    inputs = state.calls and {
-        block["id"]: block.get("input")
-        for block in content
-        if block["type"] == "tool_use" and (call := state.calls.get(block.get("id", ""))) and not call.write
-    }
-    if inputs:
-        blocks = [{**b, "input": inputs[b["id"]]} if b.get("id") in inputs else b for b in last["content"]]
-        last = {**last, "content": blocks}
+    if state.calls:
+        own = {call.id for call in state.calls.values() if not call.write}
+        inputs = {b["id"]: b.get("input") for b in content if b["type"] == "tool_use" and b.get("id") in own}
+        blocks = [{**b, "input": inputs[b["id"]]} if b.get("id") in inputs else b for b in blocks_of(last)]
+        last = {**last, "content": blocks} if inputs else last
     state.transcript.messages[-1] = move_marker(content, last)
 
 
