@@ -59,9 +59,13 @@ def listen(config: Config) -> socket.socket:
         )
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        return socket.create_server((config.host, config.port), family=family, backlog=_BACKLOG)
+        listener = socket.create_server((config.host, config.port), family=family, backlog=_BACKLOG)
     except OSError as error:
         raise ConfigError(f"Cannot listen on {config.host}:{config.port}: {error.strerror}") from error
+    # Connections inherit this. uvloop sets it itself, but plain asyncio does not for such a socket, and
+    # each reply on a reused connection then waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:

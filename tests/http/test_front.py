@@ -12,8 +12,10 @@ from aiohttp.test_utils import TestServer
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bridge.adapters.http.server import listen
 from bridge.clients.adoption import ClientTools
 from bridge.clients.profile import ClientProfile
+from bridge.config.models import Config
 from bridge.errors import RequestError
 from bridge.formats.anthropic import MESSAGES
 from bridge.history.restore import restore
@@ -306,3 +308,12 @@ async def test_no_secret_goes_where_it_does_not_belong(api, engine, tmp_path, ca
     assert "k__environment" in kept
     assert [text for text in (secret, TOKEN) if text in sent] == []
     assert [text for text in (secret, TOKEN, OWN_KEY) if text in kept] == []
+
+
+def test_connections_send_without_waiting_for_an_ack():
+    with (
+        listen(Config(port=0)) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as accepted,
+    ):
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
