@@ -79,8 +79,11 @@ def show_replay(result: Replay) -> None:
             f"By the log's own counts, which include thinking and pauses that let the cache expire, it cost "
             f"{money(logged)}. That would have been about {money(through_bridge)}.\n"
         )
+    models = plain(", ".join(result.models))
+    is_priced = result.bridge.dollars is not None
+    prices = f"the prices of {models}" if is_priced else f"tokens only, as [prices] has none for {models}"
     prose(
-        f"Assumed: the prices of {plain(', '.join(result.models))}; prompt caching; three bytes to a "
+        f"Assumed: {prices}; prompt caching; three bytes to a "
         "token; text only; a model that makes the same calls and combines none in a script. The bridge's "
         f"passes include {result.searches} to search for a tool and {result.looks} to look into a result.\n",
         "dim",

@@ -1,6 +1,7 @@
 """Reads saved conversations: bodies of Messages requests, lists of messages, and Claude Code's logs."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from .runs import BYTES_PER_TOKEN, Run, Step, tokens_in
 
 # Claude Code always has these, and by them the bridge knows a coding client.
 _CLAUDE_CODE_TOOLS = ("Bash", "Edit")
+_OPENAI_ROLES = ("tool", "function", "developer")
 
 
 class _Message(msgspec.Struct):
@@ -45,10 +47,10 @@ def read_runs(text: str) -> list[Run]:
     """The conversations that have a reply. The file is one JSON value, or has one on each line."""
     values = _values(text)
     try:
-        if any(isinstance(value, dict) and "sessionId" in value for value in values):
-            if runs := list(_from_log(msgspec.convert(values, list[_LogLine]))):
-                return runs
-            raise BridgeError("The log has no reply of a model's, so there is nothing to price.")
+        if any(_has(value, "sessionId") for value in values):
+            return list(_from_log(msgspec.convert(values, list[_LogLine])))
+        if all(_has(value, "role") for value in values):
+            values = [values]
         runs = [_from_request(number, value) for number, value in enumerate(values, 1)]
     except msgspec.ValidationError as error:
         raise BridgeError(f"The file is not a Messages request or a Claude Code log: {error}") from None
@@ -63,7 +65,18 @@ def is_one_request(text: str) -> bool:
         return False
 
 
+def with_subagents(log: Path) -> list[Path]:
+    """A file, and the logs of its subagents, which Claude Code keeps in a folder of the session's name."""
+    return [log, *sorted((log.parent / log.stem / "subagents").rglob("agent-*.jsonl"))]
+
+
+def _has(value: Any, key: str) -> bool:
+    return isinstance(value, dict) and key in value
+
+
 def _values(text: str) -> list[Any]:
+    if not text.strip():
+        return []
     try:
         return [loads(text)]
     except BAD_JSON as error:
@@ -84,11 +97,24 @@ def _values(text: str) -> list[Any]:
 
 
 def _from_request(number: int, value: Any) -> Run:
-    request = msgspec.convert({"messages": value} if isinstance(value, list) else value, _Request)
+    body = {"messages": value} if isinstance(value, list) else value
+    if _is_openai(body):
+        raise BridgeError("The file is in one of OpenAI's formats, and only the Messages format is replayed.")
+    request = msgspec.convert(body, _Request)
     question, steps = _conversation(request.messages)
     name = str(request.id or f"conversation {number}")
     return Run(
         name, _text(request.system), _tools(request.tools or [], steps), question, steps, request.model
+    )
+
+
+def _is_openai(body: Any) -> bool:
+    """Read as Messages, such a conversation would lose its calls, and so show no saving."""
+    if not _has(body, "messages"):
+        return _has(body, "input")
+    return isinstance(body["messages"], list) and any(
+        isinstance(message, dict) and (message.get("tool_calls") or message.get("role") in _OPENAI_ROLES)
+        for message in body["messages"]
     )
 
 

@@ -118,6 +118,38 @@ def test_a_log_of_the_real_claude_code_is_priced(tmp_path):
     assert result["bridge"]["input_tokens"] < result["classic"]["input_tokens"] - 1000
 
 
+def replayed(*files, body=None):
+    return json.loads(command("estimate", "--json", *map(str, files), body=body).stdout)["replay"]
+
+
+def test_a_sessions_subagents_are_priced_with_it_and_only_once(tmp_path):
+    job = {"description": "Look", "prompt": "Look.", "subagent_type": "general-purpose"}
+    with StandIn(steps(Call("Agent", job | {"run_in_background": False}), Say("Seen."), Say("Done."))) as api:
+        claude = ClaudeCode(tmp_path, api.url)
+        claude.ask("Ask a subagent")
+    log, subagents = sorted(claude.home.glob(".claude/projects/**/*.jsonl"), key=lambda path: len(path.parts))
+    result = replayed(log)
+    assert (result["conversations"], result["billed"]["input_tokens"]) == (2, api.input_tokens)
+    assert replayed(log, subagents)["billed"] == result["billed"]
+
+
+def test_several_files_are_replayed_together(tmp_path):
+    messages = conversation(HOURS)
+    (whole := tmp_path / "whole.json").write_text(json.dumps(messages))
+    (lines := tmp_path / "lines.jsonl").write_text("\n".join(map(json.dumps, messages)))
+    (unused := tmp_path / "unused.jsonl").write_text('{"type": "mode", "sessionId": "s"}')
+    assert replayed(lines) == replayed(whole)
+    result = command("estimate", str(whole), str(unused), str(lines))
+    assert "2 conversations would have cost" in result.stdout and "unused.jsonl" in result.stderr
+    lines.write_text("{")
+    assert f"{lines}: The file is not valid JSON" in command("estimate", str(whole), str(lines)).stderr
+
+
+def test_a_replay_claims_no_prices_for_an_unknown_model():
+    assert "tokens only" in (text := estimate(model="other", tools=[WEATHER], messages=conversation("sunny")))
+    assert "prices of" not in text
+
+
 def test_an_image_is_not_counted_by_its_length():
     image = {"type": "image", "source": {"type": "base64", "data": "QUJD" * 100_000}}
     result = json.loads(estimate("--json", messages=[{"role": "user", "content": [image]}]))
@@ -129,6 +161,10 @@ def test_an_image_is_not_counted_by_its_length():
     [
         (["estimate"], None, "no tools to measure"),
         (["estimate", "-"], "{", "not valid JSON"),
+        (["estimate", "-"], "", "no reply"),
+        (["estimate", "-"], '[{"role": "assistant", "content": "", "tool_calls": [{}]}]', "OpenAI"),
+        (["estimate", "-"], '{"messages": [{"role": "tool", "content": "7"}]}', "OpenAI"),
+        (["estimate", "-"], '{"model": "gpt-5.4", "input": "Hi"}', "OpenAI"),
         (["estimate", "-"], "{}", "not a Messages request"),
         (["estimate", "-"], '{"type": "mode", "sessionId": "s"}', "no reply"),
         (["estimate", "-"], '{"messages": []}\nlost\n{"messages": []}', "Line 2"),
