@@ -27,6 +27,7 @@ _MIN_SAVED_CHARS, _MIN_SAVED_SHARE = 60, 0.08
 # No table is so much shorter than its JSON that one of this many times the limit could fit.
 _HOPELESS = 25
 
+_BYTE_ORDER_MARK = "\ufeff"
 _MAX_FRAME_CHARS = 300
 _JSON_START = re.compile(r"(?:\n|: )(?=\[\s*\{|\{\s*\")")
 
@@ -60,7 +61,7 @@ def shorten(
         return Shortened(cut_text(text, max(limit, FILE_CHARS) * 3 // 4, advice), is_cut=True)
     if len(text) < MIN_CHARS:
         return Shortened(text)
-    before, value, after = _split_json(text)
+    before, value, after = _split_json(text.removeprefix(_BYTE_ORDER_MARK))
     whole = text
     if advice is None or len(text) < _HOPELESS * limit:
         whole = with_python_tables(text) if value is None else f"{before}{with_tables(value)}{after}"

@@ -123,6 +123,13 @@ def test_a_preview_says_what_the_original_is():
     assert "characters, with the words around it." in short(f"Found: {rows}").text
 
 
+def test_json_after_a_byte_order_mark_is_still_json():
+    for count in (2, 60):
+        text = json.dumps(issues(count), indent=8)
+        assert "[table of" in short(f"\ufeff{text}").text
+        assert short(f"\ufeff{text}") == short(f" {text}")
+
+
 def test_words_around_json_stay():
     for count in (2, 60):
         shown = short(
