@@ -20,7 +20,7 @@ from .overview import held_back_overview, overview
 from .schema.traverse import mapping
 from .search.embeddings import Embedder
 from .search.index import CANDIDATES, Index
-from .search.matches import NO_GROUP, Matches, group_named
+from .search.matches import NO_GROUP, Matches, group_named, without_server_prefix
 from .search.prefetch import affordable, choose, companions
 from .search.query import read_query
 from .shorten import tidy
@@ -206,7 +206,7 @@ class Catalog:
         group = group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP
         if group.is_listing:
             return Matches(group.tools, []) if len(group.tools) <= LOADED else Matches([], group.tools, True)
-        ranked, names_given = self._ranked(query, CANDIDATES, WEAK)
+        ranked, names_given = self._ranked(without_server_prefix(query), CANDIDATES, WEAK)
         found = list({tool.name: tool for tool in [*ranked, *group.tools]}.values())
         count = max(LOADED, min(names_given, MAX_NAMED))
         return Matches(found[:count], found[count:], is_group=bool(group.tools))

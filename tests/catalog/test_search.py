@@ -138,6 +138,12 @@ def test_a_listing_has_adopted_tools_and_no_hidden_ones():
     assert names(catalog.find("server:hr").best) == ["hr__hire", "mcp__hr__fire"]
 
 
+def test_an_unknown_server_does_not_find_tools_by_the_word_server():
+    catalog = Catalog(listings(fs={"roots": "The folders of this server.", "read": "Read from a disk."}))
+    assert catalog.find("server:nope").best == []
+    assert names(catalog.find("server:disk").best) == ["fs__read"]
+
+
 def test_weak_hits_are_dropped():
     assert names(CATALOG.search("get the current time")) == ["time__get_current_time"]
     assert CATALOG.search("zebra") == Catalog([]).search("file") == []

@@ -8,6 +8,7 @@ from ..tool import Tool
 
 # One word, which may end in `*` or follow `server:`.
 _GROUP = re.compile(r"(?P<server>server:\s*)?(?P<name>[\w.-]{0,128})(?P<star>\*)?", re.IGNORECASE)
+_SERVER_PREFIX = re.compile(r"^\s*server:\s*", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[.-]")
 
 
@@ -28,6 +29,11 @@ class Group(NamedTuple):
 
 
 NO_GROUP = Group([], False)
+
+
+def without_server_prefix(query: str) -> str:
+    """The words to rank by. In `server:name`, "server" is not one of them."""
+    return _SERVER_PREFIX.sub("", query)
 
 
 def group_named(query: str, tools: Iterable[Tool]) -> Group:
