@@ -14,7 +14,7 @@ from structlog.typing import EventDict, Processor
 from .errors import ConfigError
 
 # Below a warning, these log whole URLs, headers and messages.
-_TALKATIVE = ("aiohttp", "anthropic", "asyncio", "httpcore", "httpx", "httpx2", "mcp", "uvicorn.access")
+_TALKATIVE = ("aiohttp", "anthropic", "asyncio", "httpcore", "httpx", "httpx2", "mcp")
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -52,7 +52,7 @@ def configure_logging(
     )
     logging.basicConfig(handlers=[_Forward()], level=threshold, force=True)
     logging.captureWarnings(True)
-    for name in ("uvicorn", "uvicorn.error", "uvicorn.access"):
+    for name in ("uvicorn", "uvicorn.error"):
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
     for name in _TALKATIVE:

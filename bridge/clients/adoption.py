@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import translate
 from itertools import accumulate
+from operator import itemgetter, methodcaller
+from typing import Any
 
 from ..config.globs import selects
 from ..core.blocks import blocks_of, without
@@ -14,24 +16,38 @@ from .profile import ClientProfile
 
 # Frameworks end their loop when the model calls one of these, so it must always see them.
 _OUTPUT_TOOLS = ("final_result*", "final_answer")
+_name_of, _is_strict = itemgetter("name"), methodcaller("get", "strict")
 
 
 class ClientTools:
     def __init__(self, request: ClientRequest, profile: ClientProfile, keep: Sequence[str]) -> None:
         tools: list[Json] = request.body.get("tools") or []
-        changes = list(_tool_changes(request.messages))
-        changed = [tool for _, tool in changes]
-        is_removed = {tool["name"]: kind == "tool_removal" for kind, tool in changes}
-        self.removed = {name for name, removed in is_removed.items() if removed}
-        types = {tool.get("type") or "custom" for tool in tools}
-        self.code_version = next((kind for kind in types if kind.startswith("code_execution_")), None)
-        self.has_search = any(kind.startswith("tool_search_tool_") for kind in types)
-        self.strict = any(tool.get("strict") for tool in (*tools, *changed))
+        changed: list[Json] = []
+        self.removed: set[str] = set()
+        for kind, tool in _tool_changes(request.messages):
+            changed.append(tool)
+            (self.removed.add if kind == "tool_removal" else self.removed.discard)(tool["name"])
+        self.code_version: str | None = None
+        self.has_search = False
+        for tool in tools:
+            if (kind := tool.get("type") or "").startswith("code_execution_"):
+                self.code_version = kind
+            self.has_search |= kind.startswith("tool_search_tool_")
+        self.strict = any(map(_is_strict, (*tools, *changed)))
         self.adopted = [] if self.has_search else _adoptable(request, profile, changed, keep)
-        self.adopted_names = {tool["name"] for tool in self.adopted}
-        self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
+        self.kept, self.adopted_names, self.moved_marker = tools, set(map(_name_of, self.adopted)), None
+        if self.adopted:
+            self.kept = [tool for tool in tools if tool.get("name") not in self.adopted_names]
+            # A deferred tool cannot have a cache marker, so ours stands in for it.
+            self.moved_marker = next(filter(None, (tool.get("cache_control") for tool in self.adopted)), None)
         # A call to any of these goes straight to the client.
-        self.names = {tool["name"] for tool in (*self.kept, *changed) if "name" in tool}
+        self.names: set[str] = set()
+        # The definitions of those that it can run now.
+        self.usable: list[Json] = []
+        for tool in (*self.kept, *changed):
+            if "name" in tool:
+                self.names.add(tool["name"])
+                self.usable += [] if profile.is_stale(tool) else [tool]
         # The MCP tools that its own search has loaded. They stay as they are, and scripts can call them.
         self.searched: list[Json] = []
         if profile.search_tool in self.names and any(tool.get("defer_loading") for tool in tools):
@@ -40,13 +56,7 @@ class ClientTools:
                 for tool in profile.adoptable(_plain([*tools, *changed]))
                 if not (tool["name"] in self.removed or selects(keep, tool["name"]))
             ]
-        # The definitions of those that it can run now.
-        self.usable = [
-            tool for tool in (*self.kept, *changed) if "name" in tool and not profile.is_stale(tool)
-        ]
         self.adopted_key = digest(request.tools_key, sorted(self.names)) if self.adopted else ""
-        # A deferred tool cannot have a cache marker, so ours stands in for it.
-        self.moved_marker = next((t["cache_control"] for t in self.adopted if t.get("cache_control")), None)
         forced = request.tool_choice.get("name")
         # A tool of ours that `tool_choice` names must be loaded, and callable directly.
         self.forces_ours = None if forced in self.names else forced
@@ -54,7 +64,7 @@ class ClientTools:
         self.digest = digest(loaded, self.forces_ours)
 
 
-def _tool_changes(messages: list[Json]) -> Iterator[tuple[object, Json]]:
+def _tool_changes(messages: list[Json]) -> Iterator[tuple[Any, Json]]:
     """Each addition or removal of a tool in mid-conversation, with its definition or its reference."""
     for index, message in enumerate(messages):
         # After compaction, the summary opens the history and carries the changes that it replaces.

@@ -265,9 +265,14 @@ class Config(Section):
     @property
     def tokens(self) -> list[str]:
         """Every configured token of an agent or an operator."""
-        operators = [self.operator_token, *(operator.token for operator in self.operators.values())]
-        agents = [token for agent in self.agents.values() for token in agent.all_tokens]
-        return agents + [token.get_secret_value() for token in operators if token is not None]
+        tokens: list[str] = []
+        for agent in self.agents.values():
+            tokens += agent.all_tokens
+        if self.operator_token is not None:
+            tokens.append(self.operator_token.get_secret_value())
+        for operator in self.operators.values():
+            tokens.append(operator.token.get_secret_value())
+        return tokens
 
     @property
     def store_is_in_memory(self) -> bool:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import msgspec
 
 from .. import prompts
 from ..catalog import Catalog, Tool
@@ -17,8 +18,7 @@ from ..result import Result
 from ..tools.session import ToolSession
 
 
-@dataclass(slots=True)
-class Handover:
+class Handover(msgspec.Struct):
     session: ToolSession
     served: Catalog
     tools: ClientTools

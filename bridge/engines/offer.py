@@ -45,10 +45,12 @@ class RequestTools:
         if marker := self._client.moved_marker:
             tools[-1] = {**tools[-1], "cache_control": marker}
         deferred: dict[str, Json | None] = dict(self.searchable)
-        deferred |= {tool["name"]: tool for tool in self.plan.deferred}
+        for tool in self.plan.deferred:
+            deferred[tool["name"]] = tool
         if self.plan.search == "bridge" and self.plan.engine != "local":
             deferred[_PLACEHOLDER["name"]] = _PLACEHOLDER
-        deferred |= {name: each.definition for name, each in found.items()}
+        for name, each in found.items():
+            deferred[name] = each.definition
         for name, definition in deferred.items():
             if definition and name not in self.not_searchable and name not in self._client.names:
                 tools.append({**definition, "defer_loading": True})

@@ -4,6 +4,7 @@ import re
 from copy import copy
 from functools import cached_property
 from hashlib import sha256
+from operator import itemgetter
 from typing import Self
 
 from ..core.blocks import THINKING, after_fallback, blocks_of
@@ -43,8 +44,11 @@ class ClientRequest:
         self.has_output_format = bool(
             (body.get("output_config") or {}).get("format") or body.get("output_format")
         )
-        texts = (block.get("text") or "" for block in blocks_of(body, "system"))
-        self.system = [text for text in texts if not text.startswith(_ATTRIBUTION)]
+        self.system = [
+            text
+            for block in blocks_of(body, "system")
+            if not (text := block.get("text") or "").startswith(_ATTRIBUTION)
+        ]
         self._reply_digests: dict[int, str] = {}
 
     @property
@@ -54,7 +58,7 @@ class ClientRequest:
 
     @property
     def has_replies(self) -> bool:
-        return any(message["role"] == "assistant" for message in self.messages[:-1])
+        return "assistant" in map(itemgetter("role"), self.messages[:-1])
 
     @property
     def one_turn_instructions(self) -> list[Json]:

@@ -63,6 +63,7 @@ class Gate:
         """Take a new config. On `ConfigError` the old one stays."""
         self._policy, self._audit, self._scripts = self.check(config)
         self.config, self.approvals.settings = config, config.approvals
+        self.isolates_conversations = any(each.isolate == "conversation" for each in config.servers.values())
         self.scrub.learn_config(config)
         self._catalogs = Catalogs(config, self._policy, self.scrub, self._embedder)
 

@@ -103,6 +103,8 @@ async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous
     values = await attempts.store.get(attempts.owner, names) if names else []
     if names and (old_owner := attempts.format_1_owner) and old_owner != attempts.owner:
         values[len(ends) :] = await attempts.store.get(old_owner, names[len(ends) :])
+    if not any(values):
+        return Past()
     old_heads = dict(zip(counts, values[len(ends) :], strict=True))
     # Another conversation may end in the same words, so attempts with this very history come first.
     is_exact = False

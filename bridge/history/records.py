@@ -108,7 +108,7 @@ async def save(
 ) -> None:
     pointer = record_id.encode()
     taken = await store.add(owner, {f"record:{record_id}": data, **dict.fromkeys(keys, pointer), **beside})
-    if shared := [key for key in keys if taken.get(key, pointer) not in (pointer, _AMBIGUOUS)]:
+    if taken and (shared := [key for key in keys if taken.get(key, pointer) not in (pointer, _AMBIGUOUS)]):
         await store.put(owner, dict.fromkeys(shared, _AMBIGUOUS))
 
 

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import anyio
 import msgspec
@@ -31,8 +30,7 @@ _MARK, _LIVE, _EVERY_TURN = "watch:", "live:", "*"
 MaySee = Callable[[str, TurnLog], bool]
 
 
-@dataclass(slots=True)
-class _Turn:
+class _Turn(msgspec.Struct):
     owner: str
     log: TurnLog
     has_ended: bool = False

@@ -1,6 +1,6 @@
 """What each turn did and cost, kept for `/turns/{id}`, `/ui` and `report`."""
 
-import secrets
+import os
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
@@ -126,7 +126,7 @@ decode = msgspec.json.Decoder(TurnLog).decode
 
 def new_turn_id() -> str:
     """An id that sorts by time."""
-    return id_prefix(time.time_ns() // 1000) + secrets.token_hex(8)
+    return id_prefix(time.time_ns() // 1000) + os.urandom(8).hex()
 
 
 def id_prefix(microseconds: int) -> str:

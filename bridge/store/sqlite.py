@@ -213,8 +213,9 @@ class SqliteStore:
                 return table.read(owner, keys)
 
         rows = await self._run(read, self._reader, small=len(keys) <= KEYS_PER_QUERY)
-        if rows:
-            await self._refresh(owner, rows)
+        if not rows:
+            return [None] * len(keys)
+        await self._refresh(owner, rows)
         return [rows[key].value if key in rows else None for key in keys]
 
     async def put(self, owner: str, items: Mapping[str, bytes], ttl: float | None = None) -> None:
@@ -228,8 +229,9 @@ class SqliteStore:
 
     async def add(self, owner: str, items: Mapping[str, bytes]) -> dict[str, bytes]:
         rows = await self._write(lambda table: table.add(owner, items), self._cost(items))
-        if rows:
-            await self._refresh(owner, rows)
+        if not rows:
+            return {}
+        await self._refresh(owner, rows)
         return {key: row.value for key, row in rows.items()}
 
     async def swap(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -18,8 +18,7 @@ from .builtin import READ
 _WHOLE_ROOMS = 10
 
 
-@dataclass(slots=True)
-class Results:
+class Results(msgspec.Struct):
     store: Store
     owner: str
     context_chars: int

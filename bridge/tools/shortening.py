@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from .. import prompts
 from ..core.blocks import blocks_of, is_note
@@ -34,8 +34,7 @@ class Given(NamedTuple):
     text: str
 
 
-@dataclass(slots=True)
-class Shortener:
+class Shortener(msgspec.Struct):
     results: Results
     state: TurnState
     habits: HabitStore[ResultHabits]
@@ -43,9 +42,9 @@ class Shortener:
     runner: str | None = None
     learns: bool = True
     # For each tool, how many of its results the model has read: called directly, or printed whole.
-    read: Counter[str] = field(default_factory=Counter)
-    _given: dict[str, list[Given]] = field(default_factory=dict)
-    _given_chars: dict[str, int] = field(default_factory=dict)
+    read: Counter[str] = msgspec.field(default_factory=Counter)
+    _given: dict[str, list[Given]] = {}
+    _given_chars: dict[str, int] = {}
 
     async def for_model(self, tool: str, arguments: Json, result: Result, *, may_cut: bool = True) -> str:
         """The text to show. The original of whatever is cut is kept, for `read_result`."""

@@ -69,6 +69,8 @@ async def shorten_results(turn: Turn) -> None:
 
     Earlier ones are shortened only if the history is being rebuilt anyway.
     """
+    if not turn.request.body.get("tools"):
+        return
     state, shortener = turn.state, turn.session.shortener
     only_new = not state.is_just_rebuilt
     results = client_results(turn.request, turn.profile, turn.bridge.config.keep, only_new=only_new)

@@ -46,13 +46,10 @@ async def likely_tools(turn: Turn, found: Sequence[Tool], *, at_start: bool = Fa
 
 
 async def learn_from(turn: Turn) -> None:
-    log, catalog, read = turn.log, turn.session.catalog, turn.session.shortener.read
-    if not (catalog.tools and log.passes and turn.offer.plan.tools):
+    log = turn.log
+    if not (turn.session.catalog.tools and log.passes and turn.offer.plan.tools):
         return
-    calls = Counter(call.tool for call in log.calls if call.tool in catalog.tools)
-    # A model often prints one result to see its shape, and then gives the others to code.
-    used = {tool: read[tool] if 2 * read[tool] > count else 0 for tool, count in calls.items()}
-    situation = await situation_of(turn)
+    situation, used = await situation_of(turn), _used_tools(turn) if log.calls else {}
     if not (used or situation.habits.reads) and len(situation.habits.conversations) >= _ENOUGH_WITHOUT_TOOLS:
         return
     this = Conversation(log.conversation, used, len(log.passes), sum(map(prompt_tokens, log.passes)))
@@ -63,6 +60,14 @@ async def learn_from(turn: Turn) -> None:
         scale = (prompt_tokens(first) - TOOL_USE_TOKENS) / estimate
         this.scale = round(scale, 2) if _MIN_SCALE <= scale <= _MAX_SCALE else None
     await turn.bridge.habits.update(turn.scope.id, lambda old: old.with_turn(this), _key(turn))
+
+
+def _used_tools(turn: Turn) -> dict[str, int]:
+    """As `Conversation.tools`."""
+    catalog, read = turn.session.catalog, turn.session.shortener.read
+    calls = Counter(call.tool for call in turn.log.calls if call.tool in catalog.tools)
+    # A model often prints one result to see its shape, and then gives the others to code.
+    return {tool: read[tool] if 2 * read[tool] > count else 0 for tool, count in calls.items()}
 
 
 def _key(turn: Turn) -> str:

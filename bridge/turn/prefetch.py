@@ -32,6 +32,8 @@ async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
     matches = await turn.session.prefetch(question, state.found) if question else []
     if question and not turn.request.has_replies:
         matches += await likely_tools(turn, matches, at_start=True)
+    if not matches:
+        return None
     new = [tool for tool in matches if tool.name not in state.found and tool.name not in offer.not_searchable]
     if not (new := new and _affordable(turn, new)):
         return None
@@ -65,12 +67,11 @@ def _question(turn: Turn) -> str:
         return ""
     texts = []
     for message in reversed(request.messages):
-        blocks = blocks_of(message)
         if message["role"] == "assistant":
             break
-        if any(block["type"] == "tool_result" for block in blocks):
-            return ""
-        if message["role"] == "user":
-            spoken = (b for b in blocks if b["type"] == "text" and not turn.profile.is_own_note(b))
-            texts.append("\n".join(block.get("text") or "" for block in spoken))
+        for block in reversed(blocks_of(message)):
+            if block["type"] == "tool_result":
+                return ""
+            if message["role"] == "user" and block["type"] == "text" and not turn.profile.is_own_note(block):
+                texts.append(block.get("text") or "")
     return "\n".join(reversed(texts)).strip()

@@ -115,7 +115,7 @@ async def _offer_nothing(turn: Turn) -> None:
 
 
 def _name_conversation(turn: Turn) -> None:
-    if "conversation" in [server.isolate for server in turn.bridge.config.servers.values()]:
+    if turn.bridge.gate.isolates_conversations:
         turn.events.add(ConversationNamed(turn.state.conversation or turn.log.id))
         scope = replace(turn.scope, conversation=turn.state.conversation)
         turn.session.context = structs.replace(turn.session.context, scope=scope)

@@ -2,12 +2,14 @@
 
 import secrets
 
+from ...core.blocks import without
 from ...jsonio import Json, dumps
 from ...upstream import sse
 from ..base import UpstreamError
 from .errors import event_of
 from .usage import Usage
 
+_EDITS = "context_management"
 _NO_STOP = {"stop_reason": None, "stop_sequence": None}
 
 
@@ -65,10 +67,8 @@ class Reply:
 
     def take_extras(self, extras: Json) -> None:
         """Keep the latest response's extra fields, but keep earlier context edits if it reports none."""
-        if not (extras.get("context_management") or {}).get("applied_edits"):
-            extras = extras | {
-                key: value for key, value in self.extras.items() if key == "context_management"
-            }
+        if _EDITS in self.extras and not (extras.get(_EDITS) or {}).get("applied_edits"):
+            extras = extras | {_EDITS: self.extras[_EDITS]}
         self.extras = extras
 
     def ping(self) -> None:
@@ -80,7 +80,7 @@ class Reply:
         stop = {**_NO_STOP, **stop}
         if not self.streams:
             return dumps({**head, "content": self.content, **stop, **self.extras, "usage": usage})
-        extras = {key: value for key, value in self.extras.items() if key != "incomplete_content"}
+        extras = without(self.extras, "incomplete_content")
         self.emit({"type": "message_delta", "delta": stop, **extras, "usage": usage})
         self.emit({"type": "message_stop"})
         return self.take()

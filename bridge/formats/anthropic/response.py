@@ -78,8 +78,8 @@ class Response:
         if not self.done:
             raise UnreachableError("The API's response ended before `message_stop`.")
         self._reply.take_extras(self.extras)
-        has_call = any(block["type"] == "tool_use" for block in self.content)
-        if not (has_call or self.cut_short or self.stop.get("stop_reason") == "pause_turn"):
+        goes_on = self.cut_short or self.stop.get("stop_reason") == "pause_turn"
+        if self._held_text and not (goes_on or any(block["type"] == "tool_use" for block in self.content)):
             self._release_text()
 
     def bill(self, model: str) -> list[Pass]:
@@ -155,8 +155,12 @@ class Response:
     def _message_delta(self, event: Json) -> None:
         self.stop.update(event["delta"])
         self.container = self.stop.pop("container", None) or self.container
-        self.usage.update({k: v for k, v in (event.get("usage") or {}).items() if v is not None})
-        self.extras.update({k: v for k, v in event.items() if k not in ("type", "delta", "usage")})
+        for name, count in (event.get("usage") or {}).items():
+            if count is not None:
+                self.usage[name] = count
+        for name in event:
+            if name not in ("type", "delta", "usage"):
+                self.extras[name] = event[name]
 
     def _start(self, event: Json) -> None:
         block: Json = event["content_block"]
@@ -192,7 +196,7 @@ class Response:
         elif delta["type"] == "citations_delta":
             opened.block["citations"] = [*(opened.block.get("citations") or ()), delta["citation"]]
         else:
-            opened.block.update({key: value for key, value in delta.items() if key != "type"})
+            opened.block.update(delta, type=opened.block["type"])
         if opened.index is not None:
             event["index"] = opened.index
             self._reply.emit(event)

@@ -27,11 +27,10 @@ class Usage:
     def for_client(self, *, last_input: bool) -> Json:
         """`last_input` is for clients that read the input counts as the size of the context."""
         usage = {**self._total, "iterations": self._iterations}
-        sampled = [entry for entry in self._iterations if entry.get("type") in _SAMPLED]
-        if last_input and sampled:
-            usage.update({count: sampled[-1].get(count) or 0 for count in _INPUT})
+        if last_input and (last := _last_sampled(usage)):
+            usage.update({count: last.get(count) or 0 for count in _INPUT})
             if "cache_creation" in usage:
-                usage["cache_creation"] = sampled[-1].get("cache_creation")
+                usage["cache_creation"] = last.get("cache_creation")
         return usage
 
 
@@ -52,8 +51,15 @@ def split(usage: Json, first: Json, content: list[Json]) -> list[Json]:
 
 def context_tokens(usage: Json) -> int:
     """The size of the context after this response. Zero where that cannot be told."""
-    sampled = [entry for entry in usage.get("iterations") or () if entry.get("type") in _SAMPLED]
-    return sum(filter(None, map((sampled[-1] if sampled else usage).get, _COUNTS)))
+    return sum(filter(None, map((_last_sampled(usage) or usage).get, _COUNTS)))
+
+
+def _last_sampled(usage: Json) -> Json | None:
+    entries: list[Json] = usage.get("iterations") or []
+    for entry in reversed(entries):
+        if entry.get("type") in _SAMPLED:
+            return entry
+    return None
 
 
 def _add(total: Json, usage: Json) -> None:
