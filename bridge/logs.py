@@ -3,13 +3,15 @@
 import json
 import logging
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, TextIO
 
 import msgspec
 import structlog
-from structlog.typing import EventDict, Processor
+from structlog.typing import EventDict
 
 from .errors import ConfigError
 
@@ -32,21 +34,19 @@ def configure_logging(
     render: Any = structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False) if terminal else _json
 
     def write(logger: Any, method: str, event: EventDict) -> Any:
+        event["level"] = method
+        event["timestamp"] = time.strftime("%H:%M:%S") if terminal else datetime.now(UTC)
+        if "exc_info" in event:
+            # Plain tracebacks: the richer kinds print local variables, which hold credentials.
+            event = structlog.processors.format_exc_info(logger, method, event)
         line = render(logger, method, event)
         with suppress(OSError, ValueError):  # A closed log must not fail the work that it describes.
             output.write(f"{scrub(line) if scrub else line}\n")
             output.flush()
         raise structlog.DropEvent
 
-    processors: list[Processor] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper("%H:%M:%S" if terminal else "iso", utc=not terminal),
-        # Plain tracebacks: the richer kinds print local variables, which hold credentials.
-        structlog.processors.format_exc_info,
-        write,
-    ]
     structlog.configure(
-        processors,
+        [write],
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
         logger_factory=structlog.ReturnLoggerFactory(),
     )
@@ -64,6 +64,7 @@ def _json(logger: Any, method: str, event: EventDict) -> str:
         return _encode(event).decode()
     except (TypeError, ValueError, RecursionError):
         plain = {key: value if isinstance(value, str) else repr(value) for key, value in event.items()}
+        plain["timestamp"] = event["timestamp"].isoformat()
         return json.dumps(plain)  # Unlike msgspec, it can write a lone surrogate.
 
 

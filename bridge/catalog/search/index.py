@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
-from itertools import filterfalse, islice, pairwise, takewhile
+from itertools import chain, filterfalse, islice, pairwise, takewhile
 from threading import Thread
 from typing import TYPE_CHECKING
 
@@ -160,9 +160,10 @@ class Index:
             for meant in _respelled(term, self._name_terms.get(term[:2], ())):
                 asked.setdefault(meant, 1)
         # "key vault" also finds `keyvault`.
-        joined = stems(map("".join, pairwise(words(query.text))))
-        for term in filter(self._postings.terms.__contains__, joined):
-            asked.setdefault(term, 1)
+        for first, second in pairwise(words(query.text)):
+            if first + second[:2] in self._name_starts:
+                for term in filter(self._postings.terms.__contains__, stems([first + second])):
+                    asked.setdefault(term, 1)
         if query.paths:
             return dict.fromkeys(filter(is_known, terms(query.paths)), PATH_WEIGHT) | asked
         return asked
@@ -174,6 +175,12 @@ class Index:
         for term in set().union(*(tool.name_terms for tool in self._tools)):
             by_start.setdefault(term[:2], []).append(term)
         return {start: tuple(named) for start, named in by_start.items()}
+
+    @cached_property
+    def _name_starts(self) -> set[str]:
+        """Every beginning of a term in a tool's name."""
+        named = chain.from_iterable(self._name_terms.values())
+        return {term[:end] for term in named for end in range(2, len(term) + 1)}
 
     def _worth(self, term: str, asked: Iterable[str]) -> dict[int, float]:
         """What each tool gains from a term, or from a synonym of it that is not asked for itself."""

@@ -59,6 +59,8 @@ def _terms(run: str) -> tuple[str, ...]:
         return tuple(run[i : i + 2] for i in range(max(1, len(run) - 1)))
     if len(run) > MAX_WORD:
         return ()
+    if run.isdigit():
+        return (run,)
     parts = HUMP.split(run)
     # `GitHub` is found as `github` as well as by its parts.
     return tuple(stems(map(str.casefold, parts if len(parts) == 1 else [run, *parts])))
