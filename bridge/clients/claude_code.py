@@ -28,6 +28,8 @@ class ClaudeCode(ContextSizingClient):
     search_tool = TOOL_SEARCH
     # Claude Code treats the stream as broken at the first delta of an `mcp_tool_use`.
     reads_connector_blocks = False
+    # 50,000 characters.
+    max_result_tokens = 12_500
 
     def should_pass_through(self, request: ClientRequest) -> bool:
         # Its WebSearch is a request of its own, with that one tool.

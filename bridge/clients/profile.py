@@ -16,6 +16,8 @@ class ClientProfile:
     search_tool: str | None = None
     # Whether it can read the streamed blocks of the API's MCP connector.
     reads_connector_blocks = True
+    # It saves a result of more tokens than this to a file, and shows its model a notice. 0 if it never does.
+    max_result_tokens = 0
 
     def should_pass_through(self, request: ClientRequest) -> bool:
         """Whether this is one of its side requests, which have no use for the bridge's tools."""

@@ -17,6 +17,8 @@ TOOL_USE_TOKENS = 500
 CODE_EXECUTION_TOKENS = 2400
 CACHE_SECONDS = 300
 MIN_CACHED_TOKENS = 1024
+# A client's notice that it has saved a result to a file, with the result's start.
+_NOTICE_TOKENS = 560
 
 
 @dataclass
@@ -121,7 +123,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     for number, wave in enumerate(_waves([call for call in calls if call.server != "bridge"])):
         asked = sum(map(_call_tokens, wave))
         written += asked
-        size += asked + sum(call.result_tokens for call in wave)
+        size += asked + sum(_read_tokens(call, first.max_result_tokens) for call in wave)
         # Calls that came in one response with a client's are read in the same pass as the client's result.
         if sampled and not number and wave[0].started < sampled[0]:
             prompts[0] = size
@@ -155,6 +157,11 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
 
 def _call_tokens(call: CallLog) -> int:
     return estimate_tokens(call.tool) + estimate_tokens(call.arguments)
+
+
+def _read_tokens(call: CallLog, limit: int) -> int:
+    """What a classic loop's model reads of a result. Its later looks into a saved file are not counted."""
+    return _NOTICE_TOKENS if 0 < limit < call.result_tokens else call.result_tokens
 
 
 def _waves(calls: Sequence[CallLog]) -> list[list[CallLog]]:

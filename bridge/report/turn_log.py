@@ -119,6 +119,8 @@ class TurnLog(msgspec.Struct):
     offered_tokens: int = 0
     catalog_tokens: dict[str, int] = {}
     provider: str = "anthropic"
+    # Without the bridge, the client would have saved a larger result to a file. 0 if it has no such limit.
+    max_result_tokens: int = 0
 
 
 decode = msgspec.json.Decoder(TurnLog).decode

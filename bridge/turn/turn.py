@@ -78,6 +78,7 @@ class Turn:
             provider=exchange.caller.provider,
             started=time.time(),
             catalog_tokens=catalog.classic_tokens,
+            max_result_tokens=self.profile.max_result_tokens,
         )
         write_log = LogWriter(self.log, lambda: bridge.gate.scrub.for_scope(scope))
         self.narrator = Narrator(self.log.activity, partial(bridge.gate.scrub.for_scope, scope))

@@ -1,6 +1,7 @@
 """The real Claude Code with its own servers and tool search, under `ptc-bridge run` with no config."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -10,6 +11,7 @@ from bridge.result import Result
 from bridge.testing import Call, Say, StandIn, steps
 from tests.clients.rig import assert_clean, histories
 from tests.support.claude_code import ClaudeCode, write_servers
+from tests.support.commands import COMMAND
 from tests.support.proxy import MODEL, hr, kitchen, logged_calls
 
 LOAD = Call("ToolSearch", {"query": "select:mcp__my-k__rows,mcp__my-k__write,mcp__my-k__echo"})
@@ -118,6 +120,20 @@ def test_small_jobs_cost_what_they_cost_alone(tmp_path):
         assert_clean(api, "run_python")
         tokens.append([view.tokens for view in api.contexts])
     assert tokens[0] == tokens[1]
+
+
+def test_the_classic_estimate_is_near_its_own_bill_for_a_result_that_it_saves_to_a_file(tmp_path):
+    with StandIn(steps(LOAD, rows(9000), Say("Done."))) as alone:
+        claude = started(tmp_path / "a", alone, run=None)
+        claude.env["ENABLE_TOOL_SEARCH"] = "true"
+        claude.ask("Count")
+    ask = Call("ToolSearch", {"query": "select:mcp__my-k__rows,run_python"})
+    script = python('print(len(await mcp__my_k__rows({"count": 9000})))')
+    with StandIn(steps(ask, script, Say("Done."))) as api:
+        claude = started(tmp_path / "b", api)
+        claude.ask("Count")
+    report = subprocess.check_output([*COMMAND, "report", "--json"], env=claude.env)
+    assert json.loads(report)["classic"]["input_tokens"] == pytest.approx(alone.input_tokens, rel=0.1)
 
 
 def test_a_job_of_many_calls_costs_less_than_half():

@@ -55,6 +55,16 @@ def test_a_long_prompt_costs_more_where_the_list_says_so():
     assert [haiku.dollars(Pass(size)) for size in (100_000, 200_000)] == pytest.approx([0.01, 0.1])
 
 
+@pytest.mark.parametrize("server", ["hr", "client"])
+def test_a_result_that_the_client_would_have_saved_to_a_file_earns_no_saving(server):
+    def classic(tokens, limit):
+        calls = [call("rows", 1, server=server, tokens=tokens)]
+        return summarise([turn(calls=calls, max_result_tokens=limit)], {}).classic.input_tokens
+
+    assert classic(12_500, 12_500) == classic(12_500, 0)
+    assert classic(100_000, 12_500) < classic(1000, 0) < classic(100_000, 0)
+
+
 def test_a_loss_is_called_one():
     assert "264% more than" in (line := one_line([turn(catalog=100)], {})) and "a loss of" in line
     assert "92% fewer than" in (line := one_line([turn()], {})) and "a saving of" in line
