@@ -19,6 +19,7 @@ from bridge.config import Config
 from bridge.errors import RequestError, StoreError
 from bridge.formats.base import UpstreamError
 from bridge.gate import identify
+from bridge.history.attempts import GONE
 from bridge.history.journal import RETRY_UNKNOWN
 from bridge.runtime import open_bridge
 from bridge.store import open_configured_store
@@ -194,6 +195,10 @@ class World:
         if attempt.is_dead:  # As if its lease had run out since.
             for entry in await self.store.scan("alive:"):
                 await self.store.swap(*entry, None)
+        if attempt.task.done():  # The next attempt would wait out the lease of an unfinished takeover.
+            for entry in await self.store.scan("taken:"):
+                if entry.value != GONE:
+                    await self.store.swap(*entry, None)
         return attempt
 
     async def do(self, number, job):
@@ -251,6 +256,7 @@ async def check_account(wire, engine, client, jobs):
         patch.setattr("bridge.history.journal.BEAT_SECONDS", 0.05)
         for module in ("attempts", "lookup"):
             patch.setattr(f"bridge.history.{module}.POLL_SECONDS", 0.01)
+        patch.setattr("bridge.sandbox.keeper.SAVING_SECONDS", 0.5)
         patch.setattr(UpstreamError, "wait_before_retry", short_wait)
         store = await stack.enter_async_context(open_configured_store(Config(store="memory://")))
         world = World(wire, engine, client, store, stack)
