@@ -1,6 +1,7 @@
 """A conversation as the model knows it, and how far the current turn has got."""
 
 from collections.abc import Iterable
+from copy import copy, deepcopy
 
 import msgspec
 
@@ -55,6 +56,19 @@ class TurnState(msgspec.Struct, eq=False):
     pauses: int = 0
     # The latest response, until a message follows it.
     response: ModelResponded | None = None
+
+    def copy(self) -> "TurnState":
+        """One that events can change apart from this. They never change a message or a block in place."""
+        other = copy(self)
+        for name in self.__struct_fields__:
+            if isinstance(value := getattr(self, name), list | dict | set):
+                setattr(other, name, copy(value))
+        other.transcript = self.transcript.copy()
+        other.replaced = BlocksReplaced(dict(self.replaced.calls), dict(self.replaced.results))
+        other.calls, other.scripts, other.guards, other.writes = deepcopy(
+            (self.calls, self.scripts, self.guards, self.writes)
+        )
+        return other
 
     @property
     def unanswered(self) -> list[Call]:

@@ -17,6 +17,11 @@ class Transcript:
         self._scripts_with_calls: set[str | None] = set()
         self._ended_server_calls: set[str] = set()
 
+    def copy(self) -> "Transcript":
+        other = Transcript()
+        vars(other).update({name: value.copy() for name, value in vars(self).items()})
+        return other
+
     def append(self, message: Json) -> list[Json]:
         """Gives its `tool_use` and `tool_result` blocks."""
         self.messages.append(message)

@@ -5,12 +5,17 @@ from copy import copy
 from functools import cached_property
 from hashlib import sha256
 from operator import itemgetter
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+import msgspec
 
 from ..core.blocks import THINKING, after_fallback, blocks_of
 from ..errors import RequestError
 from ..jsonio import Json, canonical, digest
 from ..upstream.api import Request
+
+if TYPE_CHECKING:
+    from _hashlib import HASH
 
 # About 10,000 tokens. So many are worth adopting, and worth parsing once: they come with every request.
 MANY_TOOLS_BYTES = 40_000
@@ -19,6 +24,13 @@ TOO_DEEP = "The request is nested too deeply."
 _ATTRIBUTION = "x-anthropic-billing-header:"
 # Unlike `call_0`, or an id that a client has written into its prompt.
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{20}")
+
+
+class Hashed(msgspec.Struct):
+    """The digests of a request's first messages, and the hash from which the next ones follow."""
+
+    digests: list[str]
+    running: "HASH"
 
 
 class ClientRequest:
@@ -50,6 +62,7 @@ class ClientRequest:
             if not (text := block.get("text") or "").startswith(_ATTRIBUTION)
         ]
         self._reply_digests: dict[int, str] = {}
+        self._hashed: Hashed | None = None
 
     @property
     def is_cached(self) -> bool:
@@ -76,12 +89,17 @@ class ClientRequest:
     @cached_property
     def prefixes(self) -> list[str]:
         """For each n, a digest of the system prompt and the first n messages."""
-        running = sha256(canonical(self.system))
-        digests = [running.hexdigest()[:32]]
-        for message in self.messages:
+        return self.hash_messages(len(self.messages), self._hashed).digests
+
+    def hash_messages(self, count: int, start: Hashed | None = None) -> Hashed:
+        """The `prefixes` up to `count`, which it need not work out again. `start` has the first of them."""
+        running = start.running.copy() if start else sha256(canonical(self.system))
+        digests = list(start.digests) if start else [running.hexdigest()[:32]]
+        for message in self.messages[len(digests) - 1 : count]:
             running.update(canonical((message["role"], _normalized_content(self.fingerprinted(message)))))
             digests.append(running.hexdigest()[:32])
-        return digests
+        self._hashed = Hashed(digests, running)
+        return self._hashed
 
     def add_nothing(self, because: str) -> bool:
         """Go on with the hidden rounds and only the client's tools. False if the format cannot."""
@@ -134,6 +152,7 @@ class ClientRequest:
         shorter, last = copy(self), self.messages[count - 1]
         shorter.messages = [*self.messages[: count - 1], {**last, "content": last["content"][:blocks]}]
         vars(shorter).pop("prefixes", None)
+        shorter._hashed = None
         return shorter
 
     def reply_keys(self, index: int, content: list[Json], *, only_best: bool = False) -> list[str]:

@@ -34,21 +34,18 @@ _WHILE_OPEN |= {e.ScriptStarted, e.ScriptPaused, e.ScriptEnded}
 
 
 async def load(
-    store: Store, owner: str, request: ClientRequest, earlier_owner: str | None = None
+    store: Store, owner: str, request: ClientRequest, replies: Sequence[int], earlier_owner: str
 ) -> tuple[Stored, set[int]]:
-    """The records of the replies that are known, and the indexes of those that are ambiguous.
+    """The records of the replies at these indexes, and the indexes of those that are ambiguous.
 
     What only `earlier_owner` has of this conversation is first copied to `owner`.
     """
     keys = {
-        index: request.reply_keys(index, blocks_of(message), only_best=True)[0]
-        for index, message in enumerate(request.messages)
-        if message["role"] == "assistant"
+        index: request.reply_keys(index, blocks_of(request.messages[index]), only_best=True)[0]
+        for index in replies
     }
-    if not keys:
-        return {}, set()
     pointers = dict(zip(keys, await store.get(owner, list(keys.values())), strict=True))
-    if earlier_owner and earlier_owner != owner:
+    if earlier_owner != owner:
         missing = {index: keys[index] for index, pointer in pointers.items() if pointer is None}
         copied = await _copy(store, earlier_owner, owner, list(missing.values()))
         pointers |= {index: copied.get(key) for index, key in missing.items()}

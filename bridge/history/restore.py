@@ -37,16 +37,51 @@ class Restored(msgspec.Struct):
         return e.TurnStarted(request.prefixes[-1], tools, digest(self.record_ids), follows)
 
 
-def restore(request: ClientRequest, profile: ClientProfile, tools: str, stored: Stored) -> Restored:
-    """The same request and records always give the same upstream messages, byte for byte."""
-    restored = Restored()
-    # How the latest reply's turn began, if it could be put back as it was, and where that reply stands.
-    last, at = None, -1
-    for index, message in enumerate(request.messages):
-        if message["role"] == "assistant":
-            _add_answer(restored, profile, last is not None, request.messages[at + 1 : index])
+class Progress(msgspec.Struct):
+    """A conversation that is restored up to a reply."""
+
+    state: TurnState
+    record_ids: list[str]
+    # The index of that reply, and whether the one before it was put back from its record.
+    reply: int
+    after_record: bool
+
+    def copy(self) -> "Progress":
+        return Progress(self.state.copy(), list(self.record_ids), self.reply, self.after_record)
+
+
+def advance(
+    request: ClientRequest, profile: ClientProfile, stored: Stored, start: Progress | None, reply: int
+) -> Progress:
+    """Restore the messages before the reply at this index. It changes `start`."""
+    if start and start.reply == reply:
+        return start
+    restored, last, _ = _add_messages(request, profile, stored, start, reply)
+    return Progress(restored.state, restored.record_ids, reply, last is not None)
+
+
+def _add_messages(
+    request: ClientRequest, profile: ClientProfile, stored: Stored, start: Progress | None, end: int
+) -> tuple[Restored, e.TurnStarted | None, int]:
+    """Also how the latest reply's turn began, if it could be put back as it was, and that reply's index."""
+    messages = request.messages
+    restored, last, at = Restored(), None, -1
+    if start:
+        restored = Restored(start.state, start.record_ids)
+        last, at = _add_reply(restored, start.after_record, request, start.reply, stored), start.reply
+    for index in range(at + 1, end):
+        if messages[index]["role"] == "assistant":
+            _add_answer(restored, profile, last is not None, messages[at + 1 : index])
             last, at = _add_reply(restored, last is not None, request, index, stored), index
-    _add_answer(restored, profile, last is not None, request.messages[at + 1 :])
+    _add_answer(restored, profile, last is not None, messages[at + 1 : end])
+    return restored, last, at
+
+
+def restore(
+    request: ClientRequest, profile: ClientProfile, tools: str, stored: Stored, start: Progress | None = None
+) -> Restored:
+    """The same request and records always give the same upstream messages, byte for byte."""
+    restored, last, at = _add_messages(request, profile, stored, start, len(request.messages))
     if last:
         followed = (request.prefixes[at], tools, digest(restored.record_ids[:-1]))
         restored.thinking_is_valid = (last.prefix, last.tools, last.lineage) == followed

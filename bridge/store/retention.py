@@ -68,8 +68,9 @@ class RetentionLimits:
         self.max_bytes = limits.store_bytes
         # A read is recorded only if the last record is this old, so that most reads write nothing.
         self.refresh_seconds = min(300.0, retention / 10)
-        # Longer than the retention by the most that a record can lag, so that nothing goes early.
-        self.idle_seconds = retention + self.refresh_seconds
+        # Longer than the retention by the most that a record can lag, so that nothing goes early. A long
+        # conversation's checkpoint can put a read off by one more such interval.
+        self.idle_seconds = retention + 2 * self.refresh_seconds
 
     def admit(self, items: Mapping[str, bytes | None]) -> int:
         """The size of a write. One that would push out everything, itself included, is refused."""

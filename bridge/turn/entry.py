@@ -18,8 +18,8 @@ from ..formats.anthropic import MESSAGES, connectors
 from ..formats.base import WireFormat
 from ..formats.request import TOO_DEEP
 from ..gate import Caller
-from ..history import records
 from ..history.attempts import Attempts
+from ..history.checkpoints import History
 from ..history.lookup import Past, look_up
 from ..history.restore import restore
 from ..report.turn_log import new_turn_id
@@ -103,11 +103,13 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     # Tools that are all held back, or that a connector may yet list, still need ours beside them.
     has_more = has_connectors or catalog.held_back is not None
     is_wanted = (catalog.tools or has_more) and choice.get("type") != "none" and not is_forced_elsewhere
+    history = History(bridge.store, scope, request, exchange.profile)
     try:
-        stored, ambiguous = await records.load(bridge.store, scope.id, request, scope.unclaimed_id)
+        await history.load(bridge.config.limits)
+        stored = history.stored
     except StoreError as error:
         log.warning("going on without the hidden rounds", error=str(error))
-        stored, ambiguous = {}, set()
+        history, stored = History(bridge.store, scope, request, exchange.profile), {}
     need = Need.NOTHING if catalog.tools or stored else await need_of(exchange, None, learns=learns)
     if not (is_wanted or stored) and need is Need.NOTHING:
         # Its thinking or its open script may be bound to hidden rounds or tables that the store has lost.
@@ -118,7 +120,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
         message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
         raise RequestError(400, message, code="thread_unsupported_request")
     try:
-        restored = restore(request, exchange.profile, tools.digest, stored)
+        restored = history.restore(tools.digest)
     except IllegalMoveError as error:
         log.error("going on without the hidden rounds, which do not fit together", error=str(error))
         restored = restore(request, exchange.profile, tools.digest, {})
@@ -128,7 +130,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     turn = Turn(exchange, tools, catalog, served, restored)
     turn.learns, turn.needs_reader = learns, need is Need.READER or has_more
     turn.session.current_catalog = partial(_offered_catalog, exchange, tools, None)
-    return turn, max(stored, default=-1), ambiguous
+    return turn, max(stored, default=-1), history.ambiguous
 
 
 async def _offered_catalog(exchange: Exchange, tools: ClientTools, served: Catalog | None) -> Catalog:

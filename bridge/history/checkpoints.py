@@ -1,0 +1,115 @@
+"""Restoring a long conversation from the state that its last request left in memory.
+
+A checkpoint is used only if the request starts with the same messages, and the store's record of the next
+reply was made after the same records. The result is then what all the records would give.
+"""
+
+import time
+from bisect import bisect_left
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from cachetools import TLRUCache
+
+from ..clients.profile import ClientProfile
+from ..config.models import MB, Limits
+from ..core.events import TurnStarted
+from ..formats.request import ClientRequest, Hashed
+from ..jsonio import Json, digest, dumps
+from ..scope import Scope
+from ..store.base import Store
+from ..store.retention import RetentionLimits
+from . import records
+from .restore import Progress, Restored, advance, restore
+
+# With fewer replies, reading every record costs no more than a checkpoint does.
+MIN_REPLIES = 12
+# A checkpoint ends before this many replies, as clients move their cache markers among the last messages.
+LATEST_REPLIES = 3
+# As JSON. Parsed, messages take up to four times as much.
+_KEPT_BYTES = 32 * MB
+
+
+class _Checkpoint(NamedTuple):
+    # The client's messages before `progress.reply`.
+    messages: list[Json]
+    hashed: Hashed
+    progress: Progress
+    size: int
+    # Reading a record keeps it in the store, so from this time on all are read again.
+    expires: float
+
+
+class _Next(NamedTuple):
+    """What is known of the checkpoint that this request will leave."""
+
+    key: str
+    hashed: Hashed
+    expires: float
+
+
+_checkpoints: WeakKeyDictionary[Store, TLRUCache[str, _Checkpoint]] = WeakKeyDictionary()
+
+
+class History:
+    """The stored part of one request's conversation."""
+
+    def __init__(self, store: Store, scope: Scope, request: ClientRequest, profile: ClientProfile) -> None:
+        self._store, self._scope, self._request, self._profile = store, scope, request, profile
+        # The records that were read, and the indexes of the replies that are ambiguous.
+        self.stored: records.Stored = {}
+        self.ambiguous: set[int] = set()
+        self._known: _Checkpoint | None = None
+        self._next: _Next | None = None
+
+    async def load(self, limits: Limits) -> None:
+        request, messages = self._request, self._request.messages
+        replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+        if len(replies) >= MIN_REPLIES:
+            kinds = type(request).__name__, type(self._profile).__name__
+            key, end = digest(self._scope.id, kinds, request.system, messages[0]), replies[-LATEST_REPLIES]
+            known = self._cache.get(key)
+            if known and known.messages != messages[: min(known.progress.reply, end)]:
+                known = None
+            hashed = request.hash_messages(end, known.hashed if known else None)
+            if known and await self._read_after(known, replies):
+                self._known, self._next = known, _Next(key, hashed, known.expires)
+                return
+            self._next = _Next(key, hashed, time.monotonic() + RetentionLimits(limits).refresh_seconds)
+        await self._read(replies)
+
+    def restore(self, tools: str) -> Restored:
+        start = self._leave_checkpoint(self._next).copy() if self._next and self.stored else None
+        return restore(self._request, self._profile, tools, self.stored, start)
+
+    async def _read(self, replies: list[int]) -> None:
+        if replies:
+            self.stored, self.ambiguous = await records.load(
+                self._store, self._scope.id, self._request, replies, self._scope.unclaimed_id
+            )
+
+    async def _read_after(self, known: _Checkpoint, replies: list[int]) -> bool:
+        """Whether the records that it has read were made after the checkpoint's."""
+        await self._read(replies[bisect_left(replies, known.progress.reply) :])
+        record = self.stored.get(known.progress.reply)
+        start = record[1][0] if record else None
+        return isinstance(start, TurnStarted) and start.lineage == digest(known.progress.record_ids)
+
+    def _leave_checkpoint(self, next: _Next) -> Progress:
+        known, end = self._known, len(next.hashed.digests) - 1
+        start = known.progress.copy() if known else None
+        sent, restored = (start.reply, len(start.state.transcript.messages)) if start else (0, 0)
+        progress = advance(self._request, self._profile, self.stored, start, end)
+        messages = self._request.messages[:end]
+        added = messages[sent:], progress.state.transcript.messages[restored:]
+        if (size := (known.size if known else 0) + len(dumps(added))) <= _KEPT_BYTES:
+            self._cache[next.key] = _Checkpoint(messages, next.hashed, progress, size, next.expires)
+        return progress
+
+    @property
+    def _cache(self) -> TLRUCache[str, _Checkpoint]:
+        if (cache := _checkpoints.get(self._store)) is None:
+            cache = _checkpoints[self._store] = TLRUCache(
+                _KEPT_BYTES, lambda _, kept, now: kept.expires, getsizeof=lambda kept: kept.size
+            )
+        return cache
