@@ -15,7 +15,7 @@ from structlog.typing import EventDict
 
 from .errors import ConfigError
 
-# Below a warning, these log whole URLs, headers and messages.
+# At levels below "warning", these libraries log whole URLs, headers and messages.
 _TALKATIVE = ("aiohttp", "anthropic", "asyncio", "httpcore", "httpx", "httpx2", "mcp")
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode

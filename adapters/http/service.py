@@ -12,7 +12,7 @@ import structlog
 from ...config import Config, load_config
 from ...errors import BridgeError
 from ...gate import operator_token
-from ...gate.identity import operator_token_file
+from ...gate.operators import operator_token_file
 from ...logs import configure_logging
 from ...runtime import Bridge, open_bridge
 from ...scope import Scope

@@ -10,7 +10,8 @@ from anyio.abc import TaskGroup, TaskStatus
 from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import RequestError
-from ...gate.identity import USER_TOKEN, agent_of, operator_of
+from ...gate.identity import USER_TOKEN, agent_of
+from ...gate.operators import operator_of
 from ...jsonio import MOST_ITEMS
 from ...runtime import Bridge
 from ...scope import Scope as CallerScope

@@ -11,7 +11,7 @@ from ..jsonio import Json
 from ..report.step import LINE_END, LINE_START, Step
 
 _GAP = "\n\n"
-# With the gaps around it, of which a client may have trimmed any.
+# An activity line with the blank lines around it, which a client may have trimmed.
 _LINE = re.compile(rf"\n{{0,2}}{LINE_START}[^⟦⟧\n]+{LINE_END}\n{{0,2}}")
 _BLOCK_ID = "mcptoolu_ptcbridge"
 

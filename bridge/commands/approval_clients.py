@@ -10,7 +10,7 @@ import msgspec
 from ..config import Config
 from ..errors import BridgeError
 from ..gate import ApprovalRequest, Approvals
-from ..gate.identity import known_operator_token
+from ..gate.operators import known_operator_token
 from ..jsonio import BAD_JSON, Json, dumps
 from ..store.factory import open_store_or_empty
 from ..upstream import api

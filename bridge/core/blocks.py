@@ -84,7 +84,7 @@ def tool_result(call_id: str, result: Result) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": result.text}
     if shown := [media for item in result.media if (media := _api_media(item))]:
         block["content"] = [text_block(result.text), *shown] if result.text.strip() else shown
-    # The API lets an error hold only text. That text says that it is one.
+    # The API allows only text in an error result. With files, the text's "Error:" prefix has to say it.
     if result.is_error and all(part["type"] == "text" for part in shown):
         block["is_error"] = True
     return block

@@ -7,9 +7,10 @@ the journal, to its server. `redaction` scrubs the result, and `audit` records t
 from ..servers import Progress
 from .approvals import ApprovalRequest, Approvals
 from .calls import CallContext, Journal, Outcome
-from .catalogs import Explanation
+from .explanations import Explanation
 from .gate import Gate
-from .identity import Caller, identify, operator_of, operator_token
+from .identity import Caller, identify
+from .operators import operator_of, operator_token
 from .redaction import Scrubber
 
 __all__ = [

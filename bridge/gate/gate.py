@@ -28,12 +28,13 @@ from ..servers import Servers, ServerStatus
 from ..servers.registry import METHODS
 from ..servers.send_state import LISTS
 from ..store.base import SHARED, Store
-from . import catalogs
+from . import explanations
 from .approvals import Approvals, Ask
 from .arguments import InvalidArguments, Review, snapshot
 from .audit import Audit, printable
 from .calls import CallContext, Outcome, Status
-from .catalogs import Catalogs, Explanation, subject_of, subject_of_request
+from .catalogs import Catalogs, absent_user_servers, subject_of, subject_of_request
+from .explanations import Explanation
 from .gate_call import GateCall, Stop
 from .labels import Labels
 from .policy import Plan, Policy, Subject
@@ -87,15 +88,15 @@ class Gate:
         await self._servers.ready()
         whole = await self.whole(scope)
         return await anyio.to_thread.run_sync(
-            catalogs.explain, self._policy, self._policy.principal(scope), whole
+            explanations.explain, self._policy, self._policy.principal(scope), whole
         )
 
-    async def warnings(self, how_to_allow: str = catalogs.ALLOW_FLAG) -> list[str]:
+    async def warnings(self, how_to_allow: str = explanations.ALLOW_FLAG) -> list[str]:
         """Likely mistakes in the config. In `how_to_allow`, `{}` stands for a glob of tools."""
         await self._servers.ready()
         whole = await self.whole(Scope())
         found = await anyio.to_thread.run_sync(
-            catalogs.warnings, self.config, self._policy, whole, how_to_allow
+            explanations.warnings, self.config, self._policy, whole, how_to_allow
         )
         return [*self._scripts.faults, *found]
 
@@ -247,7 +248,7 @@ class Gate:
 
     async def _why_unlisted(self, scope: Scope, name: str) -> str:
         """Explain a missing tool whose per-user server has no working credential, as when a token expires."""
-        for server in catalogs.absent_user_servers(self.config, await self.whole(scope)):
+        for server in absent_user_servers(self.config, await self.whole(scope)):
             prefix = identifier(f"{server}__")
             subject = Subject(name, f"{server}__{name.removeprefix(prefix)}", read_only=True, server=server)
             if name.startswith(prefix) and self._plan(scope, subject).visible:

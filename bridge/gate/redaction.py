@@ -19,7 +19,7 @@ from ..redaction_mark import REDACTED, base64_forms
 from ..result import Result
 from ..scope import Scope
 from .config_secrets import DECLARED_CHARS, Secret, config_secrets, declared, server_secrets
-from .identity import known_operator_token
+from .operators import known_operator_token
 
 _BASE64_MARK = b64encode(REDACTED.encode()).decode()
 _BASE64_BYTES = 12

@@ -64,7 +64,7 @@ class Servers:
         self._limits = limits
         self._functions: dict[str, Functions] = {}
         self._shared: dict[str, Supervisor] = {}
-        # One bound for each server that has many sessions, over all of them.
+        # For each server with several sessions: the limit on concurrent calls across all of them.
         self._slots: dict[str, anyio.Semaphore] = {}
         self._user_sessions = Pool(limits.user_sessions, USER_IDLE_SECONDS, "limits.user_sessions")
         self._isolated: dict[str, Pool] = {}
@@ -187,7 +187,7 @@ class Servers:
         self._functions[server] = functions
 
     async def listings(self, scope: Scope) -> tuple[Listing, ...]:
-        """What is known now. It waits only for the first connection of the scope's own sessions."""
+        """The current tool lists. Waits only for the first connection of the scope's own sessions."""
         offers = {name: source.offer for name, source in (self._shared | self._functions).items()}
         signed_in = [name for name, token in scope.credentials.items() if token and self._is_per_user(name)]
         if own := dict.fromkeys([*sorted(signed_in), *scope.connectors]):
@@ -251,7 +251,11 @@ class Servers:
     def _session(
         self, scope: Scope, name: str, isolating: Pool | None = None
     ) -> AbstractContextManager[Supervisor]:
-        """The scope's session with a server. Without `isolating`, it is the one that lists its tools."""
+        """The scope's session with a server.
+
+        `isolating` is the server's pool of isolated sessions. Without it, this gives the session that lists
+        its tools.
+        """
         if self._tasks is None:
             raise ServerError(f"Server {name!r}: the bridge is not running")
         credential, slots, secrets, identity = None, self._slots.get(name), [], ""
@@ -279,7 +283,7 @@ class Servers:
             return self._scrub(text)
 
         def create() -> Supervisor:
-            # Only an isolated session of a shared server acts as the operator.
+            # Only an isolated session of a shared server may use the operator's sign-in.
             shared = self._shared.get(name) if isolating else None
             session = Supervisor(
                 name,

@@ -86,7 +86,7 @@ class EncryptedStore:
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Meanwhile, `rekey` knows of this process."""
+        """Within this block, record which key this process writes with, so that `rekey` can check it."""
         await self.announce_key()
         heartbeat = Heartbeat(_WRITER_SECONDS / 3, self.announce_key)
         try:
@@ -115,7 +115,8 @@ class EncryptedStore:
             if is_plain or entry.value.startswith(first.header):
                 return None
             value = self._open(*entry)
-            # A damaged value stays missing, and needs its old key no more.
+            # A damaged value is replaced by a bare header. It still reads as missing, and no longer needs its
+            # old key.
             return first.header if value is None else first.encrypt(entry.owner, entry.key, value)
 
         count, changed = 0, None
@@ -127,7 +128,10 @@ class EncryptedStore:
         return count
 
     async def _require_writers_to_use(self, key: Key) -> None:
-        """What another writes later would be plain, or lost with the old key."""
+        """Refuse if a running bridge writes with another key or none.
+
+        Its later writes would be lost or plain.
+        """
         writers = await self._inner.scan(_WRITERS, owner=SHARED)
         said = [entry.value.decode(errors="replace").partition(" ") for entry in writers]
         if others := sorted(where for key_id, _, where in said if key_id != key.id):

@@ -161,7 +161,10 @@ class Worker:
         self._thread = anyio.CapacityLimiter(1)
 
     async def idle(self) -> None:
-        """An event wakes all waiters at once. A lock would wake one per pass of the event loop."""
+        """Wait until the thread is free.
+
+        This uses an event, as a lock would wake only one waiter per loop pass.
+        """
         while self._done:
             with anyio.CancelScope(shield=True):
                 await self._done.wait()

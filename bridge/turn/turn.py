@@ -35,7 +35,7 @@ from .showing import base_url, form_for, show
 
 
 class Exchange(msgspec.Struct):
-    """A request, who sent it, and its two ends."""
+    """One request, with its caller, its upstream, and the client to which the reply goes."""
 
     bridge: Bridge
     caller: Caller

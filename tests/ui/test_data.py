@@ -68,7 +68,7 @@ async def test_no_route_gives_anything_without_the_operators_token(api, agents):
 
 async def test_the_sign_in_form_says_where_the_token_is(api, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("bridge.gate.identity.state_dir", lambda: tmp_path / "<state>")
+    monkeypatch.setattr("bridge.gate.operators.state_dir", lambda: tmp_path / "<state>")
     async with proxy_for(api) as proxy:
         response = await get(proxy, "/ui", {})
     text, policy = await response.text(), response.headers["content-security-policy"]

@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, Response
 
 from ....config import Config
 from ....errors import RequestError
-from ....gate.identity import operator_token_file
+from ....gate.operators import operator_token_file
 from ..routes import bridge_of, require_operator
 
 _STYLES = ("base.css", "views.css")
