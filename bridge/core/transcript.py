@@ -69,7 +69,7 @@ class Transcript:
         return kept
 
     def withdraw_waiting(self, shown: Collection[str]) -> None:
-        """Take back our server calls that have not started, unless thinking is bound to them."""
+        """Remove our unstarted server calls from the last message, unless thinking follows them."""
         content = blocks_of(self.messages[-1])
         waiting = [n for n, block in enumerate(content) if block.get("id") in self.running]
         if (

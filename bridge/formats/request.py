@@ -17,12 +17,12 @@ from ..upstream.api import Request
 if TYPE_CHECKING:
     from _hashlib import HASH
 
-# About 10,000 tokens. So many are worth adopting, and worth parsing once: they come with every request.
+# About 10,000 tokens. Tool lists above this size are adopted, and their parsed form is cached.
 MANY_TOOLS_BYTES = 40_000
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
-# Unlike `call_0`, or an id that a client has written into its prompt.
+# Matches a randomly generated id, and not `call_0` or an id that a client has written into its prompt.
 _RANDOM_ID = re.compile(r"[A-Za-z0-9]{20}")
 
 
@@ -36,7 +36,8 @@ class Hashed(msgspec.Struct):
 class ClientRequest:
     # Whether its API has Anthropic's code execution and tool search.
     has_server_tools = True
-    # Why it cannot be bridged at all, and why it gets its hidden rounds back but none of the bridge's tools.
+    # `untouched_because` is why the request must pass untouched. `adds_nothing_because` is why it gets its
+    # hidden rounds back but none of the bridge's tools.
     untouched_because = adds_nothing_because = ""
     # The index of a message that stands for the replies to the user's messages before it.
     summary_at = -1
@@ -75,7 +76,10 @@ class ClientRequest:
 
     @property
     def one_turn_instructions(self) -> list[Json]:
-        """Its last system messages that the next user message would clear, as any tool result does."""
+        """The trailing system messages that last for one turn.
+
+        Any user message clears them, even a tool result.
+        """
         found: list[Json] = []
         for message in reversed(self.messages):
             if message["role"] != "system":

@@ -28,7 +28,7 @@ _NAMED = (
     ("result", re.compile(rb"res_[0-9a-f]{16}")),
     ("workspace", re.compile(rb'"workspace":\{"id":"([\w-]+)"')),
 )
-# These matter only while a call is open, or a write is guarded.
+# These events matter only while a call is open or a write is guarded.
 _WHILE_OPEN = {e.WriteStarted, e.WriteFinished, e.WriteSkipped, e.WritesInherited, e.CallFinished}
 _WHILE_OPEN |= {e.ScriptStarted, e.ScriptPaused, e.ScriptEnded}
 

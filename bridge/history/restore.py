@@ -25,7 +25,7 @@ UNANSWERED = Result.error(prompts.UNANSWERED)
 class Restored(msgspec.Struct):
     state: TurnState = msgspec.field(default_factory=TurnState)
     record_ids: list[str] = []
-    # Whether the thinking in the history is still bound to what precedes it.
+    # Whether the history's thinking blocks are still valid: nothing before them has changed.
     thinking_is_valid: bool = False
     # The calls to adopted tools that the client answers in this request.
     answered: list[Call] = []
@@ -86,7 +86,7 @@ def restore(
         followed = (request.prefixes[at], tools, digest(restored.record_ids[:-1]))
         restored.thinking_is_valid = (last.prefix, last.tools, last.lineage) == followed
     else:
-        # Calls that only the client's history vouches for are never ours to run.
+        # Never run a call that appears only in the client's history and not in our records.
         restored.state.calls.clear()
     return restored
 
