@@ -12,6 +12,8 @@ import anthropic
 import httpx2
 import pytest
 
+from bridge.history import checkpoints
+from bridge.history.checkpoints import History
 from bridge.testing import Call, Cut, ErrorEvent, Fail, Late, PauseTurn, Say, Stop
 from tests.support.proxy import WEATHER, code, find, turns
 
@@ -292,9 +294,35 @@ class Client:
             self.rig.api.expire_containers()
 
 
+@pytest.fixture
+def checked_checkpoints(monkeypatch):
+    """Every turn leaves a checkpoint, and each that is used must give the state that all the records do."""
+    monkeypatch.setattr(checkpoints, "MIN_REPLIES", 1)
+    monkeypatch.setattr(checkpoints, "LATEST_REPLIES", 1)
+    load, pairs = History.load, []
+
+    def summary(restored):
+        state = restored.state
+        calls = [(call.id, call.state, call.write, call.answer) for call in state.calls.values()]
+        rest = {name: getattr(state, name) for name in state.__struct_fields__}
+        return deepcopy({**rest, "calls": calls, "transcript": vars(state.transcript)}), restored.record_ids
+
+    async def checked_load(history, limits):
+        await load(history, limits)
+        if history._known:
+            whole = History(history._store, history._scope, history._request, history._profile)
+            await whole._read([n for n, m in enumerate(whole._request.messages) if m["role"] == "assistant"])
+            pairs.append((summary(history.restore("")), summary(whole.restore(""))))
+
+    monkeypatch.setattr(History, "load", checked_load)
+    yield
+    for from_checkpoint, from_records in pairs:
+        assert from_checkpoint == from_records
+
+
 # The last two have a script of the client's own open when the store is lost.
 @pytest.mark.parametrize(("seed", "engine"), [*product(SEEDS, ENGINES), (26, "container"), (40, "container")])
-async def test_no_conversation_is_stranded(rig, seed, engine):
+async def test_no_conversation_is_stranded(rig, checked_checkpoints, seed, engine):
     random = Random(f"{seed} {engine}")
     rig.expects_refusals, rig.api.model = True, Model(Random(random.random()))
     rig.api.mix_calls = random.random() < 0.3
