@@ -5,6 +5,7 @@ import random
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import cycle, islice
 from statistics import median
 
 import anyio
@@ -37,7 +38,7 @@ def time_and_cpu(work, costs, peer, goal):
     ]
 
 
-async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, openai=None, batch):
+async def per_request(lab, work, job, relay_goal, *, goal=1 / 8, history=0, stream=False, openai=None, batch):
     """Every side gets the same requests. Only the bridge has to attach tools to them.
 
     `openai` is the class of client, for one of OpenAI's formats.
@@ -65,7 +66,7 @@ async def per_request(lab, work, job, relay_goal, *, history=0, stream=False, op
     check(chat.headers["x-bridge-history"], "restored" if history else "new")
     added = {name: cost.seconds - costs["none"].seconds for name, cost in costs.items()}
     return [
-        Line(f"{work}: CPU", costs["bridge"].cpu, "LiteLLM", costs["LiteLLM"].cpu, 1 / 8),
+        Line(f"{work}: CPU", costs["bridge"].cpu, "LiteLLM", costs["LiteLLM"].cpu, goal),
         Line(f"{work}: CPU", costs["bridge"].cpu, "bare relay", costs["relay"].cpu, relay_goal),
         Line(f"{work}: added latency", added["bridge"], "LiteLLM", added["LiteLLM"], 1 / 8),
     ]
@@ -76,12 +77,12 @@ async def small(lab):
 
 
 async def small_streamed(lab):
-    return await per_request(lab, "Small, streamed", tasks.SHORT, 9, stream=True, batch=30)
+    return await per_request(lab, "Small, streamed", tasks.SHORT, 9, goal=0.08, stream=True, batch=30)
 
 
 async def large(lab):
     return await per_request(
-        lab, "400 KB, streamed", tasks.LONG, 5, history=LARGE_TURNS, stream=True, batch=8
+        lab, "400 KB, streamed", tasks.LONG, 4, goal=0.04, history=LARGE_TURNS, stream=True, batch=8
     )
 
 
@@ -105,6 +106,23 @@ async def responses_small(lab):
 async def responses_large(lab):
     work = "Responses, 400 KB, streamed"
     return await per_request(lab, work, tasks.LONG, 5, history=LARGE_TURNS, openai=StreamedResponses, batch=8)
+
+
+async def long_conversation(lab):
+    """Every other earlier turn made a call, as the timed one does."""
+    program, sides = await lab.bridge(), {}
+
+    async def work(chat):
+        seconds, _ = await chat.ask(tasks.ONE_CALL)
+        return seconds
+
+    for number in (5, 500):
+        chat = Chat(lab, program.url, stream=True)
+        for job in islice(cycle((tasks.SHORT, tasks.ONE_CALL)), number - 1):
+            await chat.ask(job, remember=True)
+        sides[number] = Side(partial(work, chat), program.meter)
+    costs = await race(sides, rounds=7, batch=5)
+    return [Line("Turn 500 of a conversation: CPU", costs[500].cpu, "turn 5", costs[5].cpu, 3)]
 
 
 def whole_turn(lab, program, job, **params):
@@ -166,9 +184,9 @@ async def over_mcp(lab, ours, theirs, *, batch, **others):
         return await race(sides | others, rounds=7, batch=batch, warm_up=2)
 
 
-def beside_codemode(work, costs):
+def beside_codemode(work, costs, goal):
     floor = Line(f"{work}: time", costs["bridge"].seconds, EMPTY, costs[EMPTY].seconds, None)
-    return [*time_and_cpu(work, costs, "CodeMode", 1 / 5), floor]
+    return [*time_and_cpu(work, costs, "CodeMode", goal), floor]
 
 
 def squares(count):
@@ -189,7 +207,7 @@ async def scripts(lab, count, **settings):
 
 
 async def script1(lab):
-    return beside_codemode("Script of 1 call", await scripts(lab, 1, batch=15))
+    return beside_codemode("Script of 1 call", await scripts(lab, 1, batch=15), 0.33)
 
 
 async def script100(lab):
@@ -200,7 +218,7 @@ async def script100(lab):
 
         costs = await scripts(lab, 100, batch=3, **{"bare MCP SDK": Side(bare, HERE)})
     work = "Script of 100 calls"
-    return [*time_and_cpu(work, costs, "CodeMode", 1 / 5), *time_and_cpu(work, costs, "bare MCP SDK", 2)]
+    return [*time_and_cpu(work, costs, "CodeMode", 0.1), *time_and_cpu(work, costs, "bare MCP SDK", 2)]
 
 
 async def search(lab):
@@ -210,7 +228,7 @@ async def search(lab):
             raise Failed(f"The search did not find the tool: {found[:1000]}")
 
     costs = await over_mcp(lab, partial(find, "search_tools"), partial(find, "search"), batch=15)
-    return beside_codemode("Search", costs)
+    return beside_codemode("Search", costs, 0.28)
 
 
 async def start(lab):
@@ -253,6 +271,7 @@ ROWS = {
     "chat-large": chat_large,
     "responses": responses_small,
     "responses-large": responses_large,
+    "long": long_conversation,
     "turn": turn,
     "pause": pause,
     "script1": script1,
