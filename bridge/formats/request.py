@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # About 10,000 tokens. Tool lists above this size are adopted, and their parsed form is cached.
 MANY_TOOLS_BYTES = 40_000
+# A model's name is kept in memory and in logs, so it needs a bound. This one has room for an ARN.
+_MAX_MODEL_CHARS = 4096
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
@@ -46,6 +48,8 @@ class ClientRequest:
         """`tools_key` is a digest of the tools if they are many, and else empty."""
         if not body["messages"]:
             raise RequestError(400, "messages: at least one message is required")
+        if len(body["model"]) > _MAX_MODEL_CHARS:
+            raise RequestError(400, f"model: a name has at most {_MAX_MODEL_CHARS:,} characters")
         self.http, self.body, self.tools_key = http, body, tools_key
         self.model: str = body["model"]
         self.messages: list[Json] = body["messages"]

@@ -29,10 +29,7 @@ HOP_HEADERS = frozenset(
 
 
 def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
-    kept = dict(zip(map(str.lower, headers.keys()), headers.values(), strict=True))
-    for name in HOP_HEADERS.intersection(kept):
-        del kept[name]
-    return kept
+    return {lower: value for name, value in headers.items() if (lower := name.lower()) not in HOP_HEADERS}
 
 
 class Request(msgspec.Struct, frozen=True):

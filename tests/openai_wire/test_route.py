@@ -170,3 +170,23 @@ async def test_under_the_bridges_key_an_agent_can_name_only_its_own_responses(to
             with pytest.raises(openai.NotFoundError):
                 await attempt
     assert len(api.seen) == sent == 7
+
+
+@pytest.mark.parametrize("tools", [False, True], ids=["untouched", "bridged"])
+async def test_an_upstream_may_send_a_header_twice(tools):
+    async with playback(tools=tools) as api, httpx.AsyncClient() as http:
+        api.will(chat_round(False, "Hi."), {"data": []})
+        reply = await api.client.chat.completions.with_raw_response.create(**ASK)
+        models = await http.get(f"{api.url}/v1/models", headers={"x-api-key": KEY})
+    assert reply.parse().choices[0].message.content == "Hi."
+    assert (models.status_code, models.headers["x-request-id"]) == (200, "req_1")
+
+
+async def test_a_model_name_too_long_to_be_one_is_refused():
+    """Names are kept in memory, each with what its model can do."""
+    async with playback() as api, httpx.AsyncClient(headers={"x-api-key": KEY}) as http:
+        body = {**ASK, "model": "m" * 100_000, "input": "Hi", "max_tokens": 9}
+        for path in ("/v1/messages", "/openai/v1/chat/completions", "/openai/v1/responses"):
+            answer = await http.post(api.url + path, json=body)
+            assert answer.status_code == 400 and "model: a name has at most" in answer.text
+    assert api.seen == []

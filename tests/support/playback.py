@@ -17,6 +17,8 @@ from bridge.runtime import open_bridge
 
 KEY = "test-openai-key-0123456789"
 MODEL = "gpt-5.5"
+# Real APIs and gateways send some headers more than once, so every answer here does.
+REPEATED = [("Set-Cookie", "a=1"), ("Vary", "Origin"), ("set-cookie", "b=2"), ("X-Request-Id", "req_1")]
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
@@ -52,9 +54,9 @@ class Playback:
         self.seen.append(Seen(request.method, request.path, headers, json.loads(data) if data else None))
         answer = self.answers.popleft() if self.answers else (418, error("The test gave no answer for this."))
         if isinstance(answer, bytes):
-            return web.Response(body=answer, content_type="text/event-stream")
+            return web.Response(body=answer, content_type="text/event-stream", headers=REPEATED)
         status, body = answer if isinstance(answer, tuple) else (200, answer)
-        return web.json_response(body, status=status)
+        return web.json_response(body, status=status, headers=REPEATED)
 
 
 @asynccontextmanager
