@@ -97,12 +97,15 @@ class History:
 
     def _leave_checkpoint(self, next: _Next) -> Progress:
         known, end = self._known, len(next.hashed.digests) - 1
-        start = known.progress.copy() if known else None
-        sent, restored = (start.reply, len(start.state.transcript.messages)) if start else (0, 0)
+        start, messages, size = (
+            (known.progress.copy(), known.messages, known.size) if known else (None, [], 0)
+        )
         progress = advance(self._request, self._profile, self.stored, start, end)
-        messages = self._request.messages[:end]
-        added = messages[sent:], progress.state.transcript.messages[restored:]
-        if (size := (known.size if known else 0) + len(dumps(added))) <= _KEPT_BYTES:
+        # All that the state holds, its plan included, came from a message or an event.
+        added = self._request.messages[len(messages) : end]
+        events = [record for index, record in self.stored.items() if index < end]
+        messages, size = messages + added, size + len(dumps([added, events]))
+        if size <= _KEPT_BYTES:
             self._cache[next.key] = _Checkpoint(messages, next.hashed, progress, size, next.expires)
         return progress
 

@@ -5,6 +5,7 @@ import json
 import openai
 import pytest
 
+from bridge.history import checkpoints
 from bridge.report.step import LINE_START
 from tests.support.playback import (
     MODEL,
@@ -341,3 +342,27 @@ async def test_a_client_whose_tools_are_all_in_an_item_gets_ours_in_one():
     first, ours, question = body["input"]
     assert (first, ours["type"], question, "tools" in body) == (theirs, "additional_tools", ASK, False)
     assert {"run_python", "bridge_read_result"} <= {tool["name"] for tool in ours["tools"]}
+
+
+async def test_a_long_chain_goes_on_from_its_checkpoint_and_can_branch():
+    async with playback() as api:
+        opening = response(said("Hello."))
+        replies, rounds = [await turn(api, opening, input="Hi")], [opening["id"]]
+
+        async def follow(index):
+            """A turn with a hidden round. It must name the last round of the reply that it follows."""
+            call, last = stock(), response(said("Seven."))
+            first, previous = response(call), replies[index]["id"]
+            reply = await turn(api, first, last, input=[ASK], previous_response_id=previous)
+            assert [(body.get("previous_response_id"), body["input"]) for body in api.bodies[-2:]] == [
+                (rounds[index], [ASK]),
+                (first["id"], [output(call)]),
+            ]
+            replies.append(reply)
+            rounds.append(last["id"])
+
+        for _ in range(checkpoints.MIN_REPLIES + 4):
+            await follow(-1)
+        assert len(checkpoints._checkpoints[api.bridge.store]) == 1
+        for index in (-2, -2, checkpoints.MIN_REPLIES, -1, 1):
+            await follow(index)

@@ -5,6 +5,7 @@ from copy import deepcopy
 import pytest
 
 from bridge.history import checkpoints
+from bridge.jsonio import dumps
 from bridge.testing import Say
 from tests.support.proxy import code, find, turns
 
@@ -83,3 +84,10 @@ async def test_every_record_is_read_again_in_time_to_keep_it(rig, monkeypatch):
     assert len(cache.expire(cache.timer() + 300)) == 1
     await chat.say("Again")
     assert len(read) == LENGTH
+
+
+async def test_a_checkpoints_size_counts_its_plan(rig):
+    proxy, _ = await long_chat(rig, search="off")
+    [kept] = checkpoints._checkpoints[proxy.bridge.store].values()
+    state = kept.progress.state
+    assert kept.size >= len(dumps([state.plan, state.found, state.transcript.messages]))
