@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 # How the types begin of the tools that run in a container. Anthropic's web tools filter their results in one.
 _CONTAINER_TOOLS = ("code_", "shell", "web_search_2", "web_fetch_2")
+# The types of the blocks and items that add tools from within the history.
+_ADDED_TOOLS = (b'"tool_addition"', b'"additional_tools"', b'"tool_search_output"')
 _ID = re.compile(rb'"((?:file|container|cntr)_\w{16,})"')
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3\d|[4-7])")
 # A container ends within 30 days, while a file stays until it is deleted.
@@ -71,6 +73,8 @@ async def keep_containers_apart(store: Store, caller: Caller, body: bytes, clien
 
 
 def _may_use_container(body: bytes) -> bool:
+    if any(kind in body for kind in _ADDED_TOOLS):
+        return True
     try:
         asked = _decode(body)
     except BAD_JSON:
