@@ -33,7 +33,9 @@ def main():
     for row in (flat, nested, wide):
         count = SIZE * 100 // len(json.dumps([row(n) for n in range(100)]))
         text = json.dumps([row(n) for n in range(count)])
-        times = (seconds(shorten, text, {}, limit=20_000, advice=advice) for advice in (None, "Read it."))
+        times = (
+            seconds(shorten, text, "rows", {}, limit=20_000, advice=advice) for advice in (None, "Read it.")
+        )
         reading = seconds(json.loads, text)
         print(f"| {row.__name__.title()} rows | {' | '.join(f'{each / reading:.1f}' for each in times)} |")
 

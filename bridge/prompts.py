@@ -13,13 +13,16 @@ from .redaction_mark import REDACTED
 # The bridge's own tools
 
 _ONE_SCRIPT = "Do the whole job in one script, with asyncio.gather for independent calls."
-READ_RESULT = "Get all of a result that was cut or held an image, by its id. With an offset, one page."
 # It is short, as it is loaded only once it has been paid for.
 RUN_PYTHON_FOR_CLIENT = (
     "Run Python that calls your loaded mcp__* tools (write - as _): `await name({...})` returns a str. "
     "Use it for many calls, with asyncio.gather, or large results. You see only what you print. "
     "Standard library only; none of the user's files."
 )
+
+
+def read_result(page: int) -> str:
+    return f"Get all of a cut result or image by id. A direct call with an offset gets {page:,} characters."
 
 
 def search_tools(overview: str, runner: str | None) -> str:
@@ -100,16 +103,21 @@ def holds_redaction_mark(name: str) -> str:
 # Parts of a result that are not shown
 
 
-UNUSUAL_LINES = "Some unusual lines from that part follow. It may have more."
+JSON_LINES = "JSON lines, shown as a list:\n"
 
 
-def preview_of(chars: int, *, is_list: bool, is_framed: bool) -> str:
+def unusual_lines(*, are_all: bool) -> str:
+    return f"Unusual lines from that part follow. It has {'no more like them' if are_all else 'more'}."
+
+
+def preview_of(kind: str, chars: int, *, is_framed: bool) -> str:
     frame = ", with the words around it" * is_framed
-    return f"A preview of a JSON {'list' if is_list else 'object'} of {chars:,} characters{frame}."
+    return f"A preview of {kind} of {chars:,} characters{frame}."
 
 
-def members_left_out(count: int, total: int, unusual: int) -> str:
-    picked = f". The next {unusual} stand out among them, and others may too" * bool(unusual)
+def members_left_out(count: int, total: int, unusual: int, *, are_all: bool) -> str:
+    others = "no others are like them" if are_all else "others do too"
+    picked = f". The next {unusual} stand out among them, and {others}" * bool(unusual)
     return f"{count:,} more of {total:,}{picked}"
 
 

@@ -78,7 +78,7 @@ async def listing(bridge: Bridge, scope: Scope) -> list[Json]:
     return [
         _listed(builtin.search_tools(catalog.overview(), runner=builtin.PYTHON), "Search tools", _LOOKS),
         _listed(builtin.run_python(limits=bridge.config.limits), "Run Python", _RUNS),
-        _listed(builtin.read_result(), "Read a result", _LOOKS),
+        _listed(builtin.read_result(bridge.config.limits), "Read a result", _LOOKS),
         *(
             _listed(definition, tool.title or tool.name, {"readOnlyHint": tool.read_only})
             for tool, definition in zip(direct, await tools.definitions(direct), strict=True)

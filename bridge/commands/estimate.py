@@ -9,6 +9,7 @@ from ..catalog import Catalog
 from ..clients.adoption import ClientTools
 from ..clients.profile import ClientProfile
 from ..config import Config
+from ..config.models import Limits
 from ..errors import BridgeError
 from ..formats.anthropic import MESSAGES
 from ..jsonio import Json, dumps, estimate_tokens
@@ -72,7 +73,7 @@ async def estimate_for(
         choose_tools(Situation(config, catalog, request, tools), engine).search == "off"
         for catalog in catalogs
     )
-    sizes, local = (_sizes(catalogs, shared, each, whole=whole) for each in (engine, "local"))
+    sizes, local = (_sizes(catalogs, shared, each, config.limits, whole=whole) for each in (engine, "local"))
     jobs = forecast(sizes, engine, rates)
     return Estimate(
         model=model,
@@ -94,11 +95,11 @@ def _shared_tokens(body: Json, kept: Sequence[Json]) -> int:
     return estimate_tokens(_ENCODED.sub(b"", text).decode()) + media * _MEDIA_TOKENS
 
 
-def _sizes(catalogs: Sequence[Catalog], shared: int, engine: str, *, whole: bool) -> Sizes:
+def _sizes(catalogs: Sequence[Catalog], shared: int, engine: str, limits: Limits, *, whole: bool) -> Sizes:
     compact = [tool.tokens for catalog in catalogs for tool in catalog.tools.values()]
-    ours = [builtin.read_result()]
+    ours = [builtin.read_result(limits)]
     if engine == "local":
-        ours.append(builtin.run_python())
+        ours.append(builtin.run_python(limits=limits))
     if not whole:
         runner = {"container": "code_execution", "local": builtin.PYTHON}.get(engine)
         ours.append(builtin.search_tools("\n".join(c.overview() for c in catalogs), runner=runner))

@@ -50,7 +50,7 @@ class Engine:
                 builtin.search_tools(catalog.overview(), runner=runner, name=names[builtin.SEARCH])
             )
         plan.tools += await self._definitions(plan, loaded, client.forces_ours, loadout.direct)
-        read = builtin.read_result(names[builtin.READ])
+        read = builtin.read_result(self.session.bridge.config.limits, names[builtin.READ])
         if search != "bridge" and catalog.held_back:
             # There is no overview, and this is the one tool of ours that every plan has.
             read["description"] += f"\n\nOther tools: {catalog.held_back_overview()}"

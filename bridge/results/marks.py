@@ -45,13 +45,14 @@ def _in_place_of(left_out: str, note: str, room: int) -> str:
     """A mark with this note, and the lines that stand out among those left out."""
     lines, spare = left_out.split("\n"), room * _UNUSUAL_SHARE
     shown = {}
-    for number in unusual(lines):
+    numbers, total = unusual(lines)
+    for number in numbers:
         if len(line := clip(lines[number], _UNUSUAL_LINE_CHARS)) < spare:
             shown[number] = line
             spare -= len(line) + 1
     if not shown:
         return mark(note)
-    opening = mark(f"{note.removesuffix('.')}. {prompts.UNUSUAL_LINES}")
+    opening = mark(f"{note.removesuffix('.')}. {prompts.unusual_lines(are_all=len(shown) == total)}")
     return "\n".join([opening, *(shown[number] for number in sorted(shown)), mark()])
 
 

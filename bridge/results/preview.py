@@ -48,6 +48,7 @@ class _Place:
     most: int = MAX_ROWS
     # For one long list: the members that are shown from its middle, as they stand out.
     unusual: list[int] = field(default_factory=list)
+    shows_all_unusual: bool = False
     holds_json: bool = False
     # Its values that have no parts.
     leaves: list[Any] = field(default_factory=list)
@@ -146,7 +147,7 @@ class _Survey:
         self.rows = max(self.rows, min(longest, place.most))
         if longest > place.most:
             if len(lists) == 1 and place.most == _FEW_ROWS:
-                place.unusual = _unusual_members(lists[0], place.most)
+                place.unusual, place.shows_all_unusual = _unusual_members(lists[0], place.most)
             lists = [chain(*_parts_shown(each, place)) for each in lists]
         members = list(chain.from_iterable(lists))
         inner = _Position(
@@ -184,9 +185,11 @@ def _ends(members: list[Any], most: int) -> tuple[list[Any], list[Any]]:
     return members[: most - last], members[-last:]
 
 
-def _unusual_members(members: list[Any], most: int) -> list[int]:
+def _unusual_members(members: list[Any], most: int) -> tuple[list[int], bool]:
+    """A few that stand out between the ends, and whether they are all that do."""
     first, last = map(len, _ends(members, most))
-    return sorted(first + number for number in unusual(json_lines(members[first:-last])))
+    numbers, total = unusual(json_lines(members[first:-last]))
+    return sorted(first + number for number in numbers), len(numbers) == total
 
 
 def _parts_shown(members: list[Any], place: _Place) -> tuple[list[Any], list[Any]]:
@@ -265,7 +268,8 @@ def _pruned(value: Any, place: _Place, room: int) -> Any:
     is_map = type(value) is dict
     first, last = _parts_shown(list(value.items()) if is_map else value, place)
     left_out = len(value) - len(first) - len(last)
-    gap = [Gap(mark(prompts.members_left_out(left_out, len(value), len(place.unusual))))] if last else []
+    note = prompts.members_left_out(left_out, len(value), len(place.unusual), are_all=place.shows_all_unusual)
+    gap = [Gap(mark(note))] if last else []
     if not is_map:
         shown = [_pruned(item, place.members, room) for item in (*first, *last)]
         return [*shown[: len(first)], *gap, *shown[len(first) :]]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from .. import prompts
 from ..jsonio import Json
-from .fields import words_of
+from .file_text import may_be_file_text
 from .marks import cut_text, mark
 from .preview import preview
 from .python_table import with_python_tables
-from .table import parse, with_tables
+from .table import parse, parse_lines, with_tables
 
 # In characters. A shorter result is left as it is.
 MIN_CHARS = 200
@@ -31,9 +31,6 @@ _BYTE_ORDER_MARK = "\ufeff"
 _MAX_FRAME_CHARS = 300
 _JSON_START = re.compile(r"(?:\n|: )(?=\[\s*\{|\{\s*\")")
 
-_FILE_WORDS = {"path", "paths", "file", "files", "filename", "filenames", "filepath", "filepaths"}
-_FILE_VALUE = re.compile(r"(?:file://|~/|\.{0,2}/|[A-Za-z]:\\)\S[^\n]*$|[\w./-]+/[\w.-]+\.[A-Za-z]{1,5}$")
-
 
 class Shortened(NamedTuple):
     text: str
@@ -41,8 +38,19 @@ class Shortened(NamedTuple):
     is_cut: bool = False
 
 
+class _Found(NamedTuple):
+    """The JSON in a text, or None, with the few words that a server may put before and after it."""
+
+    value: Any
+    before: str = ""
+    after: str = ""
+    # The text is JSON lines, and `value` their list.
+    is_lines: bool = False
+
+
 def shorten(
     text: str,
+    tool: str,
     arguments: Json,
     *,
     limit: int,
@@ -55,22 +63,22 @@ def shorten(
     What is shown is at most about `limit` characters, but for a file. `asked` gives the user's words.
     Without `has_code` a look would bring the whole result, so JSON too is cut only past the limit.
     """
-    if _names_a_file(arguments):
+    if may_be_file_text(tool, arguments):
         if advice is None or len(text) <= max(limit, FILE_CHARS):
             return Shortened(text)
         return Shortened(cut_text(text, max(limit, FILE_CHARS) * 3 // 4, advice), is_cut=True)
     if len(text) < MIN_CHARS:
         return Shortened(text)
-    before, value, after = _split_json(text.removeprefix(_BYTE_ORDER_MARK))
+    value, before, after, is_lines = found = _find_json(text.removeprefix(_BYTE_ORDER_MARK))
     whole = text
     if advice is None or len(text) < _HOPELESS * limit:
-        whole = with_python_tables(text) if value is None else f"{before}{with_tables(value)}{after}"
+        opening = prompts.JSON_LINES if is_lines else before
+        whole = with_python_tables(text) if value is None else f"{opening}{with_tables(value)}{after}"
         if len(text) - len(whole) < max(_MIN_SAVED_CHARS, len(text) * _MIN_SAVED_SHARE):
             whole = text
     if advice is None or len(whole) <= (min(limit, JSON_CHARS) if value is not None and has_code else limit):
         return Shortened(whole)
-    is_framed = bool(before or after)
-    if value is not None and (shown := _preview(value, text, whole, limit, advice, asked(), is_framed)):
+    if value is not None and (shown := _preview(found, text, whole, limit, advice, asked())):
         if len(whole) > limit or len(shown) <= len(whole) * _PREVIEW_SHARE:
             return Shortened(f"{before}{shown}{after}", is_cut=True)
         return Shortened(whole)
@@ -81,8 +89,8 @@ def shorten(
 
 def cut_output(text: str, limit: int, advice: str) -> str:
     """A script's output that is too long."""
-    value = parse(text)
-    shown = value is not None and _preview(value, text, text, limit, advice, ())
+    found = _whole_json(text)
+    shown = found.value is not None and _preview(found, text, text, limit, advice, ())
     return shown or cut_text(text, _text_room(limit), advice)
 
 
@@ -91,38 +99,27 @@ def _text_room(limit: int) -> int:
 
 
 def _preview(
-    value: Any,
-    text: str,
-    whole: str,
-    limit: int,
-    advice: str,
-    asked: Collection[str],
-    is_framed: bool = False,
+    found: _Found, text: str, whole: str, limit: int, advice: str, asked: Collection[str]
 ) -> str | None:
-    if (shown := preview(value, len(whole), limit, _text_room(limit), asked)) is None:
+    if (shown := preview(found.value, len(whole), limit, _text_room(limit), asked)) is None:
         return None
-    subject = prompts.preview_of(len(text), is_list=type(value) is list, is_framed=is_framed)
+    kind = "JSON lines" if found.is_lines else "a JSON list" if type(found.value) is list else "a JSON object"
+    subject = prompts.preview_of(kind, len(text), is_framed=bool(found.before or found.after))
     note = " ".join(filter(None, [subject, shown.notes, advice]))
     return f"{mark(note)}\n{shown.text}"
 
 
-def _split_json(text: str) -> tuple[str, Any, str]:
-    """The JSON in a text, or None, with the few words that a server may put before and after it."""
+def _whole_json(text: str) -> _Found:
     if (value := parse(text)) is not None:
-        return "", value, ""
+        return _Found(value)
+    return _Found(rows, is_lines=True) if (rows := parse_lines(text)) else _Found(None)
+
+
+def _find_json(text: str) -> _Found:
+    if (found := _whole_json(text)).value is not None:
+        return found
     start = _JSON_START.search(text, 0, _MAX_FRAME_CHARS)
     end = max(text.rfind(bracket, -_MAX_FRAME_CHARS) for bracket in "]}") + 1
     if start and start.end() < end:
-        return text[: start.end()], parse(text[start.end() : end]), text[end:]
-    return "", None, ""
-
-
-def _names_a_file(arguments: Json) -> bool:
-    """Whether a call's result may be a file's text."""
-    for name, value in arguments.items():
-        first = value[0] if isinstance(value, list) and value else value
-        if not (isinstance(first, str) and first):
-            continue
-        if not _FILE_WORDS.isdisjoint(words_of(name)) or _FILE_VALUE.match(first[:300]):
-            return True
-    return False
+        return _Found(parse(text[start.end() : end]), text[: start.end()], text[end:])
+    return _Found(None)

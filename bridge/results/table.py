@@ -35,7 +35,7 @@ _MAX_SEARCHED = 60
 # Bounds on empty cells: a field needs one row in 8 to get a column, and one cell in 4 must be filled.
 _MIN_SHARE_OF_ROWS, _MIN_SHARE_OF_CELLS = 8, 4
 _OTHER = "(other)"
-_SHARED = "a&b is two fields, equal in every row"
+_SHARED = "& joins fields equal in every row"
 
 _STARTS_AS_JSON = re.compile(r"\s*[\[{]")
 _PLAIN_KEY = re.compile(r"[\w$@#/-]+(?: [\w$@#/()-]+)*")
@@ -63,6 +63,17 @@ def parse(text: str) -> Any:
             if _encoder.encode(value).count(b'"') >= text.count('"') + text.count("\\u0022"):
                 return value
     return None
+
+
+def parse_lines(text: str) -> list[Json] | None:
+    """As `parse`, for a text with one JSON object on each line that is not blank."""
+    if not _STARTS_AS_JSON.match(text):
+        return None
+    lines = list(filter(None, map(str.strip, text.split("\n"))))
+    if not all(line[0] == "{" and line[-1] == "}" for line in lines):
+        return None
+    rows = parse(f"[{','.join(lines)}]")
+    return rows if rows and len(rows) == len(lines) else None
 
 
 def compact(value: Any) -> str:

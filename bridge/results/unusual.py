@@ -15,13 +15,16 @@ _MAX_LINES, _MAX_COLUMNS, _MAX_LINE_CHARS = 20_000, 16, 400
 _TROUBLE = ("fatal", "panic", "critical", "error", "exception", "traceback", "fail", "denied", "warn")
 
 
-def unusual(lines: Sequence[str]) -> list[int]:
-    """The numbers of a few such lines, the most telling first. Each kind gets one before any gets two."""
+def unusual(lines: Sequence[str]) -> tuple[list[int], int]:
+    """The numbers of a few such lines, and how many there are in all.
+
+    The most telling come first, and each kind gets one before any gets two.
+    """
     if len(lines) < _MIN_LINES:
-        return []
-    kinds = [*_in_trouble(lines), *sorted(_with_rare_values(lines), key=len)][:_MAX_FOUND]
-    in_turn = (n for each in zip_longest(*(kind[:_MAX_FOUND] for kind in kinds)) for n in each)
-    return list(dict.fromkeys(n for n in in_turn if n is not None))[:_MAX_FOUND]
+        return [], 0
+    kinds = [*_in_trouble(lines), *sorted(_with_rare_values(lines), key=len)]
+    in_turn = (n for each in zip_longest(*(kind[:_MAX_FOUND] for kind in kinds[:_MAX_FOUND])) for n in each)
+    return list(dict.fromkeys(n for n in in_turn if n is not None))[:_MAX_FOUND], len(set().union(*kinds))
 
 
 def _in_trouble(lines: Sequence[str]) -> Iterator[list[int]]:

@@ -11,7 +11,7 @@ Path = list[str | int | None]
 _OPENING = re.compile(r"\[table of (\d+) JSON objects\n")
 _CONSTANTS = re.compile(r"all have (?=\{)|those with (?=.* have in it [\[{])")
 _STEP = re.compile(r'\[(\d*)\]|\.?(?:("(?:[^"\\]|\\.)*")|([^.\[\]|&"\n]+?)(?= have in it |[.\[|&\n]))')
-_SHARED = re.compile(r"a&b is two fields, equal in every row\n")
+_SHARED = re.compile(r"& joins fields equal in every row\n")
 _CELL = re.compile(r"[^|\n]*")
 _LITERAL = re.compile(r"-?\d[\d.]*(?:[eE][+-]?\d+)?|true|false|null")
 _HAVE, _OTHER = " have in it ", "(other)"

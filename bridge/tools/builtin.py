@@ -15,8 +15,8 @@ def search_tools(overview: str, *, runner: str | None, name: str = SEARCH) -> Js
     return _tool(name, prompts.search_tools(overview, runner), query="string")
 
 
-def read_result(name: str = READ) -> Json:
-    return _tool(name, prompts.READ_RESULT, id="string", offset="integer")
+def read_result(limits: Limits, name: str = READ) -> Json:
+    return _tool(name, prompts.read_result(limits.context_chars), id="string", offset="integer")
 
 
 def run_python(stubs: Sequence[str] = (), name: str = PYTHON, limits: Limits | None = None) -> Json:

@@ -55,19 +55,20 @@ class Shortener(msgspec.Struct):
         habits = await self.habits.get(results.owner)
         # Do not cut the results of a tool whose cuts the model usually reads whole: that only costs a pass.
         may_cut &= not (habits.is_read_whole(tool) and len(result.text) <= results.whole_chars)
-        shown = await self._shorten(result, arguments, self.advice(result) if may_cut else None)
+        shown = await self._shorten(result, tool, arguments, self.advice(result) if may_cut else None)
         if shown.is_cut and not await results.keep([result], source=tool):
             is_too_long = len(result.text) > results.whole_chars
-            shown = await self._shorten(result, arguments, prompts.NOT_KEPT if is_too_long else None)
+            shown = await self._shorten(result, tool, arguments, prompts.NOT_KEPT if is_too_long else None)
         elif shown.is_cut and self.learns:
             await self.habits.update(results.owner, lambda known: known.with_cut(tool))
         return shown.text
 
-    async def _shorten(self, result: Result, arguments: Json, advice: str | None) -> Shortened:
+    async def _shorten(self, result: Result, tool: str, arguments: Json, advice: str | None) -> Shortened:
         limit = self.results.context_chars
         work = partial(
             shorten,
             result.text,
+            tool,
             arguments,
             limit=limit,
             advice=advice,

@@ -97,7 +97,7 @@ def _sizes(results: list[ClientResult], limit: int) -> tuple[bool, list[tuple[st
     """Whether any is shorter as a table, and the tokens that each cut would save beyond that."""
     has_table, saved = False, []
     for each in results:
-        form = partial(shorten, each.result.text, each.arguments, limit=limit)
+        form = partial(shorten, each.result.text, each.tool, each.arguments, limit=limit)
         shown = whole = form(advice="x" * _ADVICE_CHARS)
         if shown.is_cut:
             whole = form(advice=None)

@@ -36,7 +36,7 @@ def make_plan(turn: Turn) -> ToolPlan:
         [],
         dropped=[name for name, found in turn.state.found.items() if found.calling_mode != SEARCH_MODE],
         reason="the client defers its own tools",
-        deferred=[run_python_for_client(names[PYTHON]), read_result(names[READ])],
+        deferred=[run_python_for_client(names[PYTHON]), read_result(turn.bridge.config.limits, names[READ])],
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.results import CUT_MARK, holds_cut_mark, shorten
+from bridge.results import CUT_MARK, cut_output, holds_cut_mark, shorten
 from bridge.results.table import parse, with_tables
 from bridge.testing import tables
 
@@ -70,8 +70,8 @@ def decode(text):
     return tables.decode(text, Decimal)
 
 
-def short(text, arguments=None, **options):
-    return shorten(text, arguments or {}, **{"limit": 20_000, "advice": ADVICE} | options)
+def short(text, arguments=None, tool="rows", **options):
+    return shorten(text, tool, arguments or {}, **{"limit": 20_000, "advice": ADVICE} | options)
 
 
 def issues(count):
@@ -112,7 +112,7 @@ def test_a_column_for_two_fields_is_explained_and_must_pay_for_that():
     def table(count):
         return with_tables([{"author": f"person {n}", "committer": f"person {n}"} for n in range(count)])
 
-    assert "a&b is two fields, equal in every row\nauthor&committer\nperson 0\n" in table(9)
+    assert "& joins fields equal in every row\nauthor&committer\nperson 0\n" in table(9)
     assert "&" not in table(3) and "\nauthor|committer\n" in table(3)
 
 
@@ -234,7 +234,46 @@ def test_a_cut_keeps_the_line_that_stands_out(form, random, change, arguments):
     # A file is never read as JSON, so one without line breaks has no lines to pick.
     shown, is_cut = short(text, arguments if "\n" in text else {})
     assert is_cut and odd["id"] in shown and rows[0]["id"] in shown and rows[-1]["id"] in shown
-    assert "may have more" in shown or "others may too" in shown
+    assert "It has more." in shown or "others do too" in shown
+
+
+@pytest.mark.parametrize("form", LOG_FORMS)
+@pytest.mark.parametrize("errors", [1, 12, 13])
+def test_a_cut_says_whether_it_shows_every_line_that_stands_out(form, errors):
+    rows = [{"id": f"req{n:05}x", "level": "INFO", "message": "all is well"} for n in range(3000)]
+    for row in (odd := rows[1000 : 1000 + errors]):
+        row["level"] = "ERROR"
+    shown = short(LOG_FORMS[form](rows)).text
+    says_all = "no more like them" in shown or "no others are like them" in shown
+    assert says_all == all(row["id"] in shown for row in odd) == (errors <= 12)
+
+
+def test_unusual_lines_that_do_not_fit_are_not_called_all():
+    lines = [f"{n} {'ERROR ' + 'long ' * 80 if 2000 <= n < 2010 else 'ok'}" for n in range(5000)]
+    assert "It has more." in (shown := short("\n".join(lines)).text) and 0 < shown.count("ERROR") < 10
+
+
+@seeded
+@given(similar_rows(), st.sampled_from(["\n", "\r\n", "\n\n"]))
+def test_json_lines_are_whole_as_a_table(rows, end):
+    text = "".join(json.dumps(row, ensure_ascii=False) + end for row in rows)
+    heading, _, table = (shown := short(text, advice=None).text).partition("\n")
+    assert shown == text or (heading, spelled(decode(table))) == (
+        "JSON lines, shown as a list:",
+        exact(json.dumps(rows)),
+    )
+
+
+def test_json_lines_get_a_table_or_a_preview_that_names_their_form():
+    as_lines = LOG_FORMS["JSON lines"]
+    few = as_lines([{"number": n, "state": "open"} for n in range(20)])
+    assert short(few).text.startswith("JSON lines, shown as a list:\n[table of 20 JSON objects\n")
+    many = as_lines(issues(60))
+    for shown in (short(many).text, cut_output(many, 20_000, ADVICE)):
+        assert f"A preview of JSON lines of {len(many):,} characters." in shown and "\n7059|" in shown
+    assert short(few, {"path": "issues.jsonl"}).text == few
+    for odd in ('{"number": 1', '{"a": 1, "a": 2}', "{}, {}", "the end"):
+        assert short(text := f"{few}\n{odd}\n{few}").text == text
 
 
 def test_a_very_long_log_keeps_its_error_among_many_warnings():
@@ -251,6 +290,31 @@ def test_a_files_text_is_never_a_table_and_is_cut_late(arguments):
     assert 35_000 < len(text) <= 40_000 and short(text, arguments) == (text, False)
     shown, is_cut = short(text * 2, arguments)
     assert is_cut and shown.startswith(text[:20_000]) and shown.endswith(text[-5000:])
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "is_file"),
+    [
+        ("git__git_log", {"repo_path": "/srv/shop"}, False),
+        ("mcp__fs__list_directory", {"path": "."}, False),
+        ("fs-directory_tree", {"path": "C:\\Users\\ann\\.config"}, False),
+        ("listCommits", {"repo": "shop", "path": "src/"}, False),
+        ("search_code", {"path": "~/shop", "filePattern": "*.py"}, False),
+        ("git__git_show", {"repo_path": "/srv/shop", "revision": "HEAD:data.json"}, True),
+        ("git__git_diff", {"repo_path": "/srv/shop"}, True),
+        ("search__get", {"path": "/srv/data"}, True),
+        ("tree-sitter-get_file", {"path": "Pipfile"}, True),
+        ("read_todo_list", {"path": "TODO"}, True),
+        ("get_todo_list", {"path": "todo.json"}, True),
+        ("search_and_replace", {"path": "Pipfile"}, True),
+        ("list_rows", {"folder": "/srv", "file": "data.json"}, True),
+        ("get_log", {"path": "/var/log/events"}, True),
+    ],
+)
+def test_a_listing_of_a_folder_is_not_a_files_text(tool, arguments, is_file):
+    text = json.dumps(issues(10))
+    assert short(text, arguments, tool) == ((text, False) if is_file else short(text))
+    assert short(text).text != text
 
 
 def test_nothing_is_left_out_where_it_could_not_be_read_back():

@@ -1,0 +1,35 @@
+"""Tells whether a call's result may be a file's own text, which the model could write back."""
+
+import re
+
+from ..jsonio import Json
+from .fields import words_of
+
+_FILE_WORDS = {"path", "paths", "file", "files", "filename", "filenames", "filepath", "filepaths"}
+_PATH = re.compile(r"(?:file://|~/|\.{0,2}/|[A-Za-z]:\\)\S[^\n]*$|[\w./-]+/[\w.-]+\.[A-Za-z]{1,5}$")
+_MAX_PATH_CHARS = 300
+# A path with an extension and no wildcard.
+_ONE_FILE = re.compile(r"[^*]*[^*./\\]\.\w+")
+
+# In a tool's name: words for listing a folder or repository, and words for handling a file's text.
+_LISTS = re.compile(r"\b(?:list|ls|tree|glob|search|find|git (?:log|status|branch))\b")
+_HANDLES_TEXT = re.compile(
+    r"\b(?:read|cat|open|view|show|load|fetch|download|export|contents?|text|edit|write|replace|get file)\b"
+)
+
+
+def may_be_file_text(tool: str, arguments: Json) -> bool:
+    """True for any call that names a path, unless it lists what is in a folder or repository."""
+    paths = []
+    for name, value in arguments.items():
+        first = value[0] if isinstance(value, list) and value else value
+        if not (isinstance(first, str) and first):
+            continue
+        if not _FILE_WORDS.isdisjoint(words_of(name)) or _PATH.match(first[:_MAX_PATH_CHARS]):
+            paths.append(first[-_MAX_PATH_CHARS:])
+    return bool(paths) and (not _is_listing(tool) or any(map(_ONE_FILE.fullmatch, paths)))
+
+
+def _is_listing(tool: str) -> bool:
+    words = " ".join(words_of(tool.rpartition("__")[2]))
+    return bool(_LISTS.search(words)) and not _HANDLES_TEXT.search(words)
