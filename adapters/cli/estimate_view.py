@@ -71,13 +71,12 @@ def show_replay(result: Replay) -> None:
         outcome = f"cost {money(ours)}, {difference(ours, theirs)}"
     prose(f"{subject} {outcome} with no bridge.\n", "bold red" if ours > theirs else "bold green")
     console().print(side_by_side({"Bridge": result.bridge, "No bridge": result.classic}), Text())
-    if result.billed and result.billed.dollars is not None and result.bridge.dollars is not None:
-        logged = result.billed.dollars
-        # The replay's difference or its ratio, whichever favours the bridge less.
-        through_bridge = max(logged + ours - theirs, logged * ours / theirs if theirs else 0)
+    # No saving is taken off the log's bill, as a log does not say whether a bridge has already lowered it.
+    if result.billed and result.billed.dollars is not None:
         prose(
-            f"By the log's own counts, which include thinking and pauses that let the cache expire, it cost "
-            f"{money(logged)}. That would have been about {money(through_bridge)}.\n"
+            f"By the log's own counts it cost {money(result.billed.dollars)}. Unlike the replay, they "
+            "include thinking, pauses that let the cache expire, and the savings of any bridge that it ran "
+            "through.\n"
         )
     models = plain(", ".join(result.models))
     is_priced = result.bridge.dollars is not None

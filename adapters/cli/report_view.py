@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from rich.table import Table
 from rich.text import Text
 
-from ...report.prices import Cost
+from ...report.prices import MONEY_DIGITS, Cost
 from ...report.summary import NO_AGENT, Summary, Totals, money, sentence
 from .terminal import console, plain, table
 
 _PROSE_WIDTH = 100
 _ASSUMED = (
-    "Billed counts are the API's own. The classic way is an estimate: the same calls with every definition "
-    "and result in the context, with prompt caching, at four bytes to a token. Dollars are each pass's "
-    "list prices, with five minutes for each container even where your free hours cover it."
+    "Billed counts are the API's own. The classic way is an estimate: the same calls with every result in "
+    "the context, and every definition that the client would not defer, with prompt caching, at four bytes "
+    "to a token. Dollars are each pass's list prices, with five minutes for each container even where your "
+    "free hours cover it."
 )
 
 
@@ -30,7 +31,7 @@ def balance(ours: Cost, classic: Cost) -> Text:
         saved: float = classic.input_tokens - ours.input_tokens
         amount = f"{abs(saved):,} tokens"
     else:
-        saved = classic.dollars - ours.dollars
+        saved = round(classic.dollars - ours.dollars, MONEY_DIGITS)
         amount = money(abs(saved))
     if not saved:
         return Text("even")

@@ -120,7 +120,7 @@ class Narrator:
                 self._tell_call("calls", "Failed to call" if fold.failed else "Called", call)
             else:
                 verb = "Called the write" if call.is_write and not call.is_unlabelled else "Called"
-                text = f"{verb} {self._quote(call.name)}{times}"
+                text = f"{verb} {self._quote(call.shown_name)}{times}"
                 if fold.failed:
                     text += f", {fold.failed:,} failed: {self._quote(call.error)}"
                 about: Json = self._about(call)
@@ -218,7 +218,7 @@ class Narrator:
     def _tell_call(self, kind: Kind, verb: str, call: e.CallFinished) -> None:
         about = self._about(call)
         why = f": {self._quote(call.error)}" if call.error else ""
-        text = f"{verb} {self._quote(call.name)}{_with(about['arguments'])}{why}"
+        text = f"{verb} {self._quote(call.shown_name)}{_with(about['arguments'])}{why}"
         self._add(Step(kind, text, time.time(), failed=int(bool(call.error)), **about))
 
     def _about(self, call: e.CallFinished) -> Json:
@@ -226,7 +226,7 @@ class Narrator:
         # A script may pass anything as a call's arguments.
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
         return {
-            "tool": clipped(scrub(call.name), RESULT_CHARS),
+            "tool": clipped(scrub(call.shown_name), RESULT_CHARS),
             "server": call.server,
             "arguments": cut_values(scrub.json(arguments)),
             "result": clipped(scrub(call.head), RESULT_CHARS),

@@ -270,6 +270,13 @@ class CallFinished(CallDetails, _Event):
     head: str = ""
     # As `Tool.is_unlabelled`.
     is_unlabelled: bool = False
+    # For an adopted tool, the client's spelling of `name`.
+    client_name: str = ""
+
+    @property
+    def shown_name(self) -> str:
+        """The name that people know the tool by."""
+        return self.client_name or self.name
 
 
 class CallAnswered(_Event):

@@ -32,7 +32,7 @@ class Handover(msgspec.Struct):
 
     async def send(self, call: Call) -> Result | None:
         """Hand a call to the client and return None, or return the result to use if it must not be sent."""
-        session, tool, started = self.session, self._adopted(call.name), time.time()
+        session, tool, started = self.session, self.adopted(call.name), time.time()
         name = tool.name if tool else call.name
         if instead := self._stand_in(call, name, tool):
             result = await session.for_caller(name, call.arguments, instead.result, call.script)
@@ -86,7 +86,7 @@ class Handover(msgspec.Struct):
             for message in self.session.state.queued
         )
 
-    def _adopted(self, name: str) -> Tool | None:
+    def adopted(self, name: str) -> Tool | None:
         tools = self.session.catalog.tools
         if tool := tools.get(name):
             return tool if tool.adopted else None

@@ -1,12 +1,12 @@
 """Estimates the baseline: what the same work would have cost a classic tool loop.
 
-Such a loop sends every definition and reads every result. The estimate starts from the prompt that was really
-billed, takes out what the bridge added, and puts back what it kept out. So an error in estimating tokens
-affects only the difference between the two.
+Such a loop reads every result, and sends every definition unless its client defers them. The estimate starts
+from the prompt that was really billed, takes out what the bridge added, and puts back what it kept out. So an
+error in estimating tokens affects only the difference between the two.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..jsonio import digest, estimate_tokens
 from .prices import LARGE_WINDOW, context_window, prompt_tokens
@@ -53,6 +53,14 @@ class _Thread:
     classic_tokens: int = 0
     last_prompt: int = 0
     ended: float = 0
+    # The tools that a client which defers them would have loaded.
+    loaded: set[str] = field(default_factory=set)
+
+    def load(self, calls: Iterable[CallLog]) -> int:
+        """The tokens of the definitions that these calls need first."""
+        new = {call.tool: call.definition_tokens for call in calls if call.tool not in self.loaded}
+        self.loaded.update(new)
+        return sum(new.values())
 
 
 def cached_passes(prompts: Iterable[int], cached: int = 0) -> list[Pass]:
@@ -77,7 +85,7 @@ def compare(turns: Iterable[TurnLog]) -> Iterator[UserRequest]:
         if request.answering_passes and first.engine != UNTOUCHED:
             if first.history in ("new", "rebuilt") or first.conversation not in threads:
                 threads[first.conversation] = _Thread()
-            catalog = (first.model, sum(first.catalog_tokens.values()))
+            catalog = (first.model, _catalog_tokens(first))
             is_warm = catalog in catalog_used and first.started - catalog_used[catalog] < CACHE_SECONDS
             passes = _replay(request, threads[first.conversation], warm_catalog=is_warm)
             request.overflows = prompt_tokens(passes[-1]) > _window(request)
@@ -106,9 +114,14 @@ def _window(request: UserRequest) -> int:
     return LARGE_WINDOW if prompt_tokens(passes[0]) > listed else listed
 
 
+def _catalog_tokens(turn: TurnLog) -> int:
+    """What the classic loop's first prompt has of the bridge's catalog."""
+    return turn.listed_tokens or sum(turn.catalog_tokens.values())
+
+
 def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> list[Pass]:
     first, billed = request.turns[0], request.answering_passes
-    catalog = sum(first.catalog_tokens.values())
+    catalog = _catalog_tokens(first)
     added = first.offered_tokens + thread.hidden_tokens
     shared = max(prompt_tokens(billed[0]) - added, TOOL_USE_TOKENS)
     # A direct call to the client's tool is made on both sides. Its result is in the prompt, unless cut.
@@ -119,6 +132,10 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     written = 0
     sampled = [each.started for turn in request.turns for each in turn.rounds if each.passes]
     size = before = prompts[0]
+    # A client that defers its tools takes one pass to load those that are new.
+    if first.listed_tokens and (definitions := thread.load(request.calls)):
+        size += definitions
+        prompts.append(size)
     is_last_unread = False
     for number, wave in enumerate(_waves([call for call in calls if call.server != "bridge"])):
         asked = sum(map(_call_tokens, wave))
@@ -126,7 +143,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
         size += asked + sum(_read_tokens(call, first.max_result_tokens) for call in wave)
         # Calls that came in one response with a client's are read in the same pass as the client's result.
         if sampled and not number and wave[0].started < sampled[0]:
-            prompts[0] = size
+            prompts[-1] = size
         else:
             prompts.append(size)
         is_last_unread = bool(sampled) and wave[0].started > sampled[-1]

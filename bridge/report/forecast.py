@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from .baseline import TOOL_USE_TOKENS, cached_passes
-from .prices import SMALL_WINDOW, Cost, Rates
+from .prices import MONEY_DIGITS, SMALL_WINDOW, Cost, Rates
 
 QUESTION_TOKENS, ANSWER_TOKENS, CALL_TOKENS, SCRIPT_TOKENS, PRINTED_TOKENS = 30, 100, 30, 120, 300
 TOOLS_PER_SEARCH = 5
@@ -51,7 +51,7 @@ class Pair(msgspec.Struct):
 
     @property
     def loses(self) -> bool:
-        return _weight(self.bridge) > _weight(self.classic)
+        return round(_weight(self.bridge) - _weight(self.classic), MONEY_DIGITS) > 0
 
 
 class Job(msgspec.Struct):

@@ -15,6 +15,8 @@ CACHE_WRITE, CACHE_WRITE_1H = 1.25, 2.0
 FAST_MODE, US_ONLY = 2.0, 1.1
 # Context windows, in tokens. A model that is not listed is taken to have the small one.
 SMALL_WINDOW, LARGE_WINDOW = 200_000, 1_000_000
+# Dollars are shown to this many places, and a smaller difference is neither a saving nor a loss.
+MONEY_DIGITS = 4
 # The API does not report container time, so each container counts for its minimum.
 CONTAINER_MINUTES = 5
 CONTAINER_DOLLARS_PER_HOUR = 0.05

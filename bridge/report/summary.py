@@ -9,7 +9,7 @@ import msgspec
 
 from ..config.models import Price
 from .baseline import UserRequest, compare
-from .prices import Cost, Rates, billed_model, rates_for
+from .prices import MONEY_DIGITS, Cost, Rates, billed_model, rates_for
 from .turn_log import UNTOUCHED, Pass, TurnLog
 
 NO_AGENT, NO_USER, NO_SERVER, NOT_BRIDGED = "(no agent)", "(no user)", "(no calls)", "(untouched)"
@@ -144,7 +144,7 @@ def sentence(summary: Summary) -> str:
         )
     tokens = difference(summary.billed.input_tokens, summary.classic.input_tokens, "fewer")
     text = f"{_turns(summary.turns)} {took}, {tokens} the classic way's estimate{cost}"
-    if saved := summary.saved_dollars:
+    if saved := round(summary.saved_dollars or 0, MONEY_DIGITS):
         text += f": {'a saving' if saved > 0 else 'a loss'} of about {money(abs(saved))}"
     if summary.untouched_turns:
         text += f". {_turns(summary.untouched_turns)} passed untouched"
@@ -161,17 +161,19 @@ def _turns(count: int) -> str:
 
 
 def difference(ours: float, theirs: float, less: str = "less") -> str:
-    """Such as "40% less than"."""
-    percent = round(100 * (ours - theirs) / theirs) if theirs else 0
+    """Such as "40% less than". The operator's page rounds in the same way."""
+    percent = int(100 * abs(ours - theirs) / theirs + 0.5) if theirs else 0
     if not percent:
         return "about the same as"
-    return f"{percent}% more than" if percent > 0 else f"{min(-percent, 99)}% {less} than"
+    return f"{percent}% more than" if ours > theirs else f"{min(percent, 99)}% {less} than"
 
 
 def money(dollars: float | None) -> str:
     if dollars is None:
         return "-"
-    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"
+    if dollars and not round(dollars, MONEY_DIGITS):
+        return f"<{money(10**-MONEY_DIGITS)}"
+    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.{MONEY_DIGITS}f}"
 
 
 def _by_server(request: UserRequest) -> tuple[Counter[str], Counter[str]]:

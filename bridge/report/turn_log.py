@@ -61,6 +61,8 @@ class CallDetails(msgspec.Struct, kw_only=True):
     # Estimates: the whole result, and the part of it that entered the model's context.
     result_tokens: int = 0
     context_tokens: int = 0
+    # An estimate of the tool's whole definition.
+    definition_tokens: int = 0
     # What the gate decided, as in `Outcome`. With `unknown_tool`, only the operator may see it.
     decision: str = ""
     # Why policy refused the call or asked a person, and who answered. Only the operator may see these.
@@ -121,6 +123,9 @@ class TurnLog(msgspec.Struct):
     provider: str = "anthropic"
     # Without the bridge, the client would have saved a larger result to a file. 0 if it has no such limit.
     max_result_tokens: int = 0
+    # Without the bridge, the client would have deferred the definitions, and sent a list of names of this
+    # many tokens. 0 if it would have sent them all.
+    listed_tokens: int = 0
 
 
 decode = msgspec.json.Decoder(TurnLog).decode

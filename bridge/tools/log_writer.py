@@ -51,7 +51,7 @@ class LogWriter:
             arguments = scrub.json(arguments)
         details = {name: getattr(call, name) for name in CallDetails.__struct_fields__}
         details["error"] = both_ends(scrub(call.error)) if has_details and call.error else ""
-        self._log.calls.append(CallLog(call.name, arguments, call.script, call.outcome, **details))
+        self._log.calls.append(CallLog(call.shown_name, arguments, call.script, call.outcome, **details))
 
     def _script_end(self, end: ScriptEnded) -> None:
         script = next((script for script in self._log.scripts if script.id == end.id), None)

@@ -185,11 +185,13 @@ class ToolSession:
                 seconds=time.time() - started,
                 result_tokens=estimate_tokens(whole.text),
                 context_tokens=0 if script else estimate_tokens((given or whole).text),
+                definition_tokens=tool.classic_tokens if tool else 0,
                 decision=outcome.decision,
                 rule=outcome.rule,
                 approver=outcome.approver,
                 is_unlabelled=bool(tool and tool.is_unlabelled),
                 head=whole.text[:_HEAD_CHARS],
+                client_name=tool.original_name if tool and tool.adopted else "",
             )
         )
 

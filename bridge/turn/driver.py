@@ -5,13 +5,14 @@ import time
 import anyio
 import structlog
 
+from ..clients.claude_code import tokens_listed
 from ..core import decide
 from ..core.decide import Rules, next_command
 from ..errors import RequestError
 from ..formats.base import UpstreamError
 from ..formats.request import TOO_DEEP
 from ..history.lookup import Past
-from . import calls, ending
+from . import calls, deferring_client, ending
 from .model_round import ModelRounds
 from .prefetch import prefetch
 from .prepare import prepare
@@ -71,6 +72,8 @@ async def _drive(turn: Turn, past: Past) -> str:
     await prepare(turn, is_resumed=is_resumed)
     rounds = ModelRounds(turn, is_resumed=is_resumed, prefetched=None if is_resumed else await prefetch(turn))
     turn.log.offered_tokens = turn.offer.tokens(turn.state.found, turn.session.catalog)
+    if turn.profile.search_tool and turn.offer.plan.search != deferring_client.SEARCH_MODE:
+        turn.log.listed_tokens = tokens_listed(turn.session.catalog.tools)
     limits = turn.bridge.config.limits
     while True:
         script_tool = turn.engine.local_script_tool(turn.offer.plan)

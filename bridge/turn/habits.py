@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from ..catalog import Tool
+from ..catalog.catalog import CLIENT
 from ..jsonio import digest, estimate_tokens
 from ..planning.habits import Conversation, Habits, Loadout
 from ..planning.loadout import worth_loading
@@ -65,9 +66,14 @@ async def learn_from(turn: Turn) -> None:
 def _used_tools(turn: Turn) -> dict[str, int]:
     """As `Conversation.tools`."""
     catalog, read = turn.session.catalog, turn.session.shortener.read
-    calls = Counter(call.tool for call in turn.log.calls if call.tool in catalog.tools)
-    # A model often prints one result to see its shape, and then gives the others to code.
-    return {tool: read[tool] if 2 * read[tool] > count else 0 for tool, count in calls.items()}
+    used = {}
+    for (name, server), count in Counter((call.tool, call.server) for call in turn.log.calls).items():
+        # The log has the client's spelling of an adopted tool, and `read` may have that and ours.
+        if tool := turn.handover.adopted(name) if server == CLIENT else catalog.tools.get(name):
+            times = sum(read[each] for each in {name, tool.name})
+            # A model often prints one result to see its shape, and then gives the others to code.
+            used[tool.name] = times if 2 * times > count else 0
+    return used
 
 
 def _key(turn: Turn) -> str:

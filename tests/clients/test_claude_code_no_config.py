@@ -12,7 +12,7 @@ from bridge.testing import Call, Say, StandIn, steps
 from tests.clients.rig import assert_clean, histories
 from tests.support.claude_code import ClaudeCode, write_servers
 from tests.support.commands import COMMAND
-from tests.support.proxy import MODEL, hr, kitchen, logged_calls
+from tests.support.proxy import MODEL, catalog_server, hr, kitchen, logged_calls
 
 LOAD = Call("ToolSearch", {"query": "select:mcp__my-k__rows,mcp__my-k__write,mcp__my-k__echo"})
 MODELS = [MODEL, "claude-sonnet-4-6", "claude-haiku-4-5"]
@@ -134,6 +134,29 @@ def test_the_classic_estimate_is_near_its_own_bill_for_a_result_that_it_saves_to
         claude.ask("Count")
     report = subprocess.check_output([*COMMAND, "report", "--json"], env=claude.env)
     assert json.loads(report)["classic"]["input_tokens"] == pytest.approx(alone.input_tokens, rel=0.1)
+
+
+def test_with_its_servers_moved_the_classic_estimate_is_near_its_own_bill(tmp_path):
+    """Alone, it defers the 200 tools that the job does not use."""
+    schema = {"type": "object", "properties": {"id": {"type": "string", "description": "An id. " * 100}}}
+    tools = [
+        {"name": f"get_{n}", "inputSchema": schema, "annotations": {"readOnlyHint": True}} for n in range(200)
+    ]
+    (catalog := tmp_path / "many.json").write_text(json.dumps({"tools": tools}))
+
+    def job(name, run, *passes):
+        with StandIn(steps(*passes, Say("Done."))) as api:
+            claude = started(tmp_path / name, api, run=run)
+            claude.env["ENABLE_TOOL_SEARCH"] = "true"
+            write_servers(claude.project / "k.json", {"my-k": kitchen(), "many": catalog_server(catalog)})
+            claude.ask("Count")
+        return claude, api
+
+    _, alone = job("a", None, Call("ToolSearch", {"query": "select:mcp__my-k__rows"}), rows(3))
+    claude, _ = job("b", ["--config", "k.json"], python('print(await my_k__rows({"count": 3}))'))
+    report = json.loads(subprocess.check_output([*COMMAND, "report", "--json"], env=claude.env))
+    assert report["calls"] == 1 and report["classic"]["passes"] == len(alone.contexts)
+    assert report["classic"]["input_tokens"] == pytest.approx(alone.input_tokens, rel=0.05)
 
 
 def test_a_job_of_many_calls_costs_less_than_half():

@@ -1,4 +1,5 @@
 import json
+import re
 from functools import partial
 
 import anyio
@@ -7,6 +8,7 @@ from click.testing import CliRunner
 from structlog.testing import capture_logs
 
 from bridge.adapters.cli import main
+from bridge.report.summary import money
 from bridge.testing import BUDGET_TASK, Call, Say, StandIn, TaskModel, steps
 from tests.support.claude_code import ClaudeCode, write_servers
 from tests.support.proxy import MODEL, WEATHER, hr, kitchen, proxy_for
@@ -116,6 +118,22 @@ def test_a_log_of_the_real_claude_code_is_priced(tmp_path):
     assert (result["billed"]["input_tokens"], result["billed"]["passes"]) == (api.input_tokens, 2)
     assert result["classic"]["input_tokens"] == pytest.approx(api.input_tokens, rel=0.1)
     assert result["bridge"]["input_tokens"] < result["classic"]["input_tokens"] - 1000
+
+
+def test_a_log_that_was_made_through_the_bridge_is_not_credited_twice(tmp_path):
+    load, rows = Call("ToolSearch", {"query": "select:mcp__k__rows"}), Call("mcp__k__rows", {"count": 900})
+    with StandIn(steps(load, rows, Say("Done."))) as api:
+        flags = (
+            "--allowedTools=mcp__k",
+            f"--mcp-config={write_servers(tmp_path / 'mcp.json', {'k': kitchen()})}",
+        )
+        claude = ClaudeCode(tmp_path, api.url, *flags, run=(), MCP_CONNECTION_NONBLOCKING="false")
+        claude.ask("Count the rows")
+    [log] = claude.home.glob(".claude/projects/*/*.jsonl")
+    result, text = replayed(log), command("estimate", str(log)).stdout
+    assert result["billed"]["input_tokens"] == api.input_tokens < result["classic"]["input_tokens"]
+    sides = {money(result[side]["dollars"]) for side in ("billed", "classic", "bridge")}
+    assert set(re.findall(r"\$[\d.]+\d", text)) == sides
 
 
 def replayed(*files, body=None):

@@ -1,10 +1,13 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from bridge.adapters.cli.report_view import balance
 from bridge.config.models import Price
+from bridge.report.forecast import Pair
 from bridge.report.prices import Cost, dollars_for, rates_for
-from bridge.report.summary import one_line, summarise
+from bridge.report.summary import money, one_line, summarise
 from bridge.report.turn_log import CallLog, Pass, TurnLog
 from bridge.report.usage import passes_of
 
@@ -63,6 +66,27 @@ def test_a_result_that_the_client_would_have_saved_to_a_file_earns_no_saving(ser
 
     assert classic(12_500, 12_500) == classic(12_500, 0)
     assert classic(100_000, 12_500) < classic(1000, 0) < classic(100_000, 0)
+
+
+def test_a_client_that_defers_its_tools_would_have_loaded_only_those_that_it_calls_and_once():
+    def classic(*tools):
+        calls = [replace(call(tool, n, tokens=0), definition_tokens=700) for n, tool in enumerate(tools)]
+        turns = [turn(n, conversation="c", calls=[each], listed_tokens=200) for n, each in enumerate(calls)]
+        return summarise(turns or [turn(listed_tokens=200)], {}).classic
+
+    assert classic().input_tokens == 1200
+    assert (classic("a").passes, classic("a", "a").passes, classic("a", "b").passes) == (3, 5, 6)
+    assert classic("a").input_tokens == pytest.approx(1200 + 2 * 1900, abs=10)
+
+
+@pytest.mark.parametrize("gap", [0.00004, -0.00004])
+def test_a_difference_too_small_to_show_is_even(gap):
+    ours, classic = Cost(input_tokens=1, dollars=0.01), Cost(input_tokens=1, dollars=0.01 + gap)
+    assert str(balance(ours, classic)) == "even" and not Pair(classic, ours).loses
+    assert "about $" not in one_line(
+        [turn(catalog=3000, passes=[Pass(0, 4000, 0, 10)], offered_tokens=2999)], {}
+    )
+    assert (money(abs(gap)), money(0)) == ("<$0.0001", "$0.0000")
 
 
 def test_a_loss_is_called_one():

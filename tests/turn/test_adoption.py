@@ -6,6 +6,7 @@ import re
 import anthropic
 import pytest
 
+from bridge.report.turn_log import read_turns
 from bridge.testing import Call, Late, Say, Script
 from tests.support.proxy import WEATHER, calls_of, code, find, results_for, text_of, turns
 
@@ -60,6 +61,19 @@ async def test_a_scripts_calls_reach_the_client_and_their_results_stay_out_of_th
     rig.play(find("pay"))
     await proxy.chat(tools=TOOLS).say("Anew")
     assert "total: int" in rig.context
+
+
+async def test_a_log_names_a_tool_as_the_client_does_and_habits_count_it(rig, engine):
+    rows = json.dumps([{"number": n, "state": "open"} for n in range(20)])
+    proxy = await rig.start(engine=engine, servers={}, prefetch=True)
+    for _ in range(8):
+        rig.play(find("get_order"), Call("get_order"), code("print(len(await get_order({})))"))
+        chat = proxy.chat(tools=TOOLS)
+        await finish(chat, await chat.say("Go"), lambda call: rows)
+    calls = [call async for turn in read_turns(proxy.bridge.store) for call in turn.calls]
+    assert {call.tool for call in calls if call.server == "client"} == {"get-order"}
+    await proxy.chat(tools=TOOLS).say("Hi")
+    assert "get_order" in rig.api.contexts[-1].tools
 
 
 async def test_a_direct_call_is_an_ordinary_one(rig, engine):

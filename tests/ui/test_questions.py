@@ -1,13 +1,15 @@
 """What an operator comes to the page to learn, at a desktop's width and at a small phone's."""
 
 import asyncio
+import time
 from datetime import datetime
 
 import anthropic
 import pytest
 from playwright.async_api import expect
 
-from bridge.report.summary import summarise
+from bridge.report.summary import one_line, summarise
+from bridge.report.turn_log import Pass
 from bridge.testing import Call, Say, StandIn, steps
 from tests.support.browser import overflows, sign_in
 from tests.support.proxy import code, kitchen, proxy_for
@@ -60,6 +62,18 @@ async def test_who_spends_and_saves_in_a_period_that_a_reload_keeps(page, crowde
     assert not await overflows(page)
     await row.get_by_role("link").click()
     await expect(page.locator(".turns .user")).to_have_text(["user-137"] * 25)
+
+
+@pytest.mark.parametrize(("catalog", "percent"), [(9_700, 91), (900_000, 99)])
+async def test_the_share_saved_is_the_one_that_report_gives(page, catalog, percent):
+    passes = [Pass(1000, output_tokens=1)]
+    log = made_log(time.time() - 5, calls=0, passes=passes, scripts=[], catalog_tokens={"hr": catalog})
+    assert f" {percent}% fewer" in one_line([log], {})
+    with StandIn(steps()) as api:
+        async with proxy_for(api) as proxy:
+            await store_logs(proxy.bridge.store, [log])
+            await sign_in(page, proxy)
+            await expect(page.locator(".tile .badge").first).to_have_text(f"{percent}% less")
 
 
 async def test_whose_budget_is_used_up(page):

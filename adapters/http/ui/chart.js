@@ -20,7 +20,9 @@ function tiles({ summary, period }) {
     const [billed, classic, { format }] = [summary.billed[field], summary.classic[field], MEASURES[field]];
     if (!classic)
       return tile(gain, "–", summary.billed.passes ? "No price for these models" : "Nothing billed yet");
-    const [lost, share] = [billed > classic, Math.floor((100 * Math.abs(classic - billed)) / classic)];
+    // Rounded as `report` rounds it.
+    const [lost, percent] = [billed > classic, Math.round((100 * Math.abs(classic - billed)) / classic)];
+    const share = lost ? percent : Math.min(percent, 99);
     const mark = h(`span.badge.${lost ? "bad" : "good"}`, `${share}% ${lost ? "more" : "less"}`);
     const note = `${format(billed)} billed, about ${format(classic)} classic`;
     return tile(lost ? loss : gain, format(Math.abs(classic - billed)), note, mark);
