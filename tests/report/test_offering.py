@@ -38,3 +38,10 @@ async def test_with_automatic_caching_a_new_conversation_reads_the_tools_from_th
             for greeting in ("Hello", "Good morning"):
                 reply = await proxy.chat(cache_control={"type": "ephemeral", "ttl": ttl}).say(greeting)
     assert reply.usage.cache_read_input_tokens > 0.9 * api.input_tokens / 2
+
+
+async def test_read_result_gives_the_configured_size_of_a_page():
+    with StandIn(TaskModel([])) as api:
+        async with proxy_for(api, servers={"kitchen": kitchen()}, limits={"context_chars": 5000}) as proxy:
+            await proxy.chat().say("Hello")
+    assert "offset gets 5,000 characters" in api.contexts[0].tools["read_result"]["description"]
