@@ -60,7 +60,7 @@ spec:
 
       initContainers:
         - name: bridge
-          image: ptc-bridge:0.1.0
+          image: ptc-bridge:0.2.0.dev0
           restartPolicy: Always # This makes it a sidecar.
           env:
             # Without this key in the Secret, the store is SQLite and lasts as long as the pod.
@@ -103,7 +103,7 @@ spec:
       containers:
         # Put your own agent here. It gets a token of its own, and none of the bridge's volumes.
         - name: agent
-          image: ptc-bridge:0.1.0 # It happens to have the SDK.
+          image: ptc-bridge:0.2.0.dev0 # It happens to have the SDK.
           command: [tini, --, sleep, infinity]
           env:
             - name: ANTHROPIC_BASE_URL
