@@ -10,6 +10,7 @@ Json = dict[str, Any]
 
 loads = msgspec.json.Decoder().decode
 dumps = msgspec.json.Encoder().encode
+dumps_lines = msgspec.json.Encoder().encode_lines
 canonical = msgspec.json.Encoder(order="sorted").encode
 
 # What `loads` raises on bytes that are not JSON, or are nested too deeply to read.

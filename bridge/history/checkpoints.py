@@ -15,7 +15,7 @@ from ..clients.profile import ClientProfile
 from ..config.models import MB, Limits
 from ..core.events import TurnStarted
 from ..formats.request import ClientRequest, Hashed
-from ..jsonio import Json, digest, dumps
+from ..jsonio import digest, dumps, dumps_lines
 from ..scope import Scope
 from ..store.base import Store
 from ..store.retention import RetentionLimits
@@ -31,8 +31,8 @@ _KEPT_BYTES = 32 * MB
 
 
 class _Checkpoint(NamedTuple):
-    # The client's messages before `progress.reply`.
-    messages: list[Json]
+    # The client's messages before `progress.reply`, as JSON lines. Parsed, 1 would equal true.
+    messages: bytes
     hashed: Hashed
     progress: Progress
     size: int
@@ -69,7 +69,7 @@ class History:
             kinds = type(request).__name__, type(self._profile).__name__
             key, end = digest(self._scope.id, kinds, request.system, messages[0]), replies[-LATEST_REPLIES]
             known = self._cache.get(key)
-            if known and known.messages != messages[: min(known.progress.reply, end)]:
+            if known and known.messages != dumps_lines(messages[: min(known.progress.reply, end)]):
                 known = None
             hashed = request.hash_messages(end, known.hashed if known else None)
             if known and await self._read_after(known, replies):
@@ -98,13 +98,13 @@ class History:
     def _leave_checkpoint(self, next: _Next) -> Progress:
         known, end = self._known, len(next.hashed.digests) - 1
         start, messages, size = (
-            (known.progress.copy(), known.messages, known.size) if known else (None, [], 0)
+            (known.progress.copy(), known.messages, known.size) if known else (None, b"", 0)
         )
+        added = dumps_lines(self._request.messages[start.reply if start else 0 : end])
         progress = advance(self._request, self._profile, self.stored, start, end)
         # All that the state holds, its plan included, came from a message or an event.
-        added = self._request.messages[len(messages) : end]
         events = [record for index, record in self.stored.items() if index < end]
-        messages, size = messages + added, size + len(dumps([added, events]))
+        messages, size = messages + added, size + len(added) + len(dumps(events))
         if size <= _KEPT_BYTES:
             self._cache[next.key] = _Checkpoint(messages, next.hashed, progress, size, next.expires)
         return progress

@@ -1,5 +1,6 @@
 """A long conversation is restored from memory, with the result that its records would give."""
 
+import json
 from copy import deepcopy
 
 import pytest
@@ -91,3 +92,14 @@ async def test_a_checkpoints_size_counts_its_plan(rig):
     [kept] = checkpoints._checkpoints[proxy.bridge.store].values()
     state = kept.progress.state
     assert kept.size >= len(dumps([state.plan, state.found, state.transcript.messages]))
+
+
+async def test_an_edit_between_values_that_python_holds_equal_is_honoured(rig):
+    _, chat = await long_chat(rig)
+    for enabled in (1, True):
+        source = {"type": "text", "media_type": "text/plain", "data": "Text"}
+        chat.messages[4]["content"] = [
+            {"type": "document", "source": source, "citations": {"enabled": enabled}}
+        ]
+        await chat.say("Again")
+        assert f'"enabled": {json.dumps(enabled)}' in json.dumps(turns(rig.api)[-1].body)
