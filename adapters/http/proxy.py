@@ -8,7 +8,7 @@ from operator import methodcaller
 from urllib.parse import unquote
 
 import anyio
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from ...errors import Provider, RequestError
 from ...gate import Caller
@@ -111,7 +111,9 @@ async def _exchange(
             hung_up.add_done_callback(lambda _: None if client.ended else exchange.cancel())
 
         async def upload() -> AsyncIterator[bytes]:
-            async for chunk in _chunks(receive):
+            more = True
+            while more:
+                chunk, more = _body_part(await receive())
                 yield chunk
             watch_for_hang_up()
 
@@ -134,24 +136,21 @@ def _has_body(headers: Mapping[str, str]) -> bool:
 
 
 async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:
-    chunks, size = [], 0
+    chunks, size, more = [], 0, True
     if int(headers.get("content-length") or 0) <= limit:
-        async for chunk in _chunks(receive):
+        while more and size <= limit:
+            chunk, more = _body_part(await receive())
             chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                break
-        else:
+            size += len(chunk)
+        if size <= limit:
             if has_too_many_items(body := b"".join(chunks)):
                 raise RequestError(413, f"The request has {TOO_MANY_ITEMS}.")
             return body
     raise RequestError(413, f"The request is larger than the limit of {limit:,} bytes.")
 
 
-async def _chunks(receive: Receive) -> AsyncIterator[bytes]:
-    more = True
-    while more:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise RequestError(400, "The request ended before its body did.")
-        more = message.get("more_body", False)
-        yield message.get("body", b"")
+def _body_part(message: Message) -> tuple[bytes, bool]:
+    """Its bytes, and whether more follow."""
+    if message["type"] == "http.disconnect":
+        raise RequestError(400, "The request ended before its body did.")
+    return message.get("body", b""), message.get("more_body", False)

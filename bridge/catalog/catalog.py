@@ -34,7 +34,7 @@ log = structlog.get_logger()
 CLIENT = "client"
 NAME = re.compile(r"[\w-]+(?:[./][\w-]+)*")
 # Matches text that looks like an identifier and not a plain word.
-IDENTIFIER = re.compile(r"[_-]|[./][\w-]|[a-z][A-Z]")
+IDENTIFIER = re.compile(r"[-_./A-Z](?:(?<=[-_])|(?<=[./])[\w-]|(?<=[a-z][A-Z]))")
 SEPARATORS = re.compile(r"[_./-]+")
 MAX_QUERY_CHARS = 4000
 # How many tools a search loads, unless it names more.

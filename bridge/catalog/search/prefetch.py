@@ -41,7 +41,7 @@ def choose(
     message: str, named: Sequence[Tool], index: Index, visible: Mapping[str, Tool], known: Iterable[str]
 ) -> list[Tool]:
     """The tools that a message asks for. `known` names those that the conversation has found so far."""
-    query = read_query(IDIOMS.sub(" ", message))
+    query = read_query(IDIOMS.sub(" ", f" {message}"))
     said = set(query.terms)
     if not (topics := said - CHAT - VERBS):
         return list(named)

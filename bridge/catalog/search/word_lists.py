@@ -86,7 +86,7 @@ CHAT = frozenset(
 )
 
 IDIOMS = re.compile(
-    r"\b(?:(?:next|last|this|that|your|good|great|long|first|any|some|every) time|of course|no problem"
+    r"\W(?:(?:next|last|this|that|your|good|great|long|first|any|some|every) time|of course|no problem"
     r"|(?:one|single|other|few) words?|the word(?! doc| file)"
     r"|by the way|in order to|as a result|for example|in case)\b",
     re.IGNORECASE,
