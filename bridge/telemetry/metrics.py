@@ -23,6 +23,8 @@ MAX_CLIENT_TOOLS = 100
 MAX_MODELS = 30
 MAX_OUTCOMES = 50
 _NAME_CHARS = 100
+# Turns without calls are counted this many at a time, or at a scrape.
+_BATCH = 32
 _OTHER = "other"
 _STATES = ("connecting", "ready", "failed", "per-user")
 _TOOL = ("server", "tool")
@@ -66,6 +68,7 @@ class Metrics:
         self._tools, self._client_tools = Quota(MAX_TOOLS), Quota(MAX_CLIENT_TOOLS)
         self._models, self._outcomes = Quota(MAX_MODELS), Quota(MAX_OUTCOMES)
 
+        self._uncounted: list[TurnLog] = []
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         counter, histogram = self._counter, self._histogram
@@ -96,6 +99,16 @@ class Metrics:
         return cache(Histogram(name, about, labels, registry=self._registry, buckets=_SECONDS).labels)
 
     def observe(self, turn: TurnLog, headers: Mapping[str, str]) -> None:
+        self._uncounted.append(turn)
+        if turn.calls or turn.scripts or len(self._uncounted) >= _BATCH:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        turns, self._uncounted = self._uncounted, []
+        for turn in turns:
+            self._count(turn)
+
+    def _count(self, turn: TurnLog) -> None:
         agent, engine = turn.agent or "", turn.engine
         model = self._model(turn.model, was_answered=bool(turn.passes))
         self._turns(agent, engine, self._outcome(turn.outcome)).inc()
@@ -132,6 +145,7 @@ class Metrics:
 
     async def render(self, agent: str | None = None) -> bytes:
         """An agent gets only its own counts: the rest name other agents, and hidden tools."""
+        self._catch_up()
         present = await self._present() if agent is None else []
         return await anyio.to_thread.run_sync(
             lambda: generate_latest(_Scrape([*self._counted(agent), *present]))

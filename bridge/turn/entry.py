@@ -57,7 +57,6 @@ async def respond(
             if opened := await open_turn(exchange):
                 turn, last_known, ambiguous = opened
                 past = await _look_up(turn, last_known, ambiguous)
-                turn.output.start_pings()
                 try:
                     await driver.run(turn, past)
                 finally:

@@ -42,9 +42,6 @@ class Output:
             self._flushes.add(flush)
             flush.add_done_callback(self._flushes.discard)
 
-    def start_pings(self) -> None:
-        self._pings = Heartbeat(PING_SECONDS, self._ping) if self.reply.streams else None
-
     def stop_pings(self) -> None:
         if self._pings:
             self._pings.stop()
@@ -65,11 +62,7 @@ class Output:
             await self.client.send(error.body, last=True)
 
     async def _ping(self) -> None:
-        """Ping the client, but only once the reply has begun.
-
-        Until then an upstream error can still set the status.
-        """
-        if self.reply.head and not self._ended:
+        if not self._ended:
             self.reply.ping()
             await self.flush()
 
@@ -78,6 +71,8 @@ class Output:
             self._sent.append(data)
         if not self._started:
             self._started = True
+            # Pings start only now. Until the reply has begun, an upstream error can still set the status.
+            self._pings = None if last else Heartbeat(PING_SECONDS, self._ping)
             kind = "text/event-stream; charset=utf-8" if self.reply.streams else "application/json"
             headers = {**self.upstream_headers, "content-type": kind, **self.headers}
             await self.client.start(200, headers | {"content-length": str(len(data))} if last else headers)

@@ -1,7 +1,7 @@
 """The planner: the engine and definitions that a request gets, and why. `estimate` and `doctor` use it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -123,14 +123,19 @@ def cheapest_engine(
         return _FOR_ATTACHED_TEXT
     served = sum(catalog.classic_tokens.values()) - catalog.classic_tokens.get(CLIENT, 0)
     if served > CONTAINER_FROM_TOKENS:
-        # On the cheapest models, a container's minimum costs more than all the cached definitions.
-        saved = Costs(USUAL_PASSES, 0, warmth=1, rates=rates).in_prefix(served - CODE_EXECUTION_TOKENS)
-        if rates and saved * rates.input / 1e6 < CONTAINER_MINUTES / 60 * CONTAINER_DOLLARS_PER_HOUR:
-            return EngineChoice("local", "at this model's prices a container costs more than it saves")
-        return EngineChoice("container", f"the served tools are over {CONTAINER_FROM_TOKENS:,} tokens")
+        return _for_large_catalog(served, rates)
     if catalog.tools and tools and tools.code_version:
         return EngineChoice("container", "the request already pays for code execution")
     return EngineChoice("local", "local scripts cost less than the container")
+
+
+@lru_cache(256)
+def _for_large_catalog(served: int, rates: Rates | None) -> EngineChoice:
+    # On the cheapest models, a container's minimum costs more than all the cached definitions.
+    saved = Costs(USUAL_PASSES, 0, warmth=1, rates=rates).in_prefix(served - CODE_EXECUTION_TOKENS)
+    if rates and saved * rates.input / 1e6 < CONTAINER_MINUTES / 60 * CONTAINER_DOLLARS_PER_HOUR:
+        return EngineChoice("local", "at this model's prices a container costs more than it saves")
+    return EngineChoice("container", f"the served tools are over {CONTAINER_FROM_TOKENS:,} tokens")
 
 
 def free_engine(
