@@ -31,7 +31,7 @@ def _tools_offered(state: TurnState, event: e.ToolsOffered) -> None:
 
 def _tools_found(state: TurnState, event: e.ToolsFound) -> None:
     for name, found in event.tools.items():
-        state.found.setdefault(name, found)
+        state.loaded_definitions.setdefault(name, found)
     state.ever_found.update(dict.fromkeys([*event.known, *event.tools]))
 
 
@@ -80,7 +80,7 @@ def _prefetch_withdrawn(state: TurnState, event: e.PrefetchWithdrawn) -> None:
     state.rebuilt_until, state.rebuilt = min(state.rebuilt_until, at), None
     _add_after_system(state, later)
     for name in event.tools:
-        state.found.pop(name, None)
+        state.loaded_definitions.pop(name, None)
         state.ever_found.pop(name, None)
 
 

@@ -28,7 +28,7 @@ class TurnState(msgspec.Struct, eq=False):
     queued: list[Json] = []
 
     plan: ToolPlan | None = None
-    found: dict[str, Found] = {}
+    loaded_definitions: dict[str, Found] = {}
     # The names of all tools ever found, in order.
     ever_found: dict[str, None] = {}
     workspace: Workspace | None = None

@@ -59,7 +59,7 @@ class Engine:
 
     async def load(self, plan: ToolPlan, tools: Sequence[Tool], note: str) -> str | list[Json]:
         """The content of a search result that loads these tools, and tells the model `note`."""
-        definitions = await self.session.definitions(tools, [*self.state.found, *plan.loaded])
+        definitions = await self.session.definitions(tools, [*self.state.loaded_definitions, *plan.loaded])
         # The API allows only references in this result, and shows their definitions in its place.
         if note:
             definitions[-1]["description"] += f"\n\n[Also from this search. {note}]"
@@ -120,14 +120,14 @@ class Engine:
         state, tools = self.state, self.session.catalog.tools
         plan.dropped = [
             name
-            for name, found in state.found.items()
+            for name, found in state.loaded_definitions.items()
             if found.calling_mode != plan.calling_mode
             or name in client.names
             or name == client.forces_ours
             or plan.search == "off"
         ]
         # Tools whose searches are gone from the history are offered outright.
-        lost = [name for name in state.ever_found if name not in state.found]
+        lost = [name for name in state.ever_found if name not in state.loaded_definitions]
         if lost:
             # A later search may have found one again, and its definition went with the first.
             referred = {n for m in state.transcript.messages for b in blocks_of(m) for n in references(b)}

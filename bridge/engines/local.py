@@ -34,7 +34,7 @@ class LocalEngine(Engine):
     name = "local"
 
     async def load(self, plan: ToolPlan, tools: Sequence[Tool], note: str) -> str:
-        stubs = await self.session.stubs(tools, [*self.state.found, *plan.loaded])
+        stubs = await self.session.stubs(tools, [*self.state.loaded_definitions, *plan.loaded])
         self.events.add(ToolsFound({tool.name: Found(plan.calling_mode, None) for tool in tools}))
         return "\n\n".join([*stubs, note] if note else stubs)
 

@@ -35,7 +35,7 @@ def hidden_work(state: TurnState, aside: TurnState, shown: Collection[str]) -> I
     """The events that add to `state` what the client never saw of `aside`."""
     open_calls = {*state.calls, *state.transcript.running}
     yield e.MessagesAdded(_hidden_calls(aside.transcript.messages, open_calls, shown), salvaged=True)
-    yield e.ToolsFound(aside.found, list(aside.ever_found))
+    yield e.ToolsFound(aside.loaded_definitions, list(aside.ever_found))
     yield e.WorkspaceChanged(aside.workspace)
     yield e.VariablesChanged(aside.variables)
     if aside.conversation:

@@ -41,7 +41,7 @@ read_frame = msgspec.json.Decoder(Frame).decode
 
 
 def command_frame(name: str, cpu_seconds: float, **arguments: object) -> bytes:
-    """A call of that method of the guest's `Session`."""
+    """A call of that method of the guest's `ScriptSession`."""
     body = dumps([name, arguments])
     return HEADER.pack(len(body), int(min(cpu_seconds * 1000 + 1, _LONGEST_MILLISECONDS))) + body
 

@@ -34,7 +34,9 @@ def make_plan(turn: Turn) -> ToolPlan:
         SEARCH_MODE,
         names,
         [],
-        dropped=[name for name, found in turn.state.found.items() if found.calling_mode != SEARCH_MODE],
+        dropped=[
+            name for name, found in turn.state.loaded_definitions.items() if found.calling_mode != SEARCH_MODE
+        ],
         reason="the client defers its own tools",
         deferred=[run_python_for_client(names[PYTHON]), read_result(turn.bridge.config.limits, names[READ])],
     )
@@ -52,7 +54,7 @@ def load_own_tools(turn: Turn) -> PrefetchWithdrawn | None:
     due = {
         tool["name"]: Found(SEARCH_MODE, tool)
         for tool in turn.offer.plan.deferred
-        if tool["name"] not in state.found
+        if tool["name"] not in state.loaded_definitions
         if state.has_cuts or tool["name"] in queries or (tool is script_tool and is_paid_for)
     }
     if not due:

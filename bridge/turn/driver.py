@@ -71,7 +71,7 @@ async def _drive(turn: Turn, past: Past) -> str:
     await turn.journal.open(past)
     await prepare(turn, is_resumed=is_resumed)
     rounds = ModelRounds(turn, is_resumed=is_resumed, prefetched=None if is_resumed else await prefetch(turn))
-    turn.log.offered_tokens = turn.offer.tokens(turn.state.found, turn.session.catalog)
+    turn.log.offered_tokens = turn.offer.tokens(turn.state.loaded_definitions, turn.session.catalog)
     if turn.profile.search_tool and turn.offer.plan.search != deferring_client.SEARCH_MODE:
         turn.log.listed_tokens = tokens_listed(turn.session.catalog.tools)
     limits = turn.bridge.config.limits

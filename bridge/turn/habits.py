@@ -42,7 +42,7 @@ async def likely_tools(turn: Turn, found: Sequence[Tool], *, at_start: bool = Fa
         return []
     beside = [] if at_start else [tool.name for tool in found]
     names = worth_loading(situation.sizes(turn.offer.plan.engine), situation.habits, situation.costs, beside)
-    in_view = turn.offer.not_searchable | turn.state.found.keys() | {tool.name for tool in found}
+    in_view = turn.offer.not_searchable | turn.state.loaded_definitions.keys() | {tool.name for tool in found}
     return [situation.catalog.tools[name] for name in names if name not in in_view]
 
 

@@ -29,12 +29,16 @@ async def prefetch(turn: Turn) -> PrefetchWithdrawn | None:
     if not (turn.bridge.config.prefetch and turn.support.prefetch and offer.plan.search == "bridge"):
         return None
     question = _question(turn)
-    matches = await turn.session.prefetch(question, state.found) if question else []
+    matches = await turn.session.prefetch(question, state.loaded_definitions) if question else []
     if question and not turn.request.has_replies:
         matches += await likely_tools(turn, matches, at_start=True)
     if not matches:
         return None
-    new = [tool for tool in matches if tool.name not in state.found and tool.name not in offer.not_searchable]
+    new = [
+        tool
+        for tool in matches
+        if tool.name not in state.loaded_definitions and tool.name not in offer.not_searchable
+    ]
     if not (new := new and _affordable(turn, new)):
         return None
     # The same request gets the same id, so that its retry finds the prompt cache.
@@ -52,7 +56,7 @@ def _affordable(turn: Turn, tools: list[Tool]) -> list[Tool]:
     if turn.offer.plan.engine != "local" or turn.profile.search_tool not in turn.tools.names:
         return tools
     catalog = turn.session.catalog
-    room = tokens_listed(catalog.tools) - turn.offer.tokens(turn.state.found, catalog)
+    room = tokens_listed(catalog.tools) - turn.offer.tokens(turn.state.loaded_definitions, catalog)
     totals = accumulate(tool.tokens for tool in tools)
     return [tool for tool, total in zip(tools, totals, strict=True) if total <= room - _ROUND_TOKENS]
 

@@ -97,7 +97,7 @@ class Recovery:
         ):
             return False
         missing = _NAME_ERROR.search(script_output(block))
-        found = turn.state.found.get(missing[1]) if missing else None
+        found = turn.state.loaded_definitions.get(missing[1]) if missing else None
         return bool(found and found.definition and "allowed_callers" in found.definition)
 
     async def move_scripts(self) -> None:

@@ -13,7 +13,9 @@ MAX_BODY_BYTES = 30 * MB
 def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -> RoundRequest:
     messages = turn.state.messages()
     choice = {"type": "none"} if is_last else _tool_choice(turn)
-    return RoundRequest(messages, turn.offer.tools(turn.state.found), choice, _container(turn), is_first)
+    return RoundRequest(
+        messages, turn.offer.tools(turn.state.loaded_definitions), choice, _container(turn), is_first
+    )
 
 
 def repeat_instructions(turn: Turn) -> None:

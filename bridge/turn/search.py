@@ -23,7 +23,7 @@ async def search_result(turn: Turn, call_id: str, matches: Matches) -> Json:
 def in_view(turn: Turn, tools: Sequence[Tool]) -> list[Tool]:
     """Those whose definitions the model can read. An earlier search's result may have been taken out."""
     shown = set(turn.offer.plan.loaded)
-    if found := [tool.name for tool in tools if tool.name in turn.state.found]:
+    if found := [tool.name for tool in tools if tool.name in turn.state.loaded_definitions]:
         for result in _results_in_view(turn):
             shown.update(references(result))
             if isinstance(text := result.get("content"), str):

@@ -91,7 +91,7 @@ async def test_a_checkpoints_size_counts_its_plan(rig):
     proxy, _ = await long_chat(rig, search="off")
     [kept] = checkpoints._checkpoints[proxy.bridge.store].values()
     state = kept.progress.state
-    assert kept.size >= len(dumps([state.plan, state.found, state.transcript.messages]))
+    assert kept.size >= len(dumps([state.plan, state.loaded_definitions, state.transcript.messages]))
 
 
 async def test_an_edit_between_values_that_python_holds_equal_is_honoured(rig):

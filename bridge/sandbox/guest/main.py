@@ -113,7 +113,7 @@ def echo(value: object, is_awaited: bool) -> None:
         channel.write(f"{value if isinstance(value, str) else repr(value)}\n")
 
 
-class Session:
+class ScriptSession:
     """`run`, `save` and `restore` are the bridge's commands. Each returns the fields of its last frame."""
 
     def __init__(self) -> None:
@@ -273,13 +273,13 @@ class Session:
 def warm_up() -> None:
     os.environ.clear()
     sys.argv[:] = ["<script>"]
-    Session().run(WARM_UP, [], "", [], {}, 0, False, None, plain.MOST_BYTES)
+    ScriptSession().run(WARM_UP, [], "", [], {}, 0, False, None, plain.MOST_BYTES)
 
 
 class WitWorld:
     def serve(self) -> None:
         warm_up()  # A spare worker has time to fault in the pages that any script needs.
-        session = Session()
+        session = ScriptSession()
         report: Report = ()
         while True:
             command, arguments = channel.next_command(*report)
