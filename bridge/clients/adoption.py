@@ -26,7 +26,10 @@ class ClientTools:
         self.removed: set[str] = set()
         for kind, tool in _tool_changes(request.messages):
             changed.append(tool)
-            (self.removed.add if kind == "tool_removal" else self.removed.discard)(tool["name"])
+            if kind == "tool_removal":
+                self.removed.add(tool["name"])
+            else:
+                self.removed.discard(tool["name"])
         self.code_version: str | None = None
         self.has_search = False
         for tool in tools:
@@ -47,7 +50,8 @@ class ClientTools:
         for tool in (*self.kept, *changed):
             if "name" in tool:
                 self.names.add(tool["name"])
-                self.usable += [] if profile.is_stale(tool) else [tool]
+                if not profile.is_stale(tool):
+                    self.usable.append(tool)
         # The MCP tools that its own search has loaded. They stay as they are, and scripts can call them.
         self.searched: list[Json] = []
         if profile.search_tool in self.names and any(tool.get("defer_loading") for tool in tools):

@@ -158,8 +158,11 @@ def _take_client_changes(state: TurnState, content: list[Json]) -> None:
     if state.calls:
         own = {call.id for call in state.calls.values() if not call.write}
         inputs = {b["id"]: b.get("input") for b in content if b["type"] == "tool_use" and b.get("id") in own}
-        blocks = [{**b, "input": inputs[b["id"]]} if b.get("id") in inputs else b for b in blocks_of(last)]
-        last = {**last, "content": blocks} if inputs else last
+        if inputs:
+            blocks = [
+                {**b, "input": inputs[b["id"]]} if b.get("id") in inputs else b for b in last["content"]
+            ]
+            last = {**last, "content": blocks}
     state.transcript.messages[-1] = move_marker(content, last)
 
 

@@ -105,10 +105,10 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     history = History(bridge.store, scope, request, exchange.profile)
     try:
         await history.load(bridge.config.limits)
-        stored = history.stored
     except StoreError as error:
         log.warning("going on without the hidden rounds", error=str(error))
-        history, stored = History(bridge.store, scope, request, exchange.profile), {}
+        history = History(bridge.store, scope, request, exchange.profile)
+    stored = history.stored
     need = Need.NOTHING if catalog.tools or stored else await need_of(exchange, None, learns=learns)
     if not (is_wanted or stored) and need is Need.NOTHING:
         # Its thinking or its open script may be bound to hidden rounds or tables that the store has lost.

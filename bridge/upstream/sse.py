@@ -47,11 +47,17 @@ class Parser:
             return []
         frames = bytes(self._partial[: end + 2])
         del self._partial[: end + 2]
+        return self._events(frames)
+
+    def _events(self, frames: bytes) -> list[Json]:
         if 3 * len(usual := _USUAL.findall(frames)) == frames.count(b"\n"):
             try:
                 return list(map(loads, map(itemgetter(1), usual)))
             except BAD_JSON:
                 pass
+        return self._one_by_one(frames)
+
+    def _one_by_one(self, frames: bytes) -> list[Json]:
         return [event for frame in frames[:-2].split(b"\n\n") if (event := self._event(frame))]
 
     def _event(self, frame: bytes) -> Json | None:
@@ -93,6 +99,9 @@ class Parser:
 
 class DataParser(Parser):
     """For OpenAI's streams, where the data says all."""
+
+    def _events(self, frames: bytes) -> list[Json]:
+        return self._one_by_one(frames)
 
     def _event(self, frame: bytes) -> Json | None:
         is_one_line = frame.startswith(b"data:") and b"\n" not in frame
