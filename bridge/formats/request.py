@@ -1,6 +1,5 @@
 """The client's request, with the fingerprints by which its replies and its retries are found again."""
 
-import re
 from copy import copy
 from functools import cached_property
 from hashlib import sha256
@@ -24,8 +23,6 @@ _MAX_MODEL_CHARS = 4096
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
-# Matches a randomly generated id, and not `call_0` or an id that a client has written into its prompt.
-_RANDOM_ID = re.compile(r"[A-Za-z0-9]{20}")
 
 
 class Hashed(msgspec.Struct):
@@ -136,14 +133,6 @@ class ClientRequest:
                 # Claude Code puts a line break after a text when it joins the next message to it.
                 asked = [p.rstrip() if isinstance(p, str) else p for p in _normalized_content(message)]
         return digest(before, asked, self.body.get("metadata"))
-
-    def follows_random_id(self, count: int) -> bool:
-        """Whether the last reply among the first `count` messages has a call with an id of its own."""
-        reply = next((m for m in reversed(self.messages[:count]) if m["role"] == "assistant"), {})
-        calls = [block for block in blocks_of(reply) if block["type"] == "tool_use"]
-        return any(
-            _RANDOM_ID.search(str(call.get("id")).replace(str(call.get("name")), "")) for call in calls
-        )
 
     @cached_property
     def place(self) -> str:

@@ -84,12 +84,11 @@ class _End(msgspec.Struct, frozen=True):
         return self.request.prefixes[self.count]
 
     def may_see(self, job: Job, attempt: Attempt) -> bool:
-        """Whether the attempt is the same person's, or had nothing to go on that this request lacks."""
-        return (
-            job.is_one_person
-            or (attempt.prefix == self.prefix and attempt.tools in ("", job.tools))
-            or self.request.follows_random_id(self.count)
-        )
+        """Whether the attempt is the same person's, or had nothing to go on that this request lacks.
+
+        A shared call id proves nothing, as an example in many people's prompts may hold a real one.
+        """
+        return job.is_one_person or (attempt.prefix == self.prefix and attempt.tools in ("", job.tools))
 
 
 async def look_up(attempts: Attempts, job: Job, turn: str, after: int, ambiguous: Collection[int]) -> Past:

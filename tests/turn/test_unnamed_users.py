@@ -120,13 +120,35 @@ async def test_a_named_user_is_shown_all_after_a_trim(office, named):
 
 
 @ONE_SETUP
-async def test_so_is_whoever_answers_the_same_tool_call(office):
+@pytest.mark.parametrize("source", ["made up", "copied from a run with this key"])
+async def test_a_tool_call_in_a_shared_example_does_not_make_two_people_one(office, source):
+    door, tools = await office.start(), [calendar("the team")]
+    example = chat_after(door, [], tools=tools)
+    office.play(Call("calendar", {}))
+    [result] = results_for(await example.say("What is due?"))
+    if source == "made up":
+        result["tool_use_id"] = example.messages[-1]["content"][-1]["id"] = "toolu_01A09q90qw90lq917835lq9"
+    asked = [result, {"type": "text", "text": "Pay the 5 dollars"}]
+    ann = chat_after(door, example.messages, tools=tools, system="You serve customer 4242.")
+    office.play(use("pay", amount=5, memo="card 4242"))
+    await office.fail_after_paying(ann, asked)
+    office.play(Say("Which card?"))
+    await chat_after(door, example.messages, tools=tools, system="You serve customer 7.").say(asked)
+    assert_only_told_of_it(office)
+    office.play(use("pay", amount=5, memo="card 4242"))
+    await ann.send()
+    assert "receipt-1" in office.context and len(office.calls("pay")) == 1
+
+
+@ONE_SETUP
+async def test_a_tool_loop_that_is_retried_with_another_history_repeats_no_write(office):
     chat = chat_after(await office.start(), CARD, tools=[calendar("Ann")], system="It is 10:00.")
     office.play(Call("calendar", {}), use("pay", amount=5))
-    reply = await chat.say("Pay if it is due")
+    reply = await chat.say("Pay the 5 dollars if they are due")
     await office.fail_after_paying(chat, results_for(reply))
     chat.params["system"] = "It is 10:01."
     del chat.messages[:2]
-    office.play(Say("Paid."))
+    office.play(use("pay", amount=5))
     await chat.send()
-    assert "receipt-1" in office.context
+    assert_only_told_of_it(office)
+    assert "It succeeded" in office.api.contexts[-1].results[-1].text and len(office.calls("pay")) == 1
