@@ -1,5 +1,8 @@
 import os
+import time
+from contextlib import AsyncExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -9,7 +12,7 @@ from bridge.config import Config
 from bridge.errors import StoreError
 from bridge.runtime import open_bridge
 from bridge.scope import Scope
-from bridge.store import KEEP_ALL, EncryptedStore, open_configured_store, open_store
+from bridge.store import KEEP_ALL, EncryptedStore, encryption, open_configured_store, open_store
 from bridge.testing import Say
 from tests.support.commands import cli
 from tests.support.proxy import code, find
@@ -141,6 +144,90 @@ async def test_rekey_waits_for_a_replica_that_writes_with_another_key(request, t
         rekey(0)
     async with open_configured_store(Config(store=url, store_keys=[NEW])) as store:
         assert await store.get("ann", ["k:1", "k:2"]) == [b"before", b"after"]
+
+
+@pytest.fixture
+def rekey_during_a_pause(monkeypatch):
+    """It blocks the event loop, and so the bridges of this process, until their announcements have lapsed."""
+    monkeypatch.setattr(encryption, "_WRITER_SECONDS", 0.3)
+
+    def rekey(url):
+        time.sleep(0.35)
+        cli("rekey", "--store", url, env={"BRIDGE_STORE_KEYS": f"{NEW},{OLD}"})
+
+    return rekey
+
+
+async def test_a_replica_that_was_paused_during_a_rekey_goes_on_under_the_new_key(rig, rekey_during_a_pause):
+    rig.play(Say("Hello."), code("print('private-' + 'text')"), Say("Done."), Say("Yes."))
+    async with rig.open(store_keys=[OLD, NEW], engine="local") as paused:
+        chat = paused.chat()
+        await chat.say("Hi")
+        rekey_during_a_pause(paused.bridge.config.store)
+        await chat.say("Go")
+    chat.client = (await rig.start(store_keys=[NEW], engine="local")).client
+    await chat.say("Sure?")
+    assert chat.headers["x-bridge-history"] == "restored" and "private-text" in rig.context
+
+
+@pytest.mark.parametrize("stale", [[], [OLD]], ids=["no-key", "old-key"])
+async def test_one_that_lacks_the_new_key_stores_nothing_until_it_is_reloaded(
+    rig, rekey_during_a_pause, stale
+):
+    rig.play(find("k__write"), code("await k__write({'step': 1})"), Say("It was not sent."))
+    paused = (proxy := await rig.start(store_keys=stale, engine="local")).bridge
+    rekey_during_a_pause(paused.config.store)
+    with pytest.raises(StoreError, match="store_keys"):
+        await paused.store.put("ann", {"k:1": b"refused"})
+    await proxy.chat().say("Go")
+    assert rig.calls("write") == []
+    await paused.reload(paused.config.model_copy(update={"store_keys": [SecretStr(NEW)]}))
+    await paused.store.put("ann", {"k:2": b"after"})
+    assert await paused.store.get("ann", ["k:1", "k:2"]) == [None, b"after"]
+    assert await paused.store.scan("record:") == []
+
+
+@pytest.mark.parametrize("operation", ["put", "add", "swap"])
+@pytest.mark.parametrize("stale", [[OLD], [OLD, NEW]], ids=["old-key", "old-key-first"])
+async def test_a_write_that_lands_after_the_rekey_is_not_lost(store, monkeypatch, operation, stale):
+    monkeypatch.setattr(encryption, "_WRITER_SECONDS", 0.06)
+    paused, write = await under(store, *stale), getattr(store, operation)
+
+    async def late(owner, *args):
+        if owner == "ann":
+            monkeypatch.setattr(store, operation, write)
+            await anyio.sleep(0.1)
+            await (await under(store, NEW, OLD)).rekey([SecretStr(NEW), SecretStr(OLD)])
+        return await write(owner, *args)
+
+    monkeypatch.setattr(encryption, "Heartbeat", lambda *_: SimpleNamespace(stop=lambda: None))
+    async with paused.writing():
+        monkeypatch.setattr(store, operation, late)
+        args = ("k:1", None, b"late") if operation == "swap" else ({"k:1": b"late"},)
+        await getattr(paused, operation)("ann", *args)
+    if NEW not in stale:
+        with pytest.raises(StoreError, match="Put that key back"):
+            await under(store, NEW)
+        await (await under(store, NEW, OLD)).rekey([SecretStr(NEW), SecretStr(OLD)])
+    assert await (await under(store, NEW)).get("ann", ["k:1"]) == [b"late"]
+
+
+async def test_a_replica_that_wakes_as_rekey_ends_keeps_its_key_in_use(store, monkeypatch):
+    paused, rekeying, put = await under(store, OLD, NEW), await under(store, NEW, OLD), store.put
+
+    async with AsyncExitStack() as stack:
+
+        async def wake_first(*args):
+            monkeypatch.setattr(store, "put", put)
+            await stack.enter_async_context(paused.writing())
+            await paused.put("ann", {"k:1": b"late"})
+            await put(*args)
+
+        monkeypatch.setattr(store, "put", wake_first)
+        with pytest.raises(StoreError, match="do not write with the first"):
+            await rekeying.rekey([SecretStr(NEW), SecretStr(OLD)])
+    with pytest.raises(StoreError, match="Put that key back"):
+        await under(store, NEW)
 
 
 async def test_a_command_that_looks_in_adds_no_key(tmp_path):
