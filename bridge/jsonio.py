@@ -12,6 +12,8 @@ loads = msgspec.json.Decoder().decode
 dumps = msgspec.json.Encoder().encode
 dumps_lines = msgspec.json.Encoder().encode_lines
 canonical = msgspec.json.Encoder(order="sorted").encode
+# What follows `data:` on each line of server-sent events.
+data_lines = re.compile(rb"^data:(.*)", re.MULTILINE).findall
 
 # What `loads` raises on bytes that are not JSON, or are nested too deeply to read.
 BAD_JSON = (msgspec.DecodeError, UnicodeError, RecursionError)

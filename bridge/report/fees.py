@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 import msgspec
 
 from ..errors import Provider
-from ..jsonio import BAD_JSON
+from ..jsonio import BAD_JSON, data_lines
 from .prices import CONTAINER_DOLLARS_PER_HOUR, CONTAINER_MINUTES
 
 WEB_SEARCH, FILE_SEARCH = 0.01, 0.0025
 _OPENAI_SESSION_SECONDS, _OPENAI_SESSION_DOLLARS_PER_GB = 20 * 60, 0.03
 _TIERS = {"flex": 0.5, "priority": 2.0, "fast": 2.0, "ultrafast": 6.0}
 _MEMORY_GB = re.compile(rb'"memory_limit"\s*:\s*"(\d{1,3})g"')
-_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
-# A stream has all of this in its last events.
+# A stream has its usage and its fees in its last events.
 _LAST_EVENTS = 4
 
 
@@ -58,10 +57,14 @@ class Fees:
     factor: float = 1
 
 
+def last_bodies(end: bytes | bytearray, *, streams: bool) -> list[bytes | bytearray]:
+    """The JSON texts that say what was billed. `end` is a whole response, or the end of a stream."""
+    return data_lines(end)[-_LAST_EVENTS:] if streams else [end]
+
+
 def fees_in(end: bytes | bytearray, *, streams: bool) -> Fees:
-    """`end` is a whole response, or the end of a stream."""
     fees = Fees()
-    for data in _DATA.findall(end)[-_LAST_EVENTS:] if streams else [end]:
+    for data in last_bodies(end, streams=streams):
         with suppress(*BAD_JSON):
             body = _decode(data)
             body = body.response or body

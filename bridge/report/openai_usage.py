@@ -1,19 +1,16 @@
 """Reads what a response in one of OpenAI's formats was billed."""
 
-import re
 from contextlib import suppress
 
 import msgspec
 
 from ..jsonio import BAD_JSON, Json
-from .fees import Fees, fees_in
+from .fees import Fees, fees_in, last_bodies
 from .turn_log import Pass
 
 # A Chat stream has its usage in its last chunks. The last event of a Responses stream repeats the whole
 # response with its tools, and may be of any size.
 _KEPT_BYTES = 64 * 1024
-_KEPT_EVENTS = 4
-_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 _STOP_REASONS = {"tool_calls": "tool_use", "length": "max_tokens", "incomplete": "max_tokens"}
 _STOP_REASONS |= {"content_filter": "refusal", "failed": "error"}
 
@@ -85,7 +82,7 @@ class OpenAIMeter:
         """The passes and the stop reason. A Chat stream has no usage unless its client asked for it."""
         usage: Json = {}
         reason = None
-        for data in _DATA.findall(self._kept)[-_KEPT_EVENTS:] if self._streams else [self._kept]:
+        for data in last_bodies(self._kept, streams=self._streams):
             with suppress(*BAD_JSON):
                 body = _decode(data)
                 body = body.response or body

@@ -202,7 +202,7 @@ class EncryptedStore:
     async def _catch_up(
         self, used: Key | None, owner: str, sealed: Mapping[str, bytes], ttl: float | None
     ) -> None:
-        """Encrypt what was just written again if its key was retired meanwhile, as in a pause in mid-write."""
+        """Encrypt the values just written again if their key was retired meanwhile, as during a pause."""
         try:
             current = await self._key_to_write_with()
         except StoreError:

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-import msgspec
 import structlog
 
 from ..errors import RequestError, StoreError
@@ -20,28 +19,12 @@ from .response_owners import NotingClient, not_found
 
 log = structlog.get_logger()
 
-# How the types begin of the tools that run in a container. Anthropic's web tools filter their results in one.
-_CONTAINER_TOOLS = ("code_", "shell", "web_search_2", "web_fetch_2")
-# The types of the blocks and items that add tools from within the history.
-_ADDED_TOOLS = (b'"tool_addition"', b'"additional_tools"', b'"tool_search_output"')
 _ID = re.compile(rb'"((?:file|container|cntr)_\w{16,})"')
+# The fields that `_made_in` reads, other than the `"container": null` of a response that has none.
+_MADE = re.compile(rb'"container"\s*:\s*\{|"container_id"|"file_id"')
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3\d|[4-7])")
 # A container ends within 30 days, while a file stays until it is deleted.
 _CONTAINER_SECONDS = 31 * 86_400
-
-
-class _Tool(msgspec.Struct):
-    type: str | None = None
-
-
-class _Body(msgspec.Struct):
-    tools: list[_Tool] | None = None
-    container: object = None
-    # A prompt that is stored at OpenAI brings its own tools.
-    prompt: object = None
-
-
-_decode = msgspec.json.Decoder(_Body).decode
 
 
 async def keep_containers_apart(store: Store, caller: Caller, body: bytes, client: Client) -> Client:
@@ -69,18 +52,7 @@ async def keep_containers_apart(store: Store, caller: Caller, body: bytes, clien
             except StoreError as error:
                 log.warning("a container or file is not recorded as its caller's", error=str(error))
 
-    return NotingClient(client, note) if _may_use_container(body) else client
-
-
-def _may_use_container(body: bytes) -> bool:
-    if any(kind in body for kind in _ADDED_TOOLS):
-        return True
-    try:
-        asked = _decode(body)
-    except BAD_JSON:
-        return True
-    types = (tool.type or "" for tool in asked.tools or ())
-    return bool(asked.container or asked.prompt) or any(each.startswith(_CONTAINER_TOOLS) for each in types)
+    return NotingClient(client, _MADE, note)
 
 
 def _key(made: str) -> str:

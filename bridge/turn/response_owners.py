@@ -3,6 +3,7 @@
 Under the bridge's own key all callers share one account, so the API would let any of them read any id.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,9 @@ from ..upstream import sse
 from ..upstream.api import Client, UnreachableError
 
 log = structlog.get_logger()
+
+# Of a stream's events, only those with a response or a whole item have this field.
+_ID_FIELD = re.compile(rb'"id"')
 
 
 async def require_own(store: Store, caller: Caller, ids: Sequence[str]) -> None:
@@ -37,21 +41,28 @@ def not_found(named: str) -> RequestError:
 
 
 def noting_ids(store: Store, caller: Caller, client: Client) -> Client:
-    return NotingClient(client, partial(_note, store, caller.scope.id)) if caller.own_key else client
+    return (
+        NotingClient(client, _ID_FIELD, partial(_note, store, caller.scope.id)) if caller.own_key else client
+    )
 
 
 class NotingClient:
-    """Gives `note` each event of a stream, or else the whole body, before the caller has it."""
+    """Gives `note` a stream's events, or else the whole body, before the caller has them.
 
-    def __init__(self, client: Client, note: Callable[[Json], Awaitable[None]]) -> None:
-        self._client, self._note = client, note
-        self._parser: sse.DataParser | None = None
+    It need not read those without the `mark`, which are most.
+    """
+
+    def __init__(
+        self, client: Client, mark: re.Pattern[bytes], note: Callable[[Json], Awaitable[None]]
+    ) -> None:
+        self._client, self._mark, self._note = client, mark, note
+        self._parser: sse.Parser | None = None
         # A body that is not a stream waits here until it is whole.
         self._body = bytearray()
 
     async def start(self, status: int, headers: Mapping[str, str]) -> None:
         if "event-stream" in headers.get("content-type", ""):
-            self._parser = sse.DataParser()
+            self._parser = sse.SelectiveParser(self._mark)
         await self._client.start(status, headers)
 
     async def send(self, data: bytes, *, last: bool = False) -> None:
@@ -61,10 +72,15 @@ class NotingClient:
                 return
             data = bytes(self._body)
         with suppress(UnreachableError, *BAD_JSON):
-            for value in self._parser.feed(data) if self._parser else [loads(data)]:
+            for value in self._read(data):
                 with suppress(TypeError, KeyError, AttributeError):
                     await self._note(value)
         await self._client.send(data, last=last)
+
+    def _read(self, data: bytes) -> list[Json]:
+        if self._parser:
+            return self._parser.feed(data)
+        return [loads(data)] if self._mark.search(data) else []
 
 
 async def _note(store: Store, owner: str, value: Json) -> None:

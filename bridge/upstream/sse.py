@@ -5,10 +5,9 @@ import re
 from operator import itemgetter
 
 from ..errors import RequestError
-from ..jsonio import BAD_JSON, Json, dumps, loads
+from ..jsonio import BAD_JSON, Json, data_lines, dumps, loads
 from .api import UnreachableError
 
-_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 _NAME = re.compile(rb"^event: ?(.*)", re.MULTILINE)
 # An event as the API itself writes it.
 _USUAL = re.compile(
@@ -61,7 +60,7 @@ class Parser:
         return [event for frame in frames[:-2].split(b"\n\n") if (event := self._event(frame))]
 
     def _event(self, frame: bytes) -> Json | None:
-        data = b"\n".join(_DATA.findall(frame))
+        data = b"\n".join(data_lines(frame))
         try:
             value = loads(data)
         except BAD_JSON:
@@ -105,7 +104,7 @@ class DataParser(Parser):
 
     def _event(self, frame: bytes) -> Json | None:
         is_one_line = frame.startswith(b"data:") and b"\n" not in frame
-        data = frame[5:] if is_one_line else b"\n".join(_DATA.findall(frame))
+        data = frame[5:] if is_one_line else b"\n".join(data_lines(frame))
         try:
             value = loads(data)
         except BAD_JSON:
@@ -115,6 +114,17 @@ class DataParser(Parser):
         if not isinstance(value, dict):
             raise UnreachableError("The API sent an event that is not a JSON object.")
         return value
+
+
+class SelectiveParser(DataParser):
+    """Saves the parsing of chunks in which no event has the mark."""
+
+    def __init__(self, mark: re.Pattern[bytes]) -> None:
+        super().__init__()
+        self._mark = mark
+
+    def _events(self, frames: bytes) -> list[Json]:
+        return super()._events(frames) if self._mark.search(frames) else []
 
 
 def _error_event(event: Json, data: bytes) -> Json:

@@ -95,17 +95,12 @@ async def test_a_container_and_an_image_at_openai_are_their_makers(stream, tools
         assert len(api.seen) == 4
 
 
-async def test_a_container_of_a_tool_that_the_history_adds_is_its_makers():
+async def test_a_container_is_its_makers_whatever_in_the_request_led_to_it():
     async with played.playback(tools=False, upstream=KEYS, agents=AGENTS) as api:
         made = played.unique("cntr")
-        added = [{"type": "code_interpreter", "container": {"type": "auto"}}]
-        given = [
-            {"type": "additional_tools", "role": "developer", "tools": added},
-            {"role": "user", "content": "Go"},
-        ]
         ran = {"type": "code_interpreter_call", "id": played.unique("ci"), "container_id": made}
         api.will(played.response(ran, played.said("Hi")), played.response(played.said("Hi")))
-        await api.client.with_options(api_key=KEY).responses.create(model=played.MODEL, input=given)
+        await api.client.with_options(api_key=KEY).responses.create(model=played.MODEL, input="Go")
         with pytest.raises(openai.NotFoundError):
             await api.client.with_options(api_key=BOB).responses.create(
                 model=played.MODEL, input="Look", tools=[{"type": "code_interpreter", "container": made}]
