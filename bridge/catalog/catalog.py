@@ -164,8 +164,8 @@ class Catalog:
 
     def finish_index(self) -> None:
         """Block until searches use the embeddings too, which a large catalog gets in the background."""
-        if embedding := self._index.get()[0].embedding:
-            embedding.join()
+        if meaning := self._index.get()[0].meaning:
+            meaning.embedding.join()
 
     @property
     def classic_tokens(self) -> dict[str, int]:
@@ -221,7 +221,7 @@ class Catalog:
         found = [*named, *(hit.tool for hit in hits)]
         return list({tool.name: tool for tool in found}.values()), names_given
 
-    def prefetch(self, message: str, known: Iterable[str] = ()) -> list[Tool]:
+    def prefetch(self, message: str, known: Collection[str] = ()) -> list[Tool]:
         """The tools that a user's message clearly calls for, if any."""
         message = _excerpt(message)
         wanted = choose(message, self._named_in(message)[0], self._index.get()[0], self.tools, known)

@@ -11,8 +11,10 @@ from structlog.testing import capture_logs
 from benchmarks import prefetch
 from benchmarks.search import build
 from bridge.catalog import Catalog, Embedder, load_embedder
+from bridge.catalog.search.english import in_english
 from bridge.catalog.search.tokenize import terms
 from bridge.config.paths import cache_dir
+from bridge.listing import Listing
 from tests.support.catalogs import listings, live_listings
 from tests.support.outside import shared_data
 
@@ -244,7 +246,7 @@ def test_keywords_beat_plain_bm25():
 
 
 def test_embeddings_beat_it_further(embedder):
-    assert recall_gain(embedder) > 0.22
+    assert recall_gain(embedder) > 0.243
 
 
 def test_embeddings_find_by_meaning_within_the_view(embedder):
@@ -253,13 +255,70 @@ def test_embeddings_find_by_meaning_within_the_view(embedder):
     assert CATALOG.search(query) == []
     assert "hr__get_expenses" in names(catalog.search(query, 2))
     assert catalog.only(lambda tool: tool.server == "time").search(query) == []
-    assert names(catalog.search("明天的天气")) == ["world__tianqi"]
+    assert names(catalog.search("明天的天气"))[0] == "world__tianqi"
     assert not any(map(catalog.prefetch, SMALL_TALK))
     assert not catalog.indexed, "a query's embedding would run on the event loop"
 
 
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("weather forecast for a city", "world__tianqi"),
+        ("列出所有员工", "hr__list_employees"),
+        ("刪除檔案", "disk__deleteFile"),
+        ("Прогноз", "world__pogoda"),
+    ],
+)
+def test_chinese_and_english_find_each_other(embedder, query, first):
+    assert names(Catalog(SERVERS, embedder=embedder).search(query))[0] == first
+
+
+def test_japanese_is_not_read_as_chinese(embedder):
+    assert "toilet paper" in in_english("手紙")
+    assert not in_english("手紙を送る").strip()
+
+
+@given(st.text(st.characters(min_codepoint=0x3000, max_codepoint=0x9FFF) | st.characters()))
+def test_the_model_gets_latin_text_with_every_english_word(embedder, text):
+    english = in_english(f"first {text} last")
+    assert max(english) < "\u0250" and english.startswith("first ") and english.endswith(" last")
+
+
+def test_a_search_brings_the_tool_that_supplies_an_argument(embedder):
+    def tool(name, description, **needs):
+        properties = {key: {"type": "string", "description": text} for key, text in needs.items()}
+        schema = {"type": "object", "properties": properties, "required": list(needs)}
+        return {"name": name, "description": description, "inputSchema": schema}
+
+    place = {"latitude": "Latitude of the place", "longitude": "Longitude of the place"}
+    tools = (
+        *(
+            tool(f"nearby_{kind}", f"Find {kind} nearby.", **place)
+            for kind in ("cafes", "hotels", "schools", "parks", "banks", "museums")
+        ),
+        tool("geocode", "Find the latitude and longitude of an address.", address="A street address"),
+    )
+    found = names(Catalog([Listing("maps", tools)], embedder=embedder).search("find a cafe nearby"))
+    assert found[0] == "maps__nearby_cafes" and "maps__geocode" in found
+
+
+@pytest.mark.parametrize("required", [None, "id", [None, ["id"], "gone", "id"]])
+def test_a_faulty_schema_does_not_stop_a_search_by_meaning(embedder, required):
+    schema = {"properties": {"id": True, "gone": {"description": 5}}, "required": required}
+    tools = tuple({"name": name, "inputSchema": schema} for name in ("get_order", "list_orders"))
+    assert len(Catalog([Listing("shop", tools)], embedder=embedder).search("an order")) == 2
+
+
+def test_prefetch_asks_the_model_only_where_words_find_nothing(embedder, monkeypatch):
+    catalog = Catalog(SERVERS, embedder=embedder)
+    vague = "What is the weather forecast for the city?"
+    assert CATALOG.prefetch(vague) == [] and "world__tianqi" in names(catalog.prefetch(vague))
+    monkeypatch.delattr(Embedder, "embed")
+    assert names(catalog.prefetch("What is the current time?")) == ["time__get_current_time"]
+
+
 def test_a_large_catalog_is_embedded_in_the_background(embedder, monkeypatch):
-    monkeypatch.setattr("bridge.catalog.search.index.MAX_AWAITED", 1)
+    monkeypatch.setattr("bridge.catalog.search.meaning.MAX_AWAITED", 1)
     catalog = Catalog(SERVERS, embedder=embedder)
     assert catalog.search("budget")[0].name == "hr__get_budget"
     for thread in threading.enumerate():

@@ -1,33 +1,29 @@
 """Ranks tools for a text: BM25F, fused with embeddings where there is a model."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property, lru_cache
 from itertools import chain, filterfalse, islice, pairwise, takewhile
-from threading import Thread
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from ..tool import Tool
-from .bm25 import Postings, fields_of
+from .bm25 import Postings
 from .embeddings import Embedder
+from .meaning import Closeness, Meaning
 from .query import Query, read_query
 from .tokenize import stems, terms, words
 from .word_lists import SYNONYMS
 
-if TYPE_CHECKING:
-    from .embeddings import Vectors
-
 SYNONYM_WEIGHT = 0.5
 # A word of a path is mostly data, though `~/slides/` may hint at a tool.
 PATH_WEIGHT = 0.3
-# The tool that writes a requested file scores at least this share of the best match.
-WRITER_SHARE = 0.95
+# The tool that writes a requested file is raised to this share of the best match's score. No supplier is
+# raised past it.
+HELPER_SHARE = 0.95
 # Of two tools that match alike, the one with the shorter name is the more general, and more often meant.
 NAME_LENGTH_POWER = -0.1
 # An unknown term is taken for a misspelling of a term in a tool's name that is this similar.
@@ -35,13 +31,13 @@ TYPO_SIMILARITY = 0.9
 MAX_TYPOS = 8
 MAX_QUERY_TERMS = 100
 CANDIDATES = 100
-# The share of the fused score that comes from the embeddings.
-MEANING_WEIGHT = 0.72
+# The fused score is the tool's cosine, plus its server's and its keyword score at these weights.
+SERVER_WEIGHT = 0.27
+KEYWORD_WEIGHT = 0.27
+# A tool that may supply an argument of the best match gains this much of its cosine with it, above a floor.
+SUPPLIER_WEIGHT, SUPPLIER_FLOOR = 0.64, 0.2
 # Below this cosine, a tool that shares no word with the query is unrelated to it.
 RELATED = 0.25
-# A larger catalog is searched by keyword until its embeddings are ready.
-MAX_AWAITED = 1500
-_NOT_LATIN = re.compile("[^\x00-\u024f]+")
 
 
 class Hit(msgspec.Struct, frozen=True):
@@ -50,15 +46,6 @@ class Hit(msgspec.Struct, frozen=True):
     score: float
     # The cosine between tool and query, where there is a model.
     similarity: float | None
-
-
-def _passages(tool: Tool) -> tuple[str, str]:
-    """What the tool does, and what it takes. The model reads English, so other scripts are left out."""
-    name, fields = " ".join(words(tool.full_name[:200])), fields_of(tool)
-    arguments = " ".join(words(fields["arguments"][:200]))[:100]
-    does = f"{name}: {tool.description[:1000] or tool.title}"
-    takes = f"{name}: {fields['summary'].strip()[:150]} {arguments} {fields['details'][:300]}"
-    return _NOT_LATIN.sub(" ", does), _NOT_LATIN.sub(" ", takes)
 
 
 def _brevity(tool: Tool) -> float:
@@ -70,10 +57,19 @@ def _respelled(term: str, among: tuple[str, ...]) -> list[str]:
     return get_close_matches(term, among, 1, TYPO_SIMILARITY)
 
 
-def _is_latin(text: str) -> bool:
-    """The model reads English. To it, all texts in another script look alike."""
-    letters = [letter for letter in text if letter.isalpha()]
-    return sum(letter < "\u0250" for letter in letters) * 2 > len(letters)
+def _fused(
+    meaning: Meaning, close: Closeness, by_words: dict[int, float], candidates: Iterable[int]
+) -> dict[int, float]:
+    cosines = (close.tool + SERVER_WEIGHT * close.server).clip(0)
+    # Keyword scores grow with a word's rarity, and so with the logarithm of the catalog's size.
+    weight = KEYWORD_WEIGHT / math.log(2 + len(cosines))
+    scores = {n: float(cosines[n]) + weight * by_words.get(n, 0) for n in candidates}
+    if scores:
+        best = max(scores, key=scores.__getitem__)
+        for number, cosine in meaning.suppliers(best, scores).items():
+            gain = SUPPLIER_WEIGHT * max(cosine - SUPPLIER_FLOOR, 0)
+            scores[number] = max(scores[number], min(scores[number] + gain, HELPER_SHARE * scores[best]))
+    return scores
 
 
 class Index:
@@ -85,18 +81,9 @@ class Index:
         self._brevity: list[float] = [*(base._brevity if base else ()), *map(_brevity, tools)]
         self._vocabulary = self._postings.terms | SYNONYMS.keys()
         self._worths: dict[str, dict[int, float]] = {}
-        self._embedder = embedder
-        self._vectors: Vectors | None = None
-        self.embedding: Thread | None = None
+        self.meaning: Meaning | None = None
         if embedder and self._tools:
-            ready = base._vectors if base else None
-            missing = self._tools if ready is None else tools
-            self.embedding = embedder.embed_later(map(_passages, missing), self._use, ready)
-            if len(missing) <= MAX_AWAITED:
-                self.embedding.join()
-
-    def _use(self, vectors: "Vectors") -> None:
-        self._vectors = vectors
+            self.meaning = Meaning(self._tools, embedder, base.meaning if base else None)
 
     def evidence(self, said: Iterable[str], tool: Tool) -> list[float]:
         """For each of these terms that a tool has, how well it singles the tool out, from 0 to 1."""
@@ -104,42 +91,37 @@ class Index:
         postings = map(self._postings.__getitem__, self._postings.terms.intersection(said))
         return [having[number] * (1 + rarity) / most for having, rarity in postings if number in having]
 
-    def rank(self, query: Query, visible: Mapping[str, Tool], limit: int, share: float) -> list[Hit]:
+    def rank(
+        self, query: Query, visible: Mapping[str, Tool], limit: int, share: float, *, by_meaning: bool = True
+    ) -> list[Hit]:
         """The best of the visible tools, best first, down to a share of the best one's score."""
-        if not (hits := self._hits(query, visible, limit)):
+        meaning = self.meaning if by_meaning else None
+        if not (hits := self._hits(query, visible, limit, meaning)):
             return []
-        if query.output and (writers := self._hits(read_query(query.output), visible, 1)):
-            writer, least = writers[0], WRITER_SHARE * hits[0].score
+        if query.output and (writers := self._hits(read_query(query.output), visible, 1, meaning)):
+            writer, least = writers[0], HELPER_SHARE * hits[0].score
             if not any(hit.tool is writer.tool and hit.score >= least for hit in hits):
                 others = [hit for hit in hits if hit.tool is not writer.tool]
                 hits = sorted([*others, replace(writer, score=least)], key=lambda hit: -hit.score)[:limit]
         least = share * hits[0].score
         return [hit for hit in hits if hit.score >= least]
 
-    def _hits(self, query: Query, visible: Mapping[str, Tool], limit: int) -> list[Hit]:
+    def _hits(
+        self, query: Query, visible: Mapping[str, Tool], limit: int, meaning: Meaning | None
+    ) -> list[Hit]:
         scores = self._keyword_scores(query)
         ranked = self._shown(sorted(scores, key=scores.__getitem__, reverse=True), visible)
-        if not (self._embedder and self._vectors is not None and _is_latin(query.text)):
+        if not (meaning and (close := meaning.closeness(query.text))):
             return [Hit(self._tools[number], scores[number], None) for number in islice(ranked, limit)]
-        cosines = self._vectors @ self._embedder.embed(query.text)
-        closest = self._shown((-cosines).argsort().tolist(), visible)
-        near = takewhile(lambda number: cosines[number] >= RELATED, closest)
-        return self._fused(list(ranked), near, scores, cosines.tolist())[:limit]
+        closest = self._shown((-close.tool).argsort().tolist(), visible)
+        near = takewhile(lambda number: close.tool[number] >= RELATED, closest)
+        fused = _fused(meaning, close, scores, chain(ranked, near))
+        best = sorted(fused, key=fused.__getitem__, reverse=True)[:limit]
+        return [Hit(self._tools[number], fused[number], float(close.tool[number])) for number in best]
 
     def _shown(self, numbers: Iterable[int], visible: Mapping[str, Tool]) -> Iterable[int]:
         tools = self._tools
         return islice((n for n in numbers if visible.get(tools[n].name) is tools[n]), CANDIDATES)
-
-    def _fused(
-        self, by_words: list[int], near: Iterable[int], scores: dict[int, float], cosines: list[float]
-    ) -> list[Hit]:
-        top = scores[by_words[0]] if by_words else 1.0
-        hits = []
-        for number in dict.fromkeys([*by_words, *near]):
-            cosine = cosines[number]
-            score = MEANING_WEIGHT * max(cosine, 0) + (1 - MEANING_WEIGHT) * scores.get(number, 0) / top
-            hits.append(Hit(self._tools[number], score, cosine))
-        return sorted(hits, key=lambda hit: -hit.score)
 
     def _keyword_scores(self, query: Query) -> dict[int, float]:
         asked = self._weighted_terms(query)

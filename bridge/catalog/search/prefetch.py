@@ -6,12 +6,12 @@ A tool loaded in vain costs its definition on every pass. One that is missing co
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import compress
 
 from ..tool import Tool
 from .index import Hit, Index
-from .query import read_query
+from .query import Query, read_query
 from .word_lists import CHAT, IDIOMS, LESSON, READS, SYNONYMS, VERBS
 
 MAX_TOOLS = 6
@@ -38,17 +38,29 @@ LIKELY = -0.85
 
 
 def choose(
-    message: str, named: Sequence[Tool], index: Index, visible: Mapping[str, Tool], known: Iterable[str]
+    message: str, named: Sequence[Tool], index: Index, visible: Mapping[str, Tool], known: Collection[str]
 ) -> list[Tool]:
     """The tools that a message asks for. `known` names those that the conversation has found so far."""
     query = read_query(IDIOMS.sub(" ", f" {message}"))
+    likely = _likely(query, index, visible, known, by_meaning=False)
+    # Words are the better guide in a long prompt, and need no model.
+    if not (likely or named) and index.meaning:
+        likely = _likely(query, index, visible, known, by_meaning=True)
+    penalty = ASKS_FOR_LESSON if likely and LESSON.search(message) else 0
+    return [*named, *(tool for tool, odds in likely if odds + penalty >= LIKELY)]
+
+
+def _likely(
+    query: Query, index: Index, visible: Mapping[str, Tool], known: Collection[str], *, by_meaning: bool
+) -> list[tuple[Tool, float]]:
+    """The matches that are likely to be called, each with its log odds."""
     said = set(query.terms)
     if not (topics := said - CHAT - VERBS):
-        return list(named)
+        return []
     meant = said.union(*filter(None, map(SYNONYMS.get, said)))
-    ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE)
+    ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE, by_meaning=by_meaning)
     if not (hits := [hit for hit in ranked if not hit.tool.changes or hit.tool.changes & meant]):
-        return list(named)
+        return []
     in_use = {visible[name].family for name in known if name in visible}
     by_server: defaultdict[str, float] = defaultdict(float)
     served_already = set()
@@ -80,8 +92,7 @@ def choose(
         is_related = tool.name_terms & topics or len(shared) > 2 or (hit.similarity or 0) >= CLOSE
         if is_related and (odds := odds + LOG_EVIDENCE * math.log(0.1 + sum(shared))) >= LIKELY:
             likely.append((tool, odds))
-    penalty = ASKS_FOR_LESSON if likely and LESSON.search(message) else 0
-    return [*named, *(tool for tool, odds in likely if odds + penalty >= LIKELY)]
+    return likely
 
 
 def _leads(hits: list[Hit], floor: float) -> list[float]:
