@@ -57,6 +57,11 @@ def has_too_many_items(data: bytes | bytearray | str) -> bool:
     return False
 
 
+def encoded(value: object) -> msgspec.Raw:
+    """A value as JSON that `dumps` copies into a larger one as it is."""
+    return msgspec.Raw(dumps(value))
+
+
 def digest(*values: object) -> str:
     """A 128-bit name for JSON values, whatever the order of their keys."""
     return sha256(canonical(values)).hexdigest()[:32]

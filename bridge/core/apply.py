@@ -22,9 +22,9 @@ def _turn_started(state: TurnState, event: e.TurnStarted) -> None:
 
 
 def _tools_offered(state: TurnState, event: e.ToolsOffered) -> None:
-    state.plan = event.plan
+    state.plan, state.rebuilt = event.plan, None
     if not event.keeps_history:
-        state.rebuilt_until, state.rebuilt = len(state.transcript.messages), None
+        state.rebuilt_until = len(state.transcript.messages)
     if state.variables and event.plan.engine == "container":
         state.variables = state.variables.outdated()
 
@@ -108,7 +108,7 @@ def _add_after_system(state: TurnState, messages: list[Json]) -> None:
 def _blocks_replaced(state: TurnState, event: e.BlocksReplaced) -> None:
     state.replaced.calls.update(event.calls)
     state.replaced.results.update(event.results)
-    state.context_tokens = 0
+    state.context_tokens, state.rebuilt = 0, None
 
 
 def _write_started(state: TurnState, event: e.WriteStarted) -> None:

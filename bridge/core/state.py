@@ -11,6 +11,7 @@ from .blocks import script_of
 from .calls import PAUSED, Call, ScriptAccount
 from .events import BlocksReplaced, Found, ModelResponded, ToolPlan, Workspace, Write
 from .guards import WriteGuards
+from .memo import MessageMemo
 from .rebuild import rebuild
 from .transcript import Transcript
 
@@ -41,6 +42,8 @@ class TurnState(msgspec.Struct, eq=False):
     rebuilt_until: int = 0
     rebuilt: list[Json] | None = None
     replaced: BlocksReplaced = msgspec.field(default_factory=BlocksReplaced)
+    # What the wire format has made of each message that goes upstream.
+    memo: MessageMemo = msgspec.field(default_factory=MessageMemo)
     # The API's last count of the context, and how many messages it covered.
     context_tokens: int = 0
     counted_until: int = 0

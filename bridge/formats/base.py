@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Protocol
 
+from ..core.memo import MessageMemo
 from ..core.state import TurnState
 from ..errors import RequestError
 from ..jsonio import Json
@@ -86,6 +87,7 @@ class RoundRequest:
     container: str | Json | None = None
     # Fields that the client meant for one request, such as a credit token, go with the first round only.
     is_first: bool = True
+    memo: MessageMemo = field(default_factory=MessageMemo)
 
     @property
     def is_last(self) -> bool:
@@ -141,6 +143,9 @@ class WireFormat(Protocol):
     def parse_request(self, http: Request) -> ClientRequest: ...
 
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes: ...
+
+    def encode_ahead(self, messages: list[Json], memo: MessageMemo) -> None:
+        """Put in `memo` what `build_request` will look for there, if a round starts with these messages."""
 
     def reply_writer(self, request: ClientRequest) -> ReplyWriter: ...
 

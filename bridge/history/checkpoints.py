@@ -14,6 +14,7 @@ from cachetools import TLRUCache
 from ..clients.profile import ClientProfile
 from ..config.models import MB, Limits
 from ..core.events import TurnStarted
+from ..formats.base import WireFormat
 from ..formats.request import ClientRequest, Hashed
 from ..jsonio import digest, dumps, dumps_lines
 from ..scope import Scope
@@ -26,7 +27,7 @@ from .restore import Progress, Restored, advance, restore
 MIN_REPLIES = 12
 # A checkpoint ends before this many replies, as clients move their cache markers among the last messages.
 LATEST_REPLIES = 3
-# As JSON. Parsed, messages take up to four times as much.
+# As JSON. Parsed, and encoded for upstream, messages take up to five times as much.
 _KEPT_BYTES = 32 * MB
 
 
@@ -78,8 +79,8 @@ class History:
             self._next = _Next(key, hashed, time.monotonic() + RetentionLimits(limits).refresh_seconds)
         await self._read(replies)
 
-    def restore(self, tools: str) -> Restored:
-        start = self._leave_checkpoint(self._next).copy() if self._next and self.stored else None
+    def restore(self, tools: str, wire: WireFormat) -> Restored:
+        start = self._leave_checkpoint(self._next, wire).copy() if self._next and self.stored else None
         return restore(self._request, self._profile, tools, self.stored, start)
 
     async def _read(self, replies: list[int]) -> None:
@@ -95,7 +96,7 @@ class History:
         start = record[1][0] if record else None
         return isinstance(start, TurnStarted) and start.lineage == digest(known.progress.record_ids)
 
-    def _leave_checkpoint(self, next: _Next) -> Progress:
+    def _leave_checkpoint(self, next: _Next, wire: WireFormat) -> Progress:
         known, end = self._known, len(next.hashed.digests) - 1
         start, messages, size = (
             (known.progress.copy(), known.messages, known.size) if known else (None, b"", 0)
@@ -106,6 +107,9 @@ class History:
         events = [record for index, record in self.stored.items() if index < end]
         messages, size = messages + added, size + len(added) + len(dumps(events))
         if size <= _KEPT_BYTES:
+            # Restoring may yet replace the last message, which would outdate a rebuilt copy of it.
+            if not progress.state.is_just_rebuilt:
+                wire.encode_ahead(progress.state.messages(), progress.state.memo)
             self._cache[next.key] = _Checkpoint(messages, next.hashed, progress, size, next.expires)
         return progress
 

@@ -119,7 +119,7 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
         message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
         raise RequestError(400, message, code="thread_unsupported_request")
     try:
-        restored = history.restore(tools.digest)
+        restored = history.restore(tools.digest, exchange.wire)
     except IllegalMoveError as error:
         log.error("going on without the hidden rounds, which do not fit together", error=str(error))
         restored = restore(request, exchange.profile, tools.digest, {})

@@ -11,11 +11,10 @@ MAX_BODY_BYTES = 30 * MB
 
 
 def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -> RoundRequest:
-    messages = turn.state.messages()
+    state = turn.state
     choice = {"type": "none"} if is_last else _tool_choice(turn)
-    return RoundRequest(
-        messages, turn.offer.tools(turn.state.loaded_definitions), choice, _container(turn), is_first
-    )
+    tools = turn.offer.tools(state.loaded_definitions)
+    return RoundRequest(state.messages(), tools, choice, _container(turn), is_first, state.memo)
 
 
 def repeat_instructions(turn: Turn) -> None:

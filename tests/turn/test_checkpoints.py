@@ -5,6 +5,7 @@ from copy import deepcopy
 
 import pytest
 
+from bridge import jsonio
 from bridge.history import checkpoints
 from bridge.jsonio import dumps
 from bridge.testing import Say
@@ -44,13 +45,25 @@ async def test_only_the_last_records_are_read(rig, monkeypatch):
     assert "hidden-output" in rig.context
 
 
+@pytest.mark.parametrize("wire", ["messages", "chat"])
+async def test_only_the_last_messages_are_encoded(rig, monkeypatch):
+    _, chat = await long_chat(rig)
+    values = []
+    monkeypatch.setattr(jsonio, "dumps", lambda value: values.append(value) or dumps(value))
+    await chat.say("Again")
+    assert "Again" in str(values)
+    assert "Question 2" not in str(values)
+    assert "Question 2" in rig.context
+
+
+@pytest.mark.parametrize("wire", ["messages", "chat"])
 async def test_a_bridge_without_the_checkpoint_sends_the_same(rig):
     _, chat = await long_chat(rig)
     twin = (await rig.start()).chat()
     twin.messages = deepcopy(chat.messages)
     await chat.say("Again")
     await twin.say("Again")
-    first, second = turns(rig.api)[-2:]
+    first, second = [request for request in rig.api.requests if request.body][-2:]
     assert first.body == second.body
 
 

@@ -12,6 +12,8 @@ import anthropic
 import httpx2
 import pytest
 
+from bridge.core.memo import MessageMemo
+from bridge.formats.anthropic import MESSAGES
 from bridge.history import checkpoints
 from bridge.history.checkpoints import History
 from bridge.testing import Call, Cut, ErrorEvent, Fail, Late, PauseTurn, Say, Stop
@@ -296,15 +298,19 @@ class Client:
 
 @pytest.fixture
 def checked_checkpoints(monkeypatch):
-    """Every turn leaves a checkpoint, and each that is used must give the state that all the records do."""
+    """Every turn leaves a checkpoint, and each that is used must give the state that all the records do.
+
+    What is reused of a message must be what the message gives now.
+    """
     monkeypatch.setattr(checkpoints, "MIN_REPLIES", 1)
     monkeypatch.setattr(checkpoints, "LATEST_REPLIES", 1)
-    load, pairs = History.load, []
+    load, reuse, pairs = History.load, MessageMemo.map, []
 
     def summary(restored):
         state = restored.state
         calls = [(call.id, call.state, call.write, call.answer) for call in state.calls.values()]
         rest = {name: getattr(state, name) for name in state.__struct_fields__}
+        rest |= {"rebuilt": state.messages(), "memo": None}
         return deepcopy({**rest, "calls": calls, "transcript": vars(state.transcript)}), restored.record_ids
 
     async def checked_load(history, limits):
@@ -312,9 +318,14 @@ def checked_checkpoints(monkeypatch):
         if history._known:
             whole = History(history._store, history._scope, history._request, history._profile)
             await whole._read([n for n, m in enumerate(whole._request.messages) if m["role"] == "assistant"])
-            pairs.append((summary(history.restore("")), summary(whole.restore(""))))
+            pairs.append((summary(history.restore("", MESSAGES)), summary(whole.restore("", MESSAGES))))
+
+    def checked_map(memo, work, messages):
+        pairs.append((results := reuse(memo, work, messages), list(map(work, messages))))
+        return results
 
     monkeypatch.setattr(History, "load", checked_load)
+    monkeypatch.setattr(MessageMemo, "map", checked_map)
     yield
     for from_checkpoint, from_records in pairs:
         assert from_checkpoint == from_records

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 from ...activity import in_reply
+from ...core.memo import MessageMemo
 from ...core.state import TurnState
 from ...errors import RequestError
-from ...jsonio import Json, dumps
+from ...jsonio import Json, dumps, encoded
 from ...store.base import Store
 from ...upstream.api import Request
 from ..base import ReplyWriter, RoundRequest, UpstreamError
 from ..request import ClientRequest
+from .cache_control import survey
 from .errors import classify
 from .parsing import parse
 from .reply import Reply
@@ -25,7 +27,13 @@ class Messages:
         return ClientRequest(http, body, tools_key)
 
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
-        return dumps(upstream_body(request, round))
+        body = upstream_body(request, round)
+        body["messages"] = round.memo.map(encoded, body["messages"])
+        return dumps(body)
+
+    def encode_ahead(self, messages: list[Json], memo: MessageMemo) -> None:
+        memo.map(survey, messages)
+        memo.map(encoded, messages)
 
     def reply_writer(self, request: ClientRequest) -> Reply:
         return Reply(request.model, streams=request.streams)

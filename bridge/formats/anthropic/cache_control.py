@@ -1,8 +1,9 @@
 """Cache markers. Ours take the slots that the client left free."""
 
-from collections.abc import Iterable
+from itertools import compress, count
 
 from ...core.blocks import blocks_of, marked, script_of, without
+from ...core.memo import MessageMemo
 from ...jsonio import Json, estimate_tokens
 
 MARKER = {"type": "ephemeral"}
@@ -14,24 +15,24 @@ _ON_MESSAGES = 3
 _WORTH_MOVING_TOKENS = 1000
 
 
-def add_markers(body: Json) -> None:
+def add_markers(body: Json, memo: MessageMemo) -> None:
     """Changes `body` and its two lists, but no message or tool in them."""
     messages, tools = body["messages"], body["tools"]
     free = after_prefix = _SLOTS - len(_markers([*tools, *blocks_of(body, "system")]))
     unrendered: set[str] = set()
     first_unmarked, first_marker = 0, None
-    for n, content in _worth_a_look(messages):
-        # The API refuses a marker on a script's result, and clients put one on whatever comes last.
-        if unrendered and any(b.get("tool_use_id", "") in unrendered for b in content):
+    surveys = memo.map(survey, messages)
+    for n, (has_markers, script_calls) in zip(compress(count(), surveys), filter(None, surveys), strict=True):
+        if has_markers:
+            # The API refuses a marker on a script's result, and clients put one on whatever comes last.
             content = [
-                without(b, "cache_control") if b.get("tool_use_id", "") in unrendered else b for b in content
+                without(b, "cache_control") if b.get("tool_use_id", "") in unrendered else b
+                for b in messages[n]["content"]
             ]
             messages[n] = {**messages[n], "content": content}
-        if used := _markers(content):
-            free, first_unmarked, first_marker = free - len(used), n + 1, first_marker or used[0]
-        unrendered.update(
-            [block.get("id", "") for block in content if "caller" in block and script_of(block)]
-        )
+            if used := _markers(content):
+                free, first_unmarked, first_marker = free - len(used), n + 1, first_marker or used[0]
+        unrendered.update(script_calls)
     # The API puts a top-level marker on the last block, and a script's result must not have one.
     automatic = body.pop("cache_control", None)
     # A marker on the tools is what lets a new conversation read them from the cache.
@@ -59,15 +60,17 @@ def add_markers(body: Json) -> None:
                 free -= 1
 
 
-def _worth_a_look(messages: list[Json]) -> Iterable[tuple[int, list[Json]]]:
-    """The index and the blocks of each message that may hold a marker, or a script's call."""
-    return {
-        n: content
-        for n, message in enumerate(messages)
-        if type(content := message.get("content")) is list
-        for block in content
-        if "cache_control" in block or "caller" in block or type(block.get("content")) is list
-    }.items()
+def survey(message: Json) -> tuple[bool, list[str]] | None:
+    """Whether a message has markers, even null ones, and the ids of its scripts' calls. None if neither."""
+    if type(content := message.get("content")) is not list:
+        return None
+    has_markers, script_calls = False, []
+    for block in content:
+        if "cache_control" in block or (type(block.get("content")) is list and _markers([block])):
+            has_markers = True
+        if "caller" in block and script_of(block):
+            script_calls.append(block.get("id", ""))
+    return (has_markers, script_calls) if has_markers or script_calls else None
 
 
 def _markers(blocks: list[Json]) -> list[Json]:

@@ -1,7 +1,9 @@
 """OpenAI's Chat Completions API."""
 
 from collections.abc import Callable
+from itertools import chain
 
+from ...core.memo import MessageMemo
 from ...jsonio import Json, dumps
 from ...upstream.api import Request
 from ..base import ReplyWriter, RoundRequest
@@ -21,10 +23,13 @@ class ChatCompletions(OpenAIFormat):
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
         assert isinstance(request, ChatRequest)
         body = request.upstream_fields(round, lambda function: {"type": "function", "function": function})
-        body["messages"] = [*request.lead, *written(round.messages)]
+        body["messages"] = [*request.lead, *chain.from_iterable(round.memo.map(written, round.messages))]
         if request.streams:
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
         return dumps(body)
+
+    def encode_ahead(self, messages: list[Json], memo: MessageMemo) -> None:
+        memo.map(written, messages)
 
     def reply_writer(self, request: ClientRequest) -> Reply:
         assert isinstance(request, ChatRequest)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from msgspec import Raw
+
 from ...core.blocks import assistant, blocks_of, user, without
-from ...jsonio import Json
+from ...jsonio import Json, encoded
 from ..openai.blocks import (
     OPAQUE,
     RAW,
@@ -66,11 +68,9 @@ def call_of(block: Json) -> Json:
     }
 
 
-def written(messages: Iterable[Json]) -> list[Json]:
-    out: list[Json] = []
-    for message in messages:
-        out += (_replies if message["role"] == "assistant" else _inputs)(blocks_of(message))
-    return out
+def written(message: Json) -> list[Raw]:
+    """The Chat messages for one of the loop's."""
+    return list(map(encoded, (_replies if message["role"] == "assistant" else _inputs)(blocks_of(message))))
 
 
 def _reply_blocks(message: Json) -> list[Json]:
