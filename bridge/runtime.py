@@ -1,5 +1,6 @@
 """A running bridge: the parts that every front door shares."""
 
+import gc
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import anyio
 import structlog
 
+from . import caches
 from .catalog import Shapes, load_embedder
 from .config import Config, Limits
 from .config.paths import cache_dir
@@ -27,6 +29,7 @@ from .sandbox import Sandboxes
 from .scope import Scope
 from .servers import Servers
 from .store import EncryptedStore, open_configured_store
+from .store.erasures import IsErased, forgetting
 from .store.retention import STORE_LIMITS, changed_limits
 from .upstream.api import Upstream
 from .upstream.model_support import ModelSupportCache
@@ -90,6 +93,14 @@ class Bridge:
             if config.store_keys != old.store_keys:
                 await self.store.announce_key()
         _warn_of_skipped_servers(config)
+
+    def forget(self, is_erased: IsErased) -> None:
+        """Empty every cache of users' content, and end the sandboxes of the owners that were erased."""
+        caches.forget_all()
+        for part in (self.gate, self.shapes, self.habits, self.result_habits):
+            part.forget()
+        self.sandboxes.forget(is_erased)
+        gc.collect()  # A script and its runner refer to each other.
 
     async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:
         """Authenticate a request's agent, and its end user if it has a signed one."""
@@ -181,4 +192,5 @@ async def open_bridge(
         stack.push_async_callback(bridge.feed.close)
         await stack.enter_async_context(servers)
         await stack.enter_async_context(sandboxes)
-        yield bridge
+        async with forgetting(store, bridge.forget, lambda: bridge.config.limits.retention_days * 86_400):
+            yield bridge

@@ -14,6 +14,7 @@ from ..report.turn_log import KIND, read_owned_turns
 from ..saved_scripts import stored_scripts
 from ..scope import Scope
 from ..store.base import pages
+from ..store.erasures import announce_erasure
 from ..store.factory import existing_store
 
 
@@ -101,5 +102,8 @@ def _scopes(agent: str | None, user: str | None, caller: str | None) -> set[str]
 async def erase_owners(config: Config, owners: list[Owner]) -> tuple[list[Owner], list[str]]:
     """Also says where copies may be left. Erasing again tries to clear those, even if nothing matches."""
     async with existing_store(config) as store:
-        erased = [replace(owner, erased=await store.erase(owner.scope)) for owner in owners]
+        try:
+            erased = [replace(owner, erased=await store.erase(owner.scope)) for owner in owners]
+        finally:
+            await announce_erasure(store, (owner.scope for owner in owners))
         return erased, await store.purge()

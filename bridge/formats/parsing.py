@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 from cachetools import LRUCache
 
+from ..caches import on_forget
 from ..config.models import MB
 from ..errors import RequestError
 from ..jsonio import BAD_JSON, Json, loads, why_unreadable
@@ -25,6 +26,14 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _remembered: LRUCache[tuple[type, str], _Tools] = LRUCache(_REMEMBERED_BYTES, lambda known: known.size)
 # Each bridge in a process has a thread of its own.
 _lock = threading.Lock()
+
+
+def _forget() -> None:
+    with _lock:
+        _remembered.clear()
+
+
+on_forget(_forget)
 
 
 def parse_body(data: bytes, fields: type, format_name: str) -> tuple[Json, str]:

@@ -1,7 +1,7 @@
 """The catalog as each agent sees it under one policy."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import anyio
@@ -61,6 +61,12 @@ class Catalogs:
         self._scrub = scrub
         self._embedder = embedder
         self._entries: OrderedDict[tuple[object, ...], _Entry] = OrderedDict()
+
+    def forget(self, operator_scripts: Set[str]) -> None:
+        """Drop the catalogs that hold a client's tools or a scope's own scripts."""
+        for identity, entry in list(self._entries.items()):
+            if identity[0] or any(listing.scripts - operator_scripts for listing in entry.listings):
+                del self._entries[identity]
 
     async def whole(self, listings: Sequence[Listing]) -> Catalog:
         """Every tool, hidden ones too."""

@@ -68,6 +68,11 @@ class Gate:
         self.scrub.learn_config(config)
         self._catalogs = Catalogs(config, self._policy, self.scrub, self._embedder)
 
+    def forget(self) -> None:
+        """Drop what is cached of callers' own tools and scripts."""
+        self._scripts.forget()
+        self._catalogs.forget(self._scripts.of_operator.keys())
+
     @property
     def embedder(self) -> Embedder | None:
         return self._embedder

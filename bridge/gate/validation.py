@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
+from ..caches import forgettable
 from ..catalog.schema.rewrite import plain_keywords, types_of
 from ..catalog.schema.traverse import References, item_schema, mapping, sequence
 from ..jsonio import Json, dumps, loads
@@ -204,6 +205,7 @@ def _pattern_schemas(node: Json, key: str) -> list[Any]:
     return [schema for pattern, schema in patterns if (test := _pattern(pattern)) and test.is_valid(key)]
 
 
+@forgettable
 @lru_cache(maxsize=1024)
 def _pattern(pattern: str) -> jsonschema_rs.Validator | None:
     return _compile({"pattern": pattern})
@@ -226,6 +228,7 @@ def schema_of(input_schema: Json) -> Schema:
     return _schema_of(dumps(input_schema))
 
 
+@forgettable
 @lru_cache(maxsize=4096)
 def _schema_of(encoded: bytes) -> Schema:
     return Schema(loads(encoded))

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from cachetools import TLRUCache
 
+from ..caches import on_forget
 from ..clients.profile import ClientProfile
 from ..config.models import MB, Limits
 from ..core.events import TurnStarted
@@ -50,6 +51,7 @@ class _Next(NamedTuple):
 
 
 _checkpoints: WeakKeyDictionary[Store, TLRUCache[str, _Checkpoint]] = WeakKeyDictionary()
+on_forget(_checkpoints.clear)
 
 
 class History:

@@ -27,6 +27,10 @@ class HabitStore(Generic[T]):
         self._store, self._kind, self._record = store, kind, record
         self._cached: TTLCache[tuple[str, str], T] = TTLCache(_MAX_CACHED, _FRESH_SECONDS)
 
+    def forget(self) -> None:
+        """Drop the copies in memory."""
+        self._cached.clear()
+
     async def get(self, scope_id: str, name: str = "") -> T:
         try:
             return self._cached[scope_id, name]

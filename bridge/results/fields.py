@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+from ..caches import forgettable
+
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _MAX_MESSAGE_CHARS = 8000
 _LINK = re.compile(r"\w+://\S*$|data:")
@@ -22,6 +24,7 @@ _PLUMBING = {"node id", "etag", "gravatar id", "request id", "signature", "paylo
 TELLING, USEFUL = 7.5, 1.0
 
 
+@forgettable
 @lru_cache(4096)
 def words_of(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(name[:100]))

@@ -177,6 +177,12 @@ class Pool:
             self._busy.add(self._idle.pop((owner, key)))
         return sandbox
 
+    def forget(self, is_erased: Callable[[str], bool]) -> None:
+        """End these owners' parked processes, and let go of those that have ended by themselves."""
+        for key, sandbox in list(self._idle.items()):
+            if is_erased(sandbox.owner) or not sandbox.worker.alive:
+                self._drop(self._idle.pop(key), EVICTED)
+
     def discard(self, sandbox: Sandbox) -> None:
         """End a process that is not parked."""
         self._busy.discard(sandbox)

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -94,11 +94,19 @@ class Sandboxes:
     async def pause(self, script: Script) -> str:
         """Keep a suspended script, and return the id by which any replica can resume it."""
         runner, pause_id = script.runner, secrets.token_hex(16)
-        self._paused = {key: kept for key, kept in self._paused.items() if kept.runner.has_process}
+        self._drop_pauses_without_process()
         self._paused[runner.owner, pause_id] = script
         if (pause := script.snapshot()) and await self._keeper.save_pause(runner.owner, pause_id, pause):
             script.mark_saved(pause_id)
         return pause_id
+
+    def forget(self, is_erased: Callable[[str], bool]) -> None:
+        """Drop these owners' variables and paused scripts, and those whose process has ended."""
+        self.pool.forget(is_erased)
+        self._drop_pauses_without_process()
+
+    def _drop_pauses_without_process(self) -> None:
+        self._paused = {key: kept for key, kept in self._paused.items() if kept.runner.has_process}
 
     async def resume(self, owner: str, pause_id: str, inputs: Mapping[str, bytes] = {}) -> Script | None:
         """The script as it was at that pause, to be answered and run. None if it is gone."""

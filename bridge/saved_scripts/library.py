@@ -73,6 +73,11 @@ class Library:
         # By what the store holds, so that scopes with the same scripts, or with none, share a catalog.
         self._offered: LRUCache[bytes | None, _Offered] = LRUCache(_LISTINGS_KEPT)
 
+    def forget(self) -> None:
+        """Drop the copies in memory of scopes' own scripts."""
+        for stored in list(filter(None, self._offered)):
+            del self._offered[stored]
+
     def serves(self, scope: Scope) -> bool:
         return self._is_on and SERVER not in scope.connectors
 

@@ -178,25 +178,31 @@ class StdioProcess(jsonrpc.Stream, asyncio.SubprocessProtocol):
         self._write()
 
     async def receive(self) -> SessionMessage:
-        """The next message that is for the SDK."""
+        """The next message that is for the SDK. No variable here keeps a user's result while it waits."""
         while True:
-            item = await self._next_message()
-            message = item.message
-            if not isinstance(message, JSONRPCResponse | JSONRPCError) or message.id is None:
-                return item
-            reply = self._replies.get(coerce_request_id(message.id))
-            if reply is None or reply.done():
-                return item
-            reply.set_result(item)
+            while not self._inbox:
+                await self._read()
+            if not self._answers_own_request(self._inbox[0]):
+                return self._inbox.popleft()
+            self._inbox.popleft()
 
-    async def _next_message(self) -> SessionMessage:
-        while not self._inbox:
-            if not (chunk := await self._stdout.read(1 << 20)):
-                self._end()
-                await self._learn_how_it_ended()
-                raise anyio.ClosedResourceError
-            self._inbox += await jsonrpc.read(self._lines.feed, chunk, self._lines.ready_bytes(chunk))
-        return self._inbox.popleft()
+    def _answers_own_request(self, item: SessionMessage) -> bool:
+        """If so, that request gets it."""
+        message = item.message
+        if not isinstance(message, JSONRPCResponse | JSONRPCError) or message.id is None:
+            return False
+        reply = self._replies.get(coerce_request_id(message.id))
+        if reply is None or reply.done():
+            return False
+        reply.set_result(item)
+        return True
+
+    async def _read(self) -> None:
+        if not (chunk := await self._stdout.read(1 << 20)):
+            self._end()
+            await self._learn_how_it_ended()
+            raise anyio.ClosedResourceError
+        self._inbox += await jsonrpc.read(self._lines.feed, chunk, self._lines.ready_bytes(chunk))
 
     __anext__ = receive
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from ..caches import on_forget
 from ..catalog import Catalog
 from ..core.events import ToolPlan
 from ..engines import ENGINES
@@ -23,6 +24,7 @@ class _Opening(NamedTuple):
 
 # The latest for each catalog. An agent's conversations start alike until its habits are updated.
 _openings: WeakKeyDictionary[Catalog, _Opening] = WeakKeyDictionary()
+on_forget(_openings.clear)
 
 
 async def new_plan(turn: Turn, choice: EngineChoice, *, is_cheapest: bool) -> ToolPlan:

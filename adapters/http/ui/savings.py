@@ -1,9 +1,9 @@
 """The summary behind the chart, at a bounded cost however large the store is."""
 
+import asyncio
 import time
 
 import anyio
-from cachetools import TLRUCache
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -28,18 +28,17 @@ _REST = 20
 class Savings:
     def __init__(self) -> None:
         self._lock = anyio.Lock()
-        self._answers: TLRUCache[int, tuple[Json, float]] = TLRUCache(
-            8, lambda days, answer, now: now + answer[1] * _REST
-        )
+        self._answers: dict[int, Json] = {}
 
     async def answer(self, request: Request) -> Response:
         bridge, days = operators_bridge(request), whole_number(request, "days", 30)
         async with self._lock:
             if (answer := self._answers.get(days)) is None:
                 started = time.monotonic()
-                summary = await _summary(bridge, since=time.time() - days * 86_400)
-                answer = self._answers[days] = summary, time.monotonic() - started
-        return json_response(answer[0])
+                answer = self._answers[days] = await _summary(bridge, since=time.time() - days * 86_400)
+                rest = (time.monotonic() - started) * _REST
+                asyncio.get_running_loop().call_later(rest, self._answers.pop, days)
+        return json_response(answer)
 
 
 async def _summary(bridge: Bridge, since: float) -> Json:

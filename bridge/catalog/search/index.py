@@ -10,6 +10,7 @@ from itertools import chain, filterfalse, islice, pairwise, takewhile
 import msgspec
 from msgspec.structs import replace
 
+from ...caches import forgettable
 from ..tool import Tool
 from .bm25 import Postings
 from .embeddings import Embedder
@@ -52,6 +53,7 @@ def _brevity(tool: Tool) -> float:
     return math.pow(len(tool.own_terms) or 1, NAME_LENGTH_POWER)
 
 
+@forgettable
 @lru_cache(4096)
 def _respelled(term: str, among: tuple[str, ...]) -> list[str]:
     return get_close_matches(term, among, 1, TYPO_SIMILARITY)

@@ -8,6 +8,8 @@ from itertools import chain, filterfalse
 
 import Stemmer  # type: ignore[import-not-found]
 
+from ...caches import on_forget
+
 # Scripts without spaces between words: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # `\w` leaves out the vowel signs of Indic scripts.
@@ -79,6 +81,7 @@ class _Known(dict[str, tuple[str, ...]]):
 
 
 _known = _Known()
+on_forget(_known.clear)
 
 
 def _without_accents(text: str) -> str:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from ...caches import forgettable
 from ..search.tokenize import words
 from ..search.word_lists import FIELD_WORDS
 
@@ -35,6 +36,7 @@ def kind_of_key(key: str) -> KeyKind:
     return _kind_of_key(key) if KEY_SYNTAX.fullmatch(key) else KeyKind.DATA
 
 
+@forgettable
 @lru_cache(maxsize=10_000)
 def _kind_of_key(key: str) -> KeyKind:
     parts = words(key)

@@ -81,6 +81,10 @@ class Shapes:
         self._store = store
         self._progress: LRUCache[tuple[str, str], _Progress] = LRUCache(MAX_REMEMBERED)
 
+    def forget(self) -> None:
+        """Drop what is in memory. The store keeps the shapes."""
+        self._progress.clear()
+
     async def learn(self, scope_id: str, tool: Tool, text: str, arguments: Json) -> None:
         """Take in one successful result. A shape is only a help, so a failure here is only logged."""
         if _names_a_source(arguments):
