@@ -95,11 +95,12 @@ class Bridge:
         _warn_of_skipped_servers(config)
 
     def forget(self, is_erased: IsErased) -> None:
-        """Empty every cache of users' content, and end the sandboxes of the owners that were erased."""
+        """Empty every cache of users' content, and end the erased owners' sandboxes and sessions."""
         caches.forget_all()
         for part in (self.gate, self.shapes, self.habits, self.result_habits):
             part.forget()
         self.sandboxes.forget(is_erased)
+        self._servers.forget(is_erased)
         gc.collect()  # A script and its runner refer to each other.
 
     async def identify(self, headers: Mapping[str, str], *, needs_agent: bool = True) -> Caller:

@@ -22,7 +22,6 @@ from ...config.files import dig, read_if_there
 from ...config.globs import selects
 from ...config.paths import config_dir
 from ...config.problems import SourceLocation
-from ...doctor.isolation import shared_state
 from ...errors import BridgeError, ConfigError
 from ...jsonio import Json
 from . import common, terminal
@@ -67,8 +66,6 @@ def set_up(options: Options) -> None:
     for each in chosen:
         if own := [tool for tool in tools if tool.server == each.name]:
             _choose_tools(own, rules, asks=not options.yes)
-            if each.name not in settings and _wants_isolation(each, own, asks=not options.yes):
-                settings[each.name] = {"isolate": "user"}
 
     _write(path, config_text(chosen, rules, settings))
     if tools:
@@ -168,22 +165,16 @@ def _choose_tools(tools: Sequence[Tool], rules: dict[str, list[str]], *, asks: b
 
 
 def _earlier_isolation(path: Path, chosen: Sequence[Found]) -> dict[str, Json]:
-    """The `isolate` of each server in the file that is replaced. Without it, users would share a session."""
+    """The `isolate` of each server in the file that is replaced. Without it, more could share a session."""
     try:
         old, top = read_if_there(path), SourceLocation(str(path))
         found = {each.name: dig(old, top, "servers", each.name, "isolate") for each in chosen}
     except ConfigError as error:
         note(f"No `isolate` is kept from the old file: {error}")
         return {}
-    return {name: {"isolate": value} for name, value in found.items() if value in ("user", "conversation")}
-
-
-def _wants_isolation(found: Found, tools: Sequence[Tool], *, asks: bool) -> bool:
-    """Isolation costs a bridge with one user nothing, so it is the default."""
-    if not (state := shared_state(found.server, [tool.original_name for tool in tools])):
-        return False
-    click.echo(f'It seems to keep {state}. With isolate = "user", each end user gets a session of their own.')
-    return not asks or _confirm("Isolate it?", default=True)
+    return {
+        name: {"isolate": value} for name, value in found.items() if value in ("user", "conversation", "none")
+    }
 
 
 def _pick(question: str, choices: Sequence[str]) -> str:
@@ -191,9 +182,9 @@ def _pick(question: str, choices: Sequence[str]) -> str:
     return str(click.prompt(question, type=click.Choice(choices, case_sensitive=False), default=choices[0]))
 
 
-def _confirm(question: str, *, default: bool = False) -> bool:
+def _confirm(question: str) -> bool:
     forget_typing()
-    return click.confirm(question, default)
+    return click.confirm(question)
 
 
 def _names(chosen: Sequence[Found]) -> str:

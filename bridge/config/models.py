@@ -79,8 +79,9 @@ class Server(Section):
     # "legacy" skips the version probe, which some old servers do not survive.
     protocol: Literal["auto", "legacy"] = "auto"
     per_user: bool = False
-    # Give each user or conversation its own process or session, so that they share no state.
-    isolate: Literal["user", "conversation"] | None = None
+    # Give each user or conversation its own process or session, so that they share no state. If it is not
+    # set, users are kept apart where the server's tools show that it keeps state.
+    isolate: Literal["user", "conversation", "none"] | None = None
     max_sessions: PositiveInt = 16
     idle_timeout: PositiveFloat = 900
     trust_hints: bool = True

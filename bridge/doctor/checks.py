@@ -9,6 +9,7 @@ from typing import Literal
 
 from ..catalog import Catalog
 from ..config import Config
+from ..config.isolation import shared_state
 from ..engines.container import PAUSE_SECONDS
 from ..errors import BridgeError
 from ..gate import operator_token
@@ -20,7 +21,6 @@ from ..sandbox import Finished, Job
 from ..scope import Scope
 from ..store import SHARED, open_configured_store
 from ..turn.plan import Situation, cheapest_engine, choose_tools, required_engine
-from .isolation import shared_state
 
 
 @dataclass(frozen=True)
@@ -121,12 +121,7 @@ def _servers(bridge: Bridge) -> Iterator[Check]:
 async def _isolation(bridge: Bridge) -> list[Check]:
     tools = (await bridge.gate.whole(Scope())).tools.values()
     return [
-        Check(
-            f"server {name}",
-            "warning",
-            f"all users and conversations share {state} in it",
-            f'Set isolate = "user" or "conversation" under [servers.{name}].',
-        )
+        Check(f"server {name}", "ok", f"it seems to keep {state}, so each user gets a session of their own")
         for name, server in bridge.config.servers.items()
         if (state := shared_state(server, [tool.original_name for tool in tools if tool.server == name]))
     ]

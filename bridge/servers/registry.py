@@ -12,6 +12,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from ..config.isolation import shared_state
 from ..config.models import Limits, Server
 from ..errors import ConfigError, RequestError, ServerError
 from ..jsonio import Json, digest
@@ -64,10 +65,14 @@ class Servers:
         self._limits = limits
         self._functions: dict[str, Functions] = {}
         self._shared: dict[str, Supervisor] = {}
-        # For each server with several sessions: the limit on concurrent calls across all of them.
+        # For each per-user server: the limit on concurrent calls across all of its sessions.
         self._slots: dict[str, anyio.Semaphore] = {}
         self._user_sessions = Pool(limits.user_sessions, USER_IDLE_SECONDS, "limits.user_sessions")
         self._isolated: dict[str, Pool] = {}
+        # For each server without `isolate`: the scope that used it first. If it keeps state, no other may.
+        self._first_users: dict[str, str] = {}
+        # Whether a server keeps state, with the listing that this was read from.
+        self._keeps_state: dict[str, tuple[Listing, bool]] = {}
         self._tasks: TaskGroup | None = None
         self.update(configs)
         # Requests wait only for these servers, so one that a reload adds delays no request.
@@ -125,10 +130,10 @@ class Servers:
         self._slots.pop(name, None)
         if pool := self._isolated.pop(name, None):
             pool.retire(lambda key: True)
-        if server and (server.per_user or server.isolate):
+        if server and server.per_user:
             self._slots[name] = anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
         # A per-user server has a session for each user already.
-        if server and server.isolate and not (server.per_user and server.isolate == "user"):
+        if server and (server.isolate == "conversation" if server.per_user else server.isolate != "none"):
             setting = f"max_sessions of server {name!r}"
             self._isolated[name] = Pool(server.max_sessions, server.idle_timeout, setting, pool)
 
@@ -148,6 +153,14 @@ class Servers:
             new.inherit(old)
         if self._tasks:
             self._tasks.start_soon(partial(new.take_over, old) if old else new.run)
+
+    def forget(self, is_erased: Callable[[str], bool]) -> None:
+        """End the sessions that hold these scopes' state."""
+        for pool in (self._user_sessions, *self._isolated.values()):
+            pool.retire(lambda key: is_erased(key.scope))
+        for name, user in self._first_users.items():
+            if is_erased(user) and self._seems_to_keep_state(name):
+                self._renew_shared(name, may_adapt=False)
 
     async def listed(self) -> None:
         """Wait until every server has a listing, cached or live, has failed once, or is too slow."""
@@ -246,7 +259,21 @@ class Servers:
         return name in self._configs and self._configs[name].per_user
 
     def _isolating(self, scope: Scope, name: str) -> Pool | None:
-        return None if name in scope.connectors else self._isolated.get(name)
+        """The pool with this scope's session. None if it uses the session that lists the tools."""
+        if name in scope.connectors or not (pool := self._isolated.get(name)):
+            return None
+        if self._configs[name].isolate:
+            return pool
+        is_first_user = self._first_users.setdefault(name, scope.id) == scope.id
+        return pool if not is_first_user and self._seems_to_keep_state(name) else None
+
+    def _seems_to_keep_state(self, name: str) -> bool:
+        if not (name in self._shared and (offer := self._shared[name].offer)):
+            return False
+        if (known := self._keeps_state.get(name)) is None or known[0] is not offer.listing:
+            state = shared_state(self._configs[name], offer.wrappers)
+            known = self._keeps_state[name] = offer.listing, state is not None
+        return known[1]
 
     def _session(
         self, scope: Scope, name: str, isolating: Pool | None = None
@@ -290,7 +317,7 @@ class Servers:
                 server,
                 self._limits,
                 scrub=scrub,
-                slots=slots,
+                slots=shared.slots if shared else slots,
                 credential=credential,
                 shared=False,
                 user=scope.user,

@@ -74,7 +74,7 @@ class Supervisor:
         self._on_token = on_token
         self._name, self._server, self._limits = name, server, limits
         self._scrub, self._cache, self._credential, self._shared = scrub, cache, credential, shared
-        self._slots = slots or anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
+        self.slots = slots or anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
         self._label = {"server": name} | ({"user": scrub(user)} if user else {})
         self._connection: Connection | None = None
         self._state: State = "connecting"
@@ -191,7 +191,7 @@ class Supervisor:
         self._exchanges += 1
         try:
             with anyio.CancelScope(deadline=started + timeout) as scope:
-                async with self._slots:
+                async with self.slots:
                     with suppress(NotSentError):
                         return await self._attempt(method, params, state)
                     return await self._attempt(method, params, state)

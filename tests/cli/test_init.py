@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from bridge.config import load_config
+from bridge.config import config_path, load_config
 from tests.support.claude_code import write_servers
 from tests.support.commands import cli, on_terminal
 from tests.support.proxy import KITCHEN_SERVER, catalog_server, kitchen
@@ -95,11 +95,12 @@ def test_without_a_terminal_flags_say_all_and_nothing_starts_or_is_lost(home):
     )
 
 
-def test_a_server_that_keeps_state_is_isolated(home):
-    (home / "tools.json").write_text(json.dumps({"tools": [{"name": "browser_navigate", "inputSchema": {}}]}))
+def test_a_file_that_is_replaced_keeps_its_isolation(home):
+    (home / "tools.json").write_text(json.dumps({"tools": []}))
     path = write_servers(home / "web.json", {"my web": catalog_server(home / "tools.json")})
-    assert "a browser page" in cli("init", "--yes", "--start", "--from", path).stdout
-    assert load_config().servers["my web"].isolate == "user"
+    cli("init", "--yes", "--from", path)
+    with config_path().open("a") as file:
+        file.write('\n[servers."my web"]\nisolate = "user"\n')
     cli("init", "--yes", "--force", "--from", path)
     assert load_config().servers["my web"].isolate == "user"
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
+from bridge.config.isolation import shared_state
 from bridge.config.models import Limits, OAuth, Server
-from bridge.doctor.isolation import shared_state
 from bridge.errors import ServerError
 from bridge.scope import Scope
 from bridge.servers import Servers
@@ -33,7 +33,12 @@ async def browser(**settings):
 
 @pytest.mark.parametrize(
     ("isolate", "seen"),
-    [(None, ["a", "a", "a"]), ("user", ["a", "a", None]), ("conversation", ["a", None, None])],
+    [
+        ("none", ["a", "a", "a"]),
+        (None, ["a", "a", None]),
+        ("user", ["a", "a", None]),
+        ("conversation", ["a", None, None]),
+    ],
 )
 async def test_who_sees_the_page_that_ann_opened(isolate, seen):
     chats = [Scope("app", "ann", conversation="1"), Scope("app", "ann", conversation="2")]
@@ -42,6 +47,20 @@ async def test_who_sees_the_page_that_ann_opened(isolate, seen):
         pages = [await visit(scope) for scope in (*chats, Scope("app", "bob", conversation="1"))]
     assert [(page["url"], page["note"]) for page in pages] == [(url, "") for url in seen]
     assert not any(is_running(page["pid"]) for page in pages)
+
+
+async def test_by_default_a_server_with_no_sign_of_state_has_one_process():
+    async with browser(exclude_tools=["navigate"]) as (servers, _):
+        pages = [json.loads((await servers.call(who, "web", "page", {})).text) for who in (ANN, BOB)]
+    assert pages[0]["pid"] == pages[1]["pid"]
+
+
+async def test_by_default_the_first_user_keeps_the_one_process_however_long_it_idles():
+    async with browser(idle_timeout=0.05) as (servers, visit):
+        first = await visit(ANN, url="a")
+        await anyio.sleep(0.2)
+        servers.update({"web": Server(**BROWSER, idle_timeout=0.05, exclude_tools=["quit"])})
+        assert (await visit(BOB))["url"] is None and await visit(ANN) == first
 
 
 async def test_at_the_bound_the_longest_idle_goes_and_its_owner_is_told_once():
@@ -102,9 +121,9 @@ def test_real_servers_that_keep_state_are_told_from_those_that_do_not():
     assert stateful == {"playwright", "chrome-devtools", "sequential-thinking"}
 
 
-def test_doctor_suggests_it(tmp_path):
+def test_doctor_says_which_servers_are_isolated_by_default(tmp_path):
     toml = 'engine = "direct"\nservers.apart.isolate = "user"'
     printed = cli(
         "doctor", "--json", "--config", write_config(tmp_path, {"web": BROWSER, "apart": BROWSER}, toml)
     ).stdout
-    assert printed.count("share a browser page") == 1 and "[servers.web]" in printed
+    assert printed.count("it seems to keep a browser page") == 1

@@ -6,8 +6,10 @@ import sys
 import pytest
 
 from bridge.redaction_mark import REDACTED
+from bridge.store import erasures
 from bridge.testing import Call, Say
-from tests.support.mcp_kit import HERE
+from tests.support.commands import cli, is_running
+from tests.support.mcp_kit import HERE, eventually
 from tests.support.proxy import WEATHER, calls_of, catalog_server, code, find, kitchen, results_for, text_of
 
 TOKEN = "ghp_4bC9xQ2mZr7Lk1Tn8VwY"
@@ -80,6 +82,31 @@ async def test_a_tool_that_the_client_has_itself_is_not_said_to_be_held_back(rig
     theirs = [{"name": f"mcp__k__{name}", "input_schema": {"type": "object"}} for name in ("write", "crash")]
     await (await rig.start(rules=[])).chat(tools=theirs).say("Go")
     assert "Held back" not in rig.context
+
+
+async def test_by_default_no_user_sees_anothers_page_and_an_erased_one_leaves_none(rig, monkeypatch):
+    def model(view):
+        if view.results:
+            return [Say(view.results[-1].text)]
+        return [Call("web__navigate", {} if view.question == "Look" else {"url": view.question})]
+
+    async def visit(user, url="Look"):
+        reply = await proxy.chat(extra_headers={"x-bridge-user": user}).say(url)
+        return json.loads(text_of(reply).splitlines()[0])
+
+    monkeypatch.setattr(erasures, "POLL_SECONDS", 0.05)
+    rig.api.model = model
+    proxy = await rig.start(engine="direct", servers={"web": BROWSER})
+    pages = {}
+    for user in ("ann", "bob", "cy"):
+        assert (await visit(user))["url"] is None
+        pages[user] = await visit(user, f"the bank of {user}")
+    for user in ("ann", "bob"):
+        assert await visit(user) == pages[user]
+        cli("erase", "--store", proxy.bridge.config.store, "--user", user)
+        await eventually(lambda: not is_running(pages[user]["pid"]))  # noqa: B023
+        assert await visit("cy") == pages["cy"]
+        assert (await visit(user))["url"] is None
 
 
 @pytest.mark.parametrize("edits", [False, True])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from ..config import Server
+from .models import Server
 
 # What such a server holds, and the names of the tools that show it, in lower-case words.
 _SIGNS = {
@@ -22,7 +22,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def shared_state(server: Server, tool_names: Iterable[str]) -> str | None:
-    """What all callers of this server seem to share, if `isolate` would keep it apart for them."""
+    """What this server seems to keep for its callers. None too if its settings say who shares a session."""
     if server.isolate or server.per_user:
         return None
     names = [" ".join(_WORD.findall(name)).lower() for name in tool_names]
