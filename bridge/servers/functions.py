@@ -9,14 +9,26 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.tools import Tool
 from mcp_types import CallToolResult
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from ..config.models import Server
 from ..errors import ConfigError, ServerError
 from ..jsonio import Json
-from ..result import Result
-from .results import to_result
+from ..result import Result, is_json
+from .results import LOSS_NOTES, LOST_NUMBERS, to_result
 from .tools import make_offer
+
+
+def _lost_numbers(value: Any, result: Result) -> bool:
+    """Whether NaN or Infinity in a function's value became null in its result."""
+    if isinstance(value, str) or "null" not in result.text:
+        return False
+    try:
+        # By way of plain values, as a model's own serializer would write null again.
+        plain = to_jsonable_python(value, bytes_mode="base64", serialize_unknown=True)
+    except (TypeError, ValueError):
+        return False
+    return not is_json(to_json(plain, inf_nan_mode="constants").decode())
 
 
 def _check_parameters(fn: Callable[..., Any]) -> None:
@@ -74,7 +86,8 @@ class Functions:
             async with self._slots:
                 started = True
                 try:
-                    return self._convert(tool, await tool.run(arguments, Context()))
+                    result = self._convert(tool, value := await tool.run(arguments, Context()))
+                    return result.noting(LOSS_NOTES[LOST_NUMBERS]) if _lost_numbers(value, result) else result
                 except Exception as error:
                     cause = error.__cause__ or error
                     kind = "" if isinstance(cause, ValidationError) else f"{type(cause).__name__}: "

@@ -20,7 +20,7 @@ from mcp_types import (
 )
 
 from ..jsonio import BAD_JSON, MOST_ITEMS, TOO_MANY_ITEMS, Json, dumps, has_too_many_items, loads
-from .results import members
+from .results import LOST_CHARACTERS, LOST_NUMBERS, members
 from .sdk_private import ErrorMetadata
 
 T = TypeVar("T")
@@ -72,9 +72,7 @@ def decode(data: bytes | bytearray) -> SessionMessage:
             fields = _parse(data)
         except BAD_JSON:
             _check_items(data)
-            # NaN, a lone surrogate or a stray byte should not cost a result whose tool has already run.
-            lenient = json.loads(data.decode(errors="replace"), strict=False, parse_constant=lambda _: None)
-            fields = _parse(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+            fields = _parse_leniently(data)
     except RecursionError:
         raise ValueError("nested too deeply") from None
     if not isinstance(fields, dict):
@@ -98,6 +96,19 @@ def _parse(data: bytes | bytearray) -> object:
         fields["result"] = {
             key: raw if key == "structuredContent" else _loads(raw) for key, raw in members(result).items()
         }
+    return fields
+
+
+def _parse_leniently(data: bytes | bytearray) -> object:
+    """NaN, a lone surrogate or a stray byte should not cost a result whose tool has already run."""
+    constants: list[str] = []
+    text = data.decode(errors="replace")
+    plain = json.dumps(json.loads(text, strict=False, parse_constant=constants.append), ensure_ascii=False)
+    fields = _parse(encoded := plain.encode(errors="replace"))
+    match fields:
+        case {"result": {"content": _} | {"structuredContent": _} | {"toolResult": _} as result}:
+            result[LOST_NUMBERS] = bool(constants)
+            result[LOST_CHARACTERS] = text.encode() != data or encoded.decode() != plain
     return fields
 
 

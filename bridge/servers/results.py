@@ -14,11 +14,28 @@ from .tools import Wrapper
 # Splits a JSON object into its members without parsing their values.
 members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
+# The keys that are set in a reply which had to be altered to be read.
+LOST_NUMBERS, LOST_CHARACTERS = "ptc-bridge/lost-numbers", "ptc-bridge/lost-characters"
+LOSS_NOTES = {
+    LOST_NUMBERS: "A result had NaN or Infinity, which JSON cannot hold. Each such number was given as null.",
+    LOST_CHARACTERS: (
+        "A result had text that is not valid UTF-8. Each broken character was replaced with ? or \ufffd, "
+        "so writing that text back would damage the original."
+    ),
+}
+
 _TEXT_TYPE = re.compile(r"(text/|[^;]*[/+](json|xml|yaml)\s*(;|$))", re.IGNORECASE)
 
 
 def to_result(reply: Json, wrapper: Wrapper | None) -> Result:
     """`structuredContent` may be parsed, or still be `msgspec.Raw`."""
+    result = _content_of(reply, wrapper)
+    if LOST_NUMBERS in reply:
+        return result.noting("\n".join(note for key, note in LOSS_NOTES.items() if reply.get(key)))
+    return result
+
+
+def _content_of(reply: Json, wrapper: Wrapper | None) -> Result:
     # Servers on the earliest SDKs answer with `toolResult`.
     if reply.get("toolResult") is not None and not reply.get("content"):
         value = reply["toolResult"]

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from jsonschema_rs import Draft202012Validator
 from pydantic import BaseModel
@@ -97,3 +99,30 @@ def test_a_function_that_cannot_be_called_by_names_is_refused():
     for fn, name in ((options, "filters"), (several, "ids"), (placed, "first")):
         with pytest.raises(ConfigError, match=f"parameter '{name}'"):
             Servers({}, Limits(), None).add_function(fn)
+
+
+class Reading(BaseModel):
+    value: float | None
+
+
+def readings(kind: str):
+    return {
+        "lost": [{"a": math.inf}],
+        "model": [Reading(value=math.nan)],
+        "whole": [{"a": None, "b": "NaN"}],
+    }[kind]
+
+
+def typed_readings() -> list[float]:
+    return [math.nan]
+
+
+async def test_a_number_that_json_cannot_hold_is_noted():
+    async with Servers({}, Limits()) as servers:
+        servers.add_function(readings)
+        servers.add_function(typed_readings)
+        results = [
+            await servers.call(ANYONE, "app", "readings", {"kind": k}) for k in ("lost", "model", "whole")
+        ]
+        results.append(await servers.call(ANYONE, "app", "typed_readings", {}))
+    assert ["NaN or Infinity" in result.note for result in results] == [True, True, False, True]

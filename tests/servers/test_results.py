@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.result import Result
-from bridge.servers.results import to_result
+from bridge.servers.results import LOSS_NOTES, LOST_CHARACTERS, LOST_NUMBERS, to_result
 from bridge.servers.stdio import Lines
 from bridge.servers.tools import Wrapper
+from bridge.testing import Call, Say
 from tests.support.mcp_kit import awkward, connected
+from tests.support.proxy import code
 
 IMAGE = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
 BLOB = {"type": "resource", "resource": {"uri": "file:///b", "blob": "AAAA"}}
@@ -186,6 +188,30 @@ def reply_line(value):
 )
 async def test_a_result_survives_awkward_output(it, line, text):
     assert (await it.call("raw", line=line)).text == text
+
+
+@pytest.mark.parametrize(
+    ("value", "lost"),
+    [
+        ("[-Infinity,null]", [LOST_NUMBERS]),
+        ('"a\\ud83d"', [LOST_CHARACTERS]),
+        ('[NaN,"caf\xe9"]', [LOST_NUMBERS, LOST_CHARACTERS]),
+        ('"a raw\ttab, \\ufffd and NaN?"', []),
+    ],
+)
+async def test_what_had_to_be_altered_is_noted(it, value, lost):
+    assert (await it.call("raw", line=reply_line(value))).note.splitlines() == [LOSS_NOTES[k] for k in lost]
+
+
+@pytest.mark.parametrize("engine", ["direct", "local", "container"])
+async def test_the_model_reads_that_note(rig, engine):
+    arguments = {"line": reply_line('[Infinity,"caf\xe9"]')}
+    use = Call("it__raw", arguments) if engine == "direct" else code(f"await it__raw({arguments!r})")
+    rig.play(use, Say("Done."), Say("Done."))
+    allow = [{"effect": "allow", "tools": ["it__raw"]}]
+    proxy = await rig.start(engine=engine, search="off", servers={"it": awkward()}, rules=allow)
+    await proxy.chat().say("Go")
+    assert all(note in rig.context for note in LOSS_NOTES.values())
 
 
 @pytest.mark.parametrize(
