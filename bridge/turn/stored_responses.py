@@ -93,10 +93,12 @@ async def retrieve_or_delete(
 
 async def _wire_for(bridge: Bridge, caller: Caller, http: Request) -> Responses:
     parsed = parse(http.body)
-    await require_own(bridge.store, caller, parsed.named_ids)
     scope = with_claimed_user(caller.scope, {"metadata": metadata_of(parsed.raw)})
     links, conversation = Links(bridge.store, scope.id, caller.scope.id), parsed.conversation
     wire = Responses(parsed, links, [], {})
+    if not (named := parsed.named_ids):
+        return wire
+    await require_own(bridge.store, caller, named)
     try:
         wire.known_items = await links.items(parsed.references)
         wire.chain = await links.chain(parsed.raw.get("previous_response_id"), conversation)

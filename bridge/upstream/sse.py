@@ -103,8 +103,9 @@ class DataParser(Parser):
         return self._one_by_one(frames)
 
     def _event(self, frame: bytes) -> Json | None:
-        is_one_line = frame.startswith(b"data:") and b"\n" not in frame
-        data = frame[5:] if is_one_line else b"\n".join(data_lines(frame))
+        before, _, last = frame.rpartition(b"\n")
+        is_one_line = last.startswith(b"data:") and b"data:" not in before
+        data = last[5:] if is_one_line else b"\n".join(data_lines(frame))
         try:
             value = loads(data)
         except BAD_JSON:

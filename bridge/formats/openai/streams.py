@@ -29,8 +29,10 @@ class Writer:
 
     def usage(self, *, last_only: bool) -> Json | None:
         """`last_only` is for clients that read it as the size of the context."""
+        if self.usages and (last_only or len(self.usages) == 1):
+            return self.usages[-1]
         total: Json = {}
-        for usage in self.usages[-1:] if last_only else self.usages:
+        for usage in self.usages:
             _add(total, usage)
         return total or None
 
@@ -72,10 +74,10 @@ class Reader:
 
     def end(self) -> None:
         try:
-            if self._streams:
-                self.feed(b"\n\n")
-            else:
+            if not self._streams:
                 self._take_body(loads(self._body))
+            elif not self.done:
+                self.feed(b"\n\n")
             self._finish()
         except _MALFORMED as error:
             raise _malformed(error) from error

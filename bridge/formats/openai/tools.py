@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...catalog.schema.traverse import mapping
-from ...jsonio import Json, digest
+from ...jsonio import Json, digest, dumps
 
 # What the planner reads of a function, beside its schema.
 _READ = ("name", "description", "strict", "defer_loading", "allowed_callers")
@@ -31,11 +31,13 @@ def read_tool(kind: str, fields: Json) -> Json:
 
 def function_of(tool: Json) -> Json:
     """One of the bridge's tools. Strict mode would refuse any optional argument."""
-    schema = {key: value for key, value in tool["input_schema"].items() if key not in _REFUSED_AT_TOP}
+    schema = {**_NO_PARAMETERS, **tool["input_schema"]}
+    for key in _REFUSED_AT_TOP:
+        schema.pop(key, None)
     return {
         "name": tool["name"],
         "description": tool.get("description", ""),
-        "parameters": _with_items({**_NO_PARAMETERS, **schema}),
+        "parameters": _with_items(schema) if b'"array"' in dumps(schema) else schema,
         "strict": False,
     }
 
