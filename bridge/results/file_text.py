@@ -10,6 +10,9 @@ _PATH = re.compile(r"(?:file://|~/|\.{0,2}/|[A-Za-z]:\\)\S[^\n]*$|[\w./-]+/[\w.-
 _MAX_PATH_CHARS = 300
 # A path with an extension and no wildcard.
 _ONE_FILE = re.compile(r"[^*]*[^*./\\]\.\w+")
+# A workbook or a database has no text of its own, so a result can only be rows that were read from it.
+_HOLDS_ROWS = re.compile(r"\.(?:xls[xmb]?|ods|parquet|duckdb|sqlite3?)$", re.IGNORECASE)
+_NAMES_SHEET = re.compile(r"(?:work)?sheet", re.IGNORECASE)
 
 # In a tool's name: words for listing a folder or repository, and words for handling a file's text.
 _LISTS = re.compile(r"\b(?:list|ls|tree|glob|search|find|git (?:log|status|branch))\b")
@@ -19,7 +22,7 @@ _HANDLES_TEXT = re.compile(
 
 
 def may_be_file_text(tool: str, arguments: Json) -> bool:
-    """True for any call that names a path, unless it lists what is in a folder or repository."""
+    """True for any call that names a path, unless it lists a folder or repository, or reads a file's rows."""
     paths = []
     for name, value in arguments.items():
         first = value[0] if isinstance(value, list) and value else value
@@ -27,7 +30,9 @@ def may_be_file_text(tool: str, arguments: Json) -> bool:
             continue
         if not _FILE_WORDS.isdisjoint(words_of(name)) or _PATH.match(first[:_MAX_PATH_CHARS]):
             paths.append(first[-_MAX_PATH_CHARS:])
-    return bool(paths) and (not _is_listing(tool) or any(map(_ONE_FILE.fullmatch, paths)))
+    if all(map(_HOLDS_ROWS.search, paths)) or any(map(_NAMES_SHEET.match, arguments)):
+        return False
+    return not _is_listing(tool) or any(map(_ONE_FILE.fullmatch, paths))
 
 
 def _is_listing(tool: str) -> bool:

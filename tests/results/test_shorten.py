@@ -309,9 +309,13 @@ def test_a_files_text_is_never_a_table_and_is_cut_late(arguments):
         ("search_and_replace", {"path": "Pipfile"}, True),
         ("list_rows", {"folder": "/srv", "file": "data.json"}, True),
         ("get_log", {"path": "/var/log/events"}, True),
+        ("read_file", {"path": "/srv/Stock.XLSX"}, False),
+        ("read_data", {"filepath": "/tmp/upload", "sheetName": "May"}, False),
+        ("read_files", {"path": "stock.xlsx", "other_path": "stock.json"}, True),
+        ("read_page", {"path": "page.json", "style_sheet": "dark"}, True),
     ],
 )
-def test_a_listing_of_a_folder_is_not_a_files_text(tool, arguments, is_file):
+def test_a_listing_or_a_workbooks_rows_are_not_a_files_text(tool, arguments, is_file):
     text = json.dumps(issues(10))
     assert short(text, arguments, tool) == ((text, False) if is_file else short(text))
     assert short(text).text != text
