@@ -164,7 +164,6 @@ NO_MATCH = (
     "what the tool does, or the service that it belongs to."
 )
 WRITES = "Writes."
-MAY_WRITE = "May write."
 ASKS = "May wait for approval."
 SAVE_SCRIPT = (
     "Keep a Python script as the tool scripts__NAME, for this user's later conversations. `code` must define "

@@ -32,12 +32,12 @@ def stub(tool: Tool, shape: str | None = None, effect: str = "") -> str:
     if (note := schema.get("description", "")) not in description:
         lines.append(note)
     if fields := _fields(schema, " # {}"):
-        lines += ["args keys:", *(" " + field.replace("\n", "\n  ") for field in fields)]
+        lines += ["args:", *(" " + field.replace("\n", "\n  ") for field in fields)]
     lines += [*_constraints(schema), effect, _returns(tool, shape)]
     text = "\n".join(filter(None, lines)).replace('"""', "'''").replace("\0", "")
     opening = 'r"""' if "\\" in text else '"""'
     closing = ' """' if text.endswith(('"', "\\")) else '"""'
-    return f"async def {tool.name}(args: dict) -> str:\n {opening}{text}{closing}"
+    return f"async def {tool.name}(args) -> str:\n {opening}{text}{closing}"
 
 
 def _description(tool: Tool) -> str:

@@ -38,6 +38,8 @@ class ToolPlan(msgspec.Struct, omit_defaults=True):
     # In the container: whether the model may also call tools itself, and those that it may not.
     direct_too: bool = False
     code_only: list[str] = []
+    # If not 0, `tools` are defined in a message that follows this many others.
+    inline_at: int = 0
 
     @property
     def can_read_results(self) -> bool:

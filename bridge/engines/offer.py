@@ -41,7 +41,7 @@ class RequestTools:
         return offer
 
     def tools(self, found: dict[str, Found]) -> list[Json]:
-        tools = [*self._client.kept, *self.plan.tools]
+        tools = [*self._client.kept, *(() if self.plan.inline_at else self.plan.tools)]
         if marker := self._client.moved_marker:
             tools[-1] = {**tools[-1], "cache_control": marker}
         deferred: dict[str, Json | None] = dict(self.searchable)

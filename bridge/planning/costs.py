@@ -42,6 +42,11 @@ class Costs:
     def look(self) -> float:
         return self.extra_pass(_LOOK_TOKENS)
 
+    def saving_of_cut(self, tokens: float, whole_read_chance: float, look_chance: float = 0) -> float:
+        """A result that is then read whole saves nothing, and costs a pass and its preview."""
+        otherwise = self.in_messages(tokens) - look_chance * self.look
+        return (1 - whole_read_chance) * otherwise - whole_read_chance * self.look
+
     @property
     def script_around_call(self) -> float:
         return _SCRIPT_TOKENS * self._output + self.in_messages(_SCRIPT_TOKENS)

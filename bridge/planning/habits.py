@@ -60,12 +60,16 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
             fmean([each.scale for each in seen if each.scale] or [1]),
         )
 
+    @property
+    def passes(self) -> float:
+        """How many the next conversation will take. The usual number counts as one conversation more."""
+        return (self._totals[0] + USUAL_PASSES) / (len(self.conversations) + 1)
+
     def costs(self, prefix_tokens: int, rates: Rates | None) -> Costs:
         """For the next conversation. The usual values count as one conversation more."""
         passes, prompts, warmth, scale = self._totals
-        passes += USUAL_PASSES
         prompts += USUAL_PASSES * (prefix_tokens + _USUAL_MESSAGE_TOKENS)
-        return Costs(passes / (len(self.conversations) + 1), prompts / passes, warmth, scale, rates)
+        return Costs(self.passes, prompts / (passes + USUAL_PASSES), warmth, scale, rates)
 
     def chances(self, given: Collection[str] = ()) -> dict[str, float]:
         """How likely each tool is to be used again, by a conversation that uses one of `given`."""

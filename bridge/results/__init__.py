@@ -4,7 +4,17 @@ All of it is pure. Keeping the original, and reading it back, is up to the calle
 """
 
 from .fields import words_in
+from .file_text import may_be_file_text
 from .marks import CUT_MARK, holds_cut_mark
 from .shorten import MIN_CHARS, Shortened, cut_output, shorten
 
-__all__ = ["CUT_MARK", "MIN_CHARS", "Shortened", "cut_output", "holds_cut_mark", "shorten", "words_in"]
+__all__ = [
+    "CUT_MARK",
+    "MIN_CHARS",
+    "Shortened",
+    "cut_output",
+    "holds_cut_mark",
+    "may_be_file_text",
+    "shorten",
+    "words_in",
+]

@@ -10,7 +10,7 @@ from .prompt import REMINDER
 from .tables import as_json
 from .view import Call, Outcome, Say, Script, Step, View
 
-STUB = re.compile(r"async def (\w+)\(args: dict\) -> str(.*?)(?=async def |\Z)", re.DOTALL)
+STUB = re.compile(r"async def (\w+)\(args\) -> str(.*?)(?=async def |\Z)", re.DOTALL)
 # How a runner names the ordinary tools that it can call too.
 FAMILY = re.compile(r"(\w+__)\*")
 RETURNS = re.compile(r"\bReturns\b.*", re.DOTALL)

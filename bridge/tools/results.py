@@ -42,10 +42,12 @@ class Results(msgspec.Struct):
             await self.keep([result])
         return replace(result, media=fitted.media, note=fitted.note)
 
-    async def keep(self, results: Iterable[Result], source: str | None = None) -> bool:
+    async def keep(
+        self, results: Iterable[Result], source: str | None = None, *, is_file: bool = False
+    ) -> bool:
         """Store results under their ids, and return whether that worked.
 
-        `source` is the tool of a cut result.
+        `source` is the tool of a cut result, and `is_file` says that it may be a file's text.
         """
         items = {}
         for result in results:
@@ -53,6 +55,7 @@ class Results(msgspec.Struct):
             items[f"result:{result_id}"] = dumps(result)
             if source:
                 items[f"source:{result_id}"] = source.encode()
+                items[f"kind:{result_id}"] = b"file" if is_file else b"data"
         try:
             if items:
                 await self.store.put(self.owner, items)
@@ -68,6 +71,12 @@ class Results(msgspec.Struct):
             if source and await self.store.swap(self.owner, key, source, None):
                 return source.decode()
         return None
+
+    async def is_data(self, result_id: str) -> bool:
+        """Whether a cut result is known not to be a file's text."""
+        with suppress(StoreError):
+            return await self.store.get(self.owner, [f"kind:{result_id}"]) == [b"data"]
+        return False
 
     async def read(self, arguments: Json, *, paged: bool) -> Result:
         result_id, offset = arguments.get("id"), arguments.get("offset") or 0

@@ -113,7 +113,7 @@ class ToolSession:
                 self.shortener.watch(script, Given(name, arguments, result.text))
                 result = await self.files.take_from(name, whole, result, script)
             else:
-                await self.shortener.note_read(arguments, whole)
+                result = replace(whole, text=await self.shortener.read_back(arguments, whole))
         elif script and name in resources.NAMES and name not in self.catalog.tools:
             whole = await resources.call(self.bridge.gate, self.context, name, arguments)
             result = await self.for_caller(name, arguments, whole, script)
@@ -197,9 +197,10 @@ class ToolSession:
 
     def _effect(self, tool: Tool) -> str:
         """What the model should know before it calls a tool. The client judges its own."""
-        writes = not (tool.read_only or tool.adopted or tool.is_script)
-        effect = prompts.MAY_WRITE if tool.is_unlabelled else prompts.WRITES
-        return " ".join(filter(None, [effect * writes, prompts.ASKS * (tool.name in self.catalog.may_ask)]))
+        writes = not (tool.read_only or tool.adopted or tool.is_script or tool.is_unlabelled)
+        return " ".join(
+            filter(None, [prompts.WRITES * writes, prompts.ASKS * (tool.name in self.catalog.may_ask)])
+        )
 
     async def _shapes(self, tools: Sequence[Tool]) -> dict[str, str]:
         shaped = [tool for tool in tools if tool.name not in self.unshaped]

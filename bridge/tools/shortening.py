@@ -11,11 +11,13 @@ import msgspec
 from .. import prompts
 from ..core.blocks import blocks_of, is_note
 from ..core.state import TurnState
-from ..jsonio import Json
+from ..jsonio import Json, estimate_tokens
+from ..planning.costs import Costs
 from ..planning.cutting import ResultHabits
+from ..planning.habits import USUAL_PASSES
 from ..planning.store import HabitStore
 from ..result import Result
-from ..results import MIN_CHARS, Shortened, cut_output, shorten, words_in
+from ..results import MIN_CHARS, Shortened, cut_output, may_be_file_text, shorten, words_in
 from .results import Results
 
 # Above this size the work is done in a thread, so that other streams do not wait for it.
@@ -54,11 +56,17 @@ class Shortener(msgspec.Struct):
         results = self.results
         habits = await self.habits.get(results.owner)
         # Do not cut the results of a tool whose cuts the model usually reads whole: that only costs a pass.
-        may_cut &= not (habits.is_read_whole(tool) and len(result.text) <= results.whole_chars)
+        fits_whole = len(result.text) <= results.whole_chars
+        may_cut &= not (fits_whole and habits.is_read_whole(tool))
         shown = await self._shorten(result, tool, arguments, self.advice(result) if may_cut else None)
-        if shown.is_cut and not await results.keep([result], source=tool):
-            is_too_long = len(result.text) > results.whole_chars
-            shown = await self._shorten(result, tool, arguments, prompts.NOT_KEPT if is_too_long else None)
+        if shown.is_cut and fits_whole and (chance := habits.whole_read_chance(tool)):
+            # In a long context, even a rare pass to read a result whole costs more than a small cut saves.
+            whole = await self._shorten(result, tool, arguments, None)
+            saved = estimate_tokens(whole.text) - estimate_tokens(shown.text)
+            if Costs(USUAL_PASSES, self.state.context_tokens, warmth=1).saving_of_cut(saved, chance) < 0:
+                return whole.text
+        if shown.is_cut and not await results.keep([result], tool, is_file=may_be_file_text(tool, arguments)):
+            shown = await self._shorten(result, tool, arguments, None if fits_whole else prompts.NOT_KEPT)
         elif shown.is_cut and self.learns:
             await self.habits.update(results.owner, lambda known: known.with_cut(tool))
         return shown.text
@@ -80,11 +88,19 @@ class Shortener(msgspec.Struct):
     def advice(self, result: Result) -> str:
         return prompts.read_whole(result.id, self.results.read_name, self.runner)
 
-    async def note_read(self, arguments: Json, result: Result) -> None:
-        """The model has read this with `read_result`. Each cut result counts once, and a page not at all."""
-        is_whole = not result.is_error and arguments.get("offset") is None
-        if is_whole and (tool := await self.results.take_source(arguments["id"])):
-            await self.habits.update(self.results.owner, lambda known: known.with_whole_read(tool))
+    async def read_back(self, arguments: Json, result: Result) -> str:
+        """The text to show of what `read_result` gave: for a whole result, what it would have been uncut.
+
+        Each cut result counts once as read whole, and a page not at all.
+        """
+        results = self.results
+        if result.is_error or arguments.get("offset") is not None:
+            return result.text
+        if tool := await results.take_source(arguments["id"]):
+            await self.habits.update(results.owner, lambda known: known.with_whole_read(tool))
+        if len(result.text) > results.whole_chars or not await results.is_data(arguments["id"]):
+            return result.text
+        return (await self._shorten(result, results.read_name, {}, None)).text
 
     def watch(self, script: str, given: Given) -> None:
         watched = self._given.setdefault(script, [])
@@ -108,8 +124,7 @@ class Shortener(msgspec.Struct):
                 shown.append(part)
                 own += len(part)
             elif part.tool == results.read_name and len(part.text) <= results.whole_chars:
-                await self.note_read(part.arguments, Result(part.text))
-                shown.append(part.text)
+                shown.append(await self.read_back(part.arguments, Result(part.text)))
             else:
                 shown.append(await self.for_model(part.tool, part.arguments, Result(part.text)))
                 printed += len(shown[-1])

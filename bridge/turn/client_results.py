@@ -1,7 +1,7 @@
 """Shortening the results of the client's own tools.
 
-Tables need nothing added to a request. A cut needs the tools that read a result back, and adding those in
-mid-conversation costs the cache, so they come only when that pays.
+Tables need nothing added to a request. A cut needs the tools that read a result back, which come only when
+that pays. In mid-conversation they cost the cache, unless they can be defined in a message.
 """
 
 import time
@@ -21,6 +21,7 @@ from ..planning.cutting import ResultHabits
 from ..planning.habits import USUAL_PASSES
 from ..report.prices import rates_for
 from ..results import shorten
+from . import inline_tools
 from .turn import Exchange, Turn
 
 # About the size of `read_result` with `run_python`, and of the advice in a cut.
@@ -33,8 +34,9 @@ _THREAD_CHARS = 100_000
 class Need(Enum):
     NOTHING = auto()
     TABLES = auto()
-    # The tools to read a cut result.
+    # The tools to read a cut result: among the request's tools, or in a message.
     READER = auto()
+    INLINE_READER = auto()
 
 
 async def need_of(exchange: Exchange, state: TurnState | None, *, learns: bool) -> Need:
@@ -59,8 +61,10 @@ async def need_of(exchange: Exchange, state: TurnState | None, *, learns: bool) 
     is_large = sum(len(each.result.text) for each in new) > _THREAD_CHARS
     has_table, saved = await anyio.to_thread.run_sync(work) if is_large else work()
     saved = [(tool, tokens) for tool, tokens in saved if not habits.is_read_whole(tool)]
-    if saved and await _cuts_pay(exchange, state, new, saved, habits, may_read=may_read, learns=learns):
-        return Need.READER
+    if saved and (
+        need := await _reader_need(exchange, state, new, saved, habits, may_read=may_read, learns=learns)
+    ):
+        return need
     return Need.TABLES if has_table else Need.NOTHING
 
 
@@ -106,7 +110,7 @@ def _sizes(results: list[ClientResult], limit: int) -> tuple[bool, list[tuple[st
     return has_table, saved
 
 
-async def _cuts_pay(
+async def _reader_need(
     exchange: Exchange,
     state: TurnState | None,
     new: list[ClientResult],
@@ -115,7 +119,8 @@ async def _cuts_pay(
     *,
     may_read: bool,
     learns: bool,
-) -> bool:
+) -> Need | None:
+    """How the tools to read these cuts are added. None if the cuts would not pay for them."""
     request = exchange.request
     prefix = estimate_tokens([request.system, request.body["tools"]])
     messages = state.transcript.messages if state else request.messages
@@ -125,12 +130,14 @@ async def _cuts_pay(
     costs = _costs(exchange, before, state.context_tokens / before if state and state.context_tokens else 1)
     savings: Counter[str] = Counter()
     for tool, tokens in saved:
-        # A result that is then read whole saves nothing, and costs a pass and its preview.
-        whole = habits.whole_read_chance(tool)
-        if_not_whole = costs.in_messages(tokens) - _LOOK_CHANCE * costs.look
-        savings[tool] += max(0, round((1 - whole) * if_not_whole - whole * costs.look))
+        savings[tool] += max(
+            0, round(costs.saving_of_cut(tokens, habits.whole_read_chance(tool), _LOOK_CHANCE))
+        )
+    reader = costs.in_messages(_READER_TOKENS)
+    if await inline_tools.is_available(exchange):
+        return Need.INLINE_READER if may_read and savings.total() > reader else None
     is_cached = request.is_cached
-    change = costs.rewrite(before) * is_cached + costs.in_messages(_READER_TOKENS)
+    change = costs.rewrite(before) * is_cached + reader
     # Manual thinking cannot go on in a tool loop whose earlier thinking was left out.
     pays = may_read and savings.total() > change and not request.thinks_manually
     if learns:
@@ -138,7 +145,7 @@ async def _cuts_pay(
         await exchange.bridge.result_habits.update(
             exchange.caller.scope.id, lambda known: known.with_savings(savings, to_start_ready)
         )
-    return pays
+    return Need.READER if pays else None
 
 
 def _costs(exchange: Exchange, tokens: int, scale: float) -> Costs:

@@ -1,5 +1,7 @@
 """`count_tokens`: the size of the first round that a request would really send."""
 
+from msgspec.structs import replace
+
 from ..errors import RequestError
 from ..formats.anthropic import MESSAGES
 from ..formats.anthropic.upstream_body import count_body
@@ -14,6 +16,7 @@ from ..upstream.api import Client, Request, Upstream
 from . import context_window
 from .client_results import shorten_results
 from .entry import open_exchange, open_turn
+from .inline_tools import with_beta
 from .prefetch import prefetch
 from .prepare import close_scripts, offer_tools, rebuild_history
 from .round_request import repeat_instructions, round_request
@@ -44,10 +47,14 @@ async def _count(turn: Turn) -> None:
         repeat_instructions(turn)
         body = count_body(turn.request, round_request(turn))
         added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0
-        async with turn.upstream.send(turn.request.http.with_body(dumps(body))) as response:
+        http, plan = turn.request.http, turn.offer.plan
+        asking = replace(http, headers=with_beta(http.headers, plan), body=dumps(body))
+        async with turn.upstream.send(asking) as response:
             status, headers, data = response.status, response.headers, await response.read()
         cause = turn.wire.upstream_error(status, headers, data).cause
-        if Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt:
+        if (Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt) or (
+            plan.inline_at and status == 400
+        ):
             await rebuild_history(turn)
         elif Cause.ADDITIONS in cause and not without_server_tools:
             without_server_tools = True

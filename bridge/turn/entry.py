@@ -127,7 +127,8 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     if stored and not (catalog.tools or (plan and plan.can_read_results)):
         need = await need_of(exchange, restored.state, learns=learns)
     turn = Turn(exchange, tools, catalog, served, restored)
-    turn.learns, turn.needs_reader = learns, need is Need.READER or has_more
+    turn.learns, turn.needs_reader = learns, need in (Need.READER, Need.INLINE_READER) or has_more
+    turn.may_inline_reader = need is Need.INLINE_READER and not has_more
     turn.session.current_catalog = partial(_offered_catalog, exchange, tools, None)
     return turn, max(stored, default=-1), history.ambiguous
 

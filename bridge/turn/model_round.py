@@ -19,6 +19,7 @@ from ..tools.scripts import report_on
 from ..upstream.api import UnreachableError
 from . import context_window
 from .container_files import offer_files
+from .inline_tools import with_beta
 from .prepare import close_scripts, deliver_notes
 from .recovery import Recovery
 from .round_request import MAX_BODY_BYTES, repeat_instructions, round_request
@@ -97,7 +98,7 @@ class ModelRounds:
 
     async def _receive(self, body: bytes, reader: ResponseReader) -> None:
         turn, http = self._turn, self._turn.request.http
-        headers = http.headers
+        headers = with_beta(http.headers, turn.offer.plan)
         if KEY_HEADER in headers:  # Each round has another body, which a gateway would refuse under one key.
             headers = {name: value for name, value in headers.items() if name != KEY_HEADER}
         turn.journal.waiting_since = time.monotonic()

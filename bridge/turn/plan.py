@@ -117,24 +117,27 @@ def cheapest_engine(
     request: ClientRequest | None = None,
     tools: ClientTools | None = None,
     rates: Rates | None = None,
+    passes: int = USUAL_PASSES,
 ) -> EngineChoice:
-    """The engine that `auto` would choose, assuming that the upstream has a container."""
+    """The engine that `auto` would choose for a conversation of this length, if the upstream has both."""
     if request and any(block["source"]["type"] != "base64" for block in attachments(request.messages)):
         return _FOR_ATTACHED_TEXT
     served = sum(catalog.classic_tokens.values()) - catalog.classic_tokens.get(CLIENT, 0)
     if served > CONTAINER_FROM_TOKENS:
-        return _for_large_catalog(served, rates)
+        return _for_large_catalog(served, rates, passes)
     if catalog.tools and tools and tools.code_version:
         return EngineChoice("container", "the request already pays for code execution")
     return EngineChoice("local", "local scripts cost less than the container")
 
 
 @lru_cache(256)
-def _for_large_catalog(served: int, rates: Rates | None) -> EngineChoice:
-    # On the cheapest models, a container's minimum costs more than all the cached definitions.
-    saved = Costs(USUAL_PASSES, 0, warmth=1, rates=rates).in_prefix(served - CODE_EXECUTION_TOKENS)
+def _for_large_catalog(served: int, rates: Rates | None, passes: int) -> EngineChoice:
+    # On a cheap model or in a short conversation, a container's minimum and one search can cost more than
+    # all the cached definitions.
+    costs = Costs(passes, CODE_EXECUTION_TOKENS, warmth=1, rates=rates)
+    saved = costs.in_prefix(served - CODE_EXECUTION_TOKENS) - costs.look
     if rates and saved * rates.input / 1e6 < CONTAINER_MINUTES / 60 * CONTAINER_DOLLARS_PER_HOUR:
-        return EngineChoice("local", "at this model's prices a container costs more than it saves")
+        return EngineChoice("local", f"in {passes} passes of this model a container costs more than it saves")
     return EngineChoice("container", f"the served tools are over {CONTAINER_FROM_TOKENS:,} tokens")
 
 

@@ -10,9 +10,10 @@ from ..core.blocks import blocks_of
 from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import RequestTools
+from ..planning.habits import USUAL_PASSES
 from ..report.prices import rates_for
 from ..tools.builtin import PYTHON, READ, SEARCH
-from . import deferring_client
+from . import deferring_client, inline_tools
 from .client_results import shorten_results
 from .habits import situation_of
 from .new_plan import new_plan
@@ -42,9 +43,10 @@ async def offer_tools(turn: Turn) -> None:
         await _offer_nothing(turn)
         return
     plan = state.plan if state.plan and state.plan.can_read_results else None
-    cheapest = cheapest_engine(
-        turn.session.catalog, request, turn.tools, rates_for(request.model, turn.bridge.config.prices)
-    )
+    rates = rates_for(request.model, turn.bridge.config.prices)
+    # A conversation that has a plan keeps its engine, whatever its length.
+    passes = USUAL_PASSES if plan else round((await situation_of(turn)).habits.passes)
+    cheapest = cheapest_engine(turn.session.catalog, request, turn.tools, rates, passes)
     if not turn.required_engine and (plan or cheapest).engine == "container":
         await turn.bridge.model_support.ask(turn.support, turn.upstream, request.http, request.model)
     choice = turn.required_engine or free_engine(cheapest, plan, turn.support)
@@ -52,6 +54,8 @@ async def offer_tools(turn: Turn) -> None:
     if frozen and frozen.engine == choice.engine and not _is_outdated(turn, frozen):
         await _use(turn, frozen)
         turn.set_history("restored")
+    elif turn.may_inline_reader and not state.is_open:
+        await _offer_inline(turn, choice)
     else:
         await rebuild_history(turn, choice, is_cheapest=choice == cheapest)
         if not request.has_replies:
@@ -114,6 +118,15 @@ async def _offer_nothing(turn: Turn) -> None:
     turn.set_history("restored" if turn.restored.record_ids else "new")
 
 
+async def _offer_inline(turn: Turn, choice: EngineChoice) -> None:
+    """Add the tools to read a cut result at the end of the history, which leaves all of it valid."""
+    plan = await new_plan(turn, choice, is_cheapest=False)
+    plan = structs.replace(plan, inline_at=len(turn.state.messages()))
+    turn.events.add(ToolsOffered(plan, keeps_history=True))
+    await _use(turn, plan)
+    turn.set_history("restored" if turn.restored.record_ids else "new")
+
+
 def _name_conversation(turn: Turn) -> None:
     if turn.bridge.gate.isolates_conversations:
         turn.events.add(ConversationNamed(turn.state.conversation or turn.log.id))
@@ -137,7 +150,7 @@ async def _offer_deferred(turn: Turn) -> None:
 def _is_outdated(turn: Turn, plan: ToolPlan) -> bool:
     # The client may have added a tool of one of our names in mid-conversation.
     clashes = not turn.tools.names.isdisjoint(tool["name"] for tool in plan.tools)
-    return clashes or not plan.tools
+    return clashes or not plan.tools or bool(plan.inline_at and not inline_tools.is_allowed(turn.request))
 
 
 async def _use(turn: Turn, plan: ToolPlan) -> None:

@@ -28,7 +28,7 @@ class Recovery:
         # `prefetched` takes back the bridge's own search, until the API has accepted it.
         self._turn, self._prefetched = turn, prefetched
         # A remedy is remembered only once it has worked: the refusal may have been the client's fault.
-        self._dropped_prefetch = False
+        self._dropped_prefetch = self._dropped_inline_tools = False
         self._fell_back_because: str | None = None
 
     async def try_recover(self, error: UpstreamError) -> bool:
@@ -45,6 +45,9 @@ class Recovery:
         elif Cause.CONTEXT_WINDOW in cause:
             if not await context_window.after_refusal(turn, error):
                 return False
+        elif turn.offer.plan.inline_at and status in (400, 403):
+            await rebuild_history(turn)
+            self._dropped_inline_tools = True
         elif Cause.FILE in cause and await refused_results.remove_refused_files(turn, error):
             pass
         elif has_script and status in (400, 404, 409):
@@ -108,6 +111,8 @@ class Recovery:
         turn, self._prefetched = self._turn, None
         if self._dropped_prefetch:
             turn.support.prefetch = False
+        if self._dropped_inline_tools:
+            turn.support.inline_tools = False
         if reason := self._fell_back_because:
             self._fell_back_because = None
             await turn.bridge.model_support.remember(turn.support, reason)

@@ -4,6 +4,7 @@ from ..config.models import MB
 from ..core.events import MessagesAdded
 from ..formats.base import RoundRequest
 from ..jsonio import Json
+from .inline_tools import with_definitions
 from .turn import Turn
 
 # The largest request that is sent: a little under the API's limit of 32 MB.
@@ -14,7 +15,8 @@ def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -
     state = turn.state
     choice = {"type": "none"} if is_last else _tool_choice(turn)
     tools = turn.offer.tools(state.loaded_definitions)
-    return RoundRequest(state.messages(), tools, choice, _container(turn), is_first, state.memo)
+    messages = with_definitions(state.messages(), turn.offer.plan)
+    return RoundRequest(messages, tools, choice, _container(turn), is_first, state.memo)
 
 
 def repeat_instructions(turn: Turn) -> None:

@@ -55,6 +55,8 @@ class Turn:
     learns = True
     # Whether it gets the tools to read a cut result even if the bridge has no others for it.
     needs_reader = False
+    # Whether those tools can be defined in a message.
+    may_inline_reader = False
     # No earlier conversation started with its tools, so the cache cannot have them.
     has_new_prefix = False
     # What the planner goes by, once it has been read.

@@ -26,6 +26,8 @@ class ModelSupport:
     # Whether the Models API says that it can. Other servers may take such a request, and ignore the code.
     has_container: bool = False
     prefetch: bool = True
+    # False once it has refused tools that are defined in a message.
+    inline_tools: bool = True
     # The most tokens that a prompt may have. Zero where neither the Models API nor a refusal has said.
     context_window: int = 0
     asked: bool = False

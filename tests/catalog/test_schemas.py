@@ -242,9 +242,9 @@ def test_a_stub_gives_types_constraints_and_meaning():
         },
     }
     assert stub(one_tool({"properties": properties, "required": ["id"]}), "JSON [int]").splitlines() == [
-        "async def s__tool(args: dict) -> str:",
+        "async def s__tool(args) -> str:",
         ' r"""Does a thing.',
-        "args keys:",
+        "args:",
         r" id: str(/^E\d+$/) # The employee.",
         " limit?: int(>=1, <=50) = 10",
         ' sort?: [{by?: "a"|"b" (Column)}](maxItems 2)',

@@ -32,7 +32,7 @@ def hr(**fields):
 
 
 def stubs(docstring):
-    return "\n".join(f'async def hr__{name}(args: dict) -> str:\n    """{docstring}"""' for name in DATA)
+    return "\n".join(f'async def hr__{name}(args) -> str:\n    """{docstring}"""' for name in DATA)
 
 
 def serve(call):

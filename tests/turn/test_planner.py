@@ -65,6 +65,14 @@ async def test_the_container_must_save_more_than_its_minimum_charge(start, model
     assert chat.headers["x-bridge-engine"] == engine and reason in chat.headers["x-bridge-engine-reason"]
 
 
+async def test_short_conversations_leave_the_container_once_they_are_the_habit(start):
+    proxy, engines = await start(80), []
+    for number in range(10):
+        await (chat := proxy.chat()).say(f"Hi, {number}.")
+        engines.append(chat.headers["x-bridge-engine"])
+    assert engines[0] == "container" and engines[-1] == "local" and engines == sorted(engines)
+
+
 async def test_a_conversation_that_opens_with_a_text_document_gets_scripts_that_can_read_it(start):
     source = {"type": "text", "media_type": "text/plain", "data": "region,total\nnorth,1\n"}
     chat = (await start(80)).chat()

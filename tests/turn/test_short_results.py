@@ -8,7 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bridge.results import CUT_MARK
-from bridge.testing import Call, Say
+from bridge.testing import Call, Fail, Say
+from bridge.testing.tables import as_json
 from tests.support.proxy import calls_of, code, results_for, text_of, turns
 
 ROWS = [
@@ -32,6 +33,9 @@ def tool(name):
 
 
 TOOLS = [tool("list_issues"), tool("save")]
+# It takes no tool definition in a message.
+OLDER = "claude-sonnet-4-6"
+CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 def id_in(text):
@@ -40,6 +44,14 @@ def id_in(text):
 
 def read_last(view):
     return Call("read_result", {"id": id_in(view.results[-1].text)})
+
+
+def tools_sent(rig):
+    return [each["name"] for each in turns(rig.api)[-1].body["tools"]]
+
+
+def is_inline(body):
+    return "tool_addition" in json.dumps(body["messages"])
 
 
 async def call_and_answer(rig, chat, answer, *then, name="list_issues", arguments=None):
@@ -80,18 +92,86 @@ async def test_a_large_result_is_a_preview_that_code_can_query(rig, stream):
     assert len(rig.context) < len(LARGE) / 2
 
 
-async def test_the_next_conversation_starts_with_the_tools_to_read_results(rig):
+@pytest.mark.parametrize("first", ["sunny", SMALL], ids=["untouched", "after a table"])
+async def test_the_first_cut_costs_neither_thinking_nor_the_cache(rig, first):
     proxy = await rig.start(servers={})
-    await call_and_answer(rig, proxy.chat(tools=TOOLS), LARGE, Say("Seen."))
-    await call_and_answer(rig, chat := proxy.chat(tools=TOOLS), LARGE, Say("Seen."))
+    chat = proxy.chat(tools=TOOLS, system="A long prompt. " * 20_000, **CACHED)
+    await call_and_answer(rig, chat, first, Say("Seen."))
+    await call_and_answer(rig, chat, LARGE, read_last, Say("Seen."))
+    await call_and_answer(rig, chat, LARGE.replace("Crash", "Hang"), Say("Seen."))
+    assert rig.context.count(f"{CUT_MARK} A preview") == 2 and "secret49" in rig.context
+    assert tools_sent(rig) == ["list_issues", "save"] and rig.api.cache_breaks == []
+    assert json.dumps(turns(rig.api)[-1].body).count('"signature"') == 6
+    assert "read_result" not in json.dumps(chat.messages, default=str)
+    chat.messages.append({"role": "user", "content": "And now?"})
+    counted = await chat.client.messages.count_tokens(
+        model=chat.params["model"], system=chat.params["system"], tools=TOOLS, messages=chat.messages
+    )
+    assert 0 < counted.input_tokens - rig.api.contexts[-1].tokens < 100
+    await (later := proxy.chat(tools=TOOLS)).say("Hi.")
+    assert later.headers["x-bridge-engine"] == "none"
+
+
+@pytest.mark.parametrize(
+    ("model", "has_models_api", "expected"),
+    [
+        *((f"claude-{name}", True, True) for name in ("opus-4-8", "fable-5", "haiku-5-5", "sonnet-5-6")),
+        *((f"claude-{name}", True, False) for name in ("opus-4-7", "sonnet-5", "sonnet-5-20260630")),
+        ("claude-opus-5-5", False, False),
+    ],
+)
+async def test_tools_are_defined_in_a_message_only_where_that_is_known_to_work(
+    rig, model, has_models_api, expected
+):
+    rig.api.models_api = has_models_api
+    await call_and_answer(rig, (await rig.start(servers={})).chat(tools=TOOLS, model=model), LARGE, read_last)
+    assert is_inline(turns(rig.api)[-1].body) == expected == ("read_result" not in tools_sent(rig))
+    assert "secret49" in rig.context
+
+
+async def test_definitions_that_are_refused_in_a_message_go_among_the_tools(rig):
+    rig.api.fault, rig.expects_refusals = lambda body: Fail(400) if is_inline(body) else None, True
+    proxy = await rig.start(servers={})
+    for word in ("Hang", "Stall"):
+        chat = proxy.chat(tools=TOOLS)
+        await call_and_answer(rig, chat, LARGE.replace("Crash", word), Say("Seen."))
+        assert "read_result" in tools_sent(rig) and CUT_MARK in rig.context
+    assert sum(is_inline(each.body) for each in turns(rig.api)) == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": OLDER},
+        {
+            "extra_body": {"context_management": {"edits": [{"type": "compact_20260112"}]}},
+            "extra_headers": {"anthropic-beta": "compact-2026-01-12,context-management-2025-06-27"},
+        },
+    ],
+    ids=["an older model", "compaction"],
+)
+async def test_definitions_leave_their_message_when_it_can_no_longer_be_sent(rig, change):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    await call_and_answer(rig, chat, LARGE, Say("Seen."))
+    assert is_inline(turns(rig.api)[-1].body)
+    chat.params |= change
+    rig.play(lambda view: Call("read_result", {"id": id_in(view.earlier[-1].text)}), Say("Read."))
+    assert text_of(await chat.say("And now?")) == "Read." and "secret49" in rig.context
+    assert not is_inline(turns(rig.api)[-1].body)
+
+
+async def test_an_older_models_next_conversation_starts_with_the_tools_to_read_results(rig):
+    proxy = await rig.start(servers={})
+    await call_and_answer(rig, proxy.chat(tools=TOOLS, model=OLDER), LARGE, Say("Seen."))
+    await call_and_answer(rig, chat := proxy.chat(tools=TOOLS, model=OLDER), LARGE, Say("Seen."))
     assert chat.headers["x-bridge-history"] == "restored" and CUT_MARK in rig.context
-    await (other := proxy.chat(tools=[tool("other")])).say("Hi.")
+    await (other := proxy.chat(tools=[tool("other")], model=OLDER)).say("Hi.")
     assert other.headers["x-bridge-engine"] == "none"
 
 
 async def test_a_cut_waits_while_it_would_cost_more_than_it_saves(rig):
     system = [{"type": "text", "text": "A long prompt. " * 20_000, "cache_control": {"type": "ephemeral"}}]
-    chat = (await rig.start(servers={})).chat(tools=TOOLS, system=system)
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, system=system, model=OLDER)
     await call_and_answer(rig, chat, "A line of the log.\n" * 1500, Say("Seen."))
     assert chat.headers["x-bridge-engine"] == "none"
 
@@ -153,11 +233,33 @@ async def test_a_tool_that_is_always_read_whole_is_no_longer_cut(rig):
     for word in ("Hang", "Stall"):
         whole = LARGE.replace("Crash", word)
         await call_and_answer(rig, chat, whole, read_last, Say("Seen."))
-        assert rig.api.contexts[-1].results[-1].text == whole
+        assert json.loads(as_json(rig.api.contexts[-1].results[-1].text)) == json.loads(whole)
     await call_and_answer(rig, chat, LARGE, Say("Seen."))
     assert "secret49" in rig.api.contexts[-1].results[-1].text
     await call_and_answer(rig, later := proxy.chat(tools=TOOLS), "sunny", Say("Seen."))
     assert later.headers["x-bridge-engine"] == "none"
+
+
+@pytest.mark.parametrize(("words", "is_cut"), [(1, True), (50_000, False)])
+async def test_a_small_cut_is_not_risked_in_a_long_context_after_a_whole_read(rig, words, is_cut):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, system="A long prompt. " * words)
+    await call_and_answer(rig, chat, LARGE, read_last, Say("Seen."))
+    await call_and_answer(rig, chat, json.dumps(ROWS[:10]), Say("Seen."), name="save")
+    assert (CUT_MARK in rig.api.contexts[-1].results[-1].text) == is_cut
+
+
+@pytest.mark.parametrize("arguments", [{}, {"path": "rows.json"}], ids=["data", "a file"])
+async def test_a_whole_read_is_a_table_unless_it_may_be_a_files_text(rig, arguments):
+    rows = [{"identifier": n, "description": f"Part {n}", "warehouse": "north"} for n in range(1500)]
+    chat, text = (await rig.start(servers={})).chat(tools=TOOLS), json.dumps(rows)
+
+    def read_page(view):
+        return Call("read_result", {"id": id_in(view.results[0].text), "offset": 0})
+
+    await call_and_answer(rig, chat, text, read_last, read_page, Say("Seen."), arguments=arguments)
+    _, whole, page = (each.text for each in rig.api.contexts[-1].results)
+    assert json.loads(as_json(whole)) == rows and page.startswith(text[:20_000])
+    assert whole == text if arguments else len(whole) < len(text) / 3
 
 
 async def test_a_script_gets_the_original_and_what_it_prints_whole_is_shortened(rig):
@@ -192,4 +294,5 @@ async def test_whatever_is_left_out_can_be_had_in_one_step(rig, value, count, is
     async with rig.open(servers={}, store="memory://") as proxy:
         await call_and_answer(rig, proxy.chat(tools=TOOLS), whole, read_last, Say("Seen."))
     preview, read = rig.api.contexts[-1].results
-    assert len(preview.text) < len(whole) and read.text == whole
+    assert len(preview.text) < len(whole)
+    assert read.text == whole or json.loads(as_json(read.text)) == json.loads(whole)

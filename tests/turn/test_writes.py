@@ -350,9 +350,8 @@ async def test_a_turn_that_outlasts_the_drain_ends_in_an_error_that_clients_retr
     assert office.paid == 1
 
 
-async def test_a_definition_says_whether_its_tool_writes_or_needs_approval(office):
+async def test_a_definition_tells_of_approval_and_does_not_call_an_unlabelled_tool_a_write(office):
     office.play()
     rules = [{"effect": "allow", "tools": ["l__pay"]}, {"effect": "ask", "tools": ["l__crash"]}]
     await (await office.start(rules=rules)).chat().say("Hi")
-    told = ("May write.", "May write. May wait for approval.", "Writes.")
-    assert [office.context.count(words) for words in told] == [2, 1, 0]
+    assert [office.context.count(words) for words in ("May wait for approval.", "Writes.")] == [1, 0]
