@@ -1,11 +1,14 @@
 """`count_tokens`: the size of the first round that a request would really send."""
 
+from collections.abc import Callable
+from typing import Any
+
 from msgspec.structs import replace
 
 from ..errors import RequestError
 from ..formats.anthropic import MESSAGES
 from ..formats.anthropic.upstream_body import count_body
-from ..formats.base import Cause
+from ..formats.base import Cause, RoundRequest, WireFormat
 from ..formats.request import TOO_DEEP
 from ..gate import Caller
 from ..jsonio import BAD_JSON, Json, dumps, loads
@@ -22,21 +25,31 @@ from .prepare import close_scripts, offer_tools, rebuild_history
 from .round_request import repeat_instructions, round_request
 from .turn import Turn
 
+# From a format's request and a round, the body that its counting endpoint takes.
+CountBody = Callable[[Any, RoundRequest], Json]
+
 
 async def count_tokens(
-    bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
+    bridge: Bridge,
+    caller: Caller,
+    http: Request,
+    upstream: Upstream,
+    client: Client,
+    wire: WireFormat = MESSAGES,
+    body_of: CountBody = count_body,
 ) -> None:
     """It runs no tool and stores no turn."""
     with Admission(bridge):
         try:
-            exchange = open_exchange(bridge, caller, http, upstream, client, MESSAGES)
+            exchange = open_exchange(bridge, caller, http, upstream, client, wire)
+            exchange.only_counts = True
             if opened := await open_turn(exchange, learns=False):
-                await _count(opened[0])
+                await _count(opened[0], body_of)
         except RecursionError:
             raise RequestError(400, TOO_DEEP) from None
 
 
-async def _count(turn: Turn) -> None:
+async def _count(turn: Turn, body_of: CountBody) -> None:
     await offer_tools(turn)
     await shorten_results(turn)
     if turn.state.is_open or turn.state.calls:
@@ -45,7 +58,7 @@ async def _count(turn: Turn) -> None:
     without_server_tools = False
     while True:
         repeat_instructions(turn)
-        body = count_body(turn.request, round_request(turn))
+        body = body_of(turn.request, round_request(turn))
         added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0
         http, plan = turn.request.http, turn.offer.plan
         asking = replace(http, headers=with_beta(http.headers, plan), body=dumps(body))
@@ -56,7 +69,7 @@ async def _count(turn: Turn) -> None:
             plan.inline_at and status == 400
         ):
             await rebuild_history(turn)
-        elif Cause.ADDITIONS in cause and not without_server_tools:
+        elif Cause.ADDITIONS in cause and turn.request.has_server_tools and not without_server_tools:
             without_server_tools = True
             await rebuild_history(turn)
         elif status != 200 or not (counted := _counted(data)):

@@ -37,7 +37,7 @@ async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> 
         unfinished = "cancelled"
         raise
     finally:
-        if client.meter:
+        if client.meter and not exchange.only_counts:
             await _log(exchange, client.meter, started, unfinished)
 
 

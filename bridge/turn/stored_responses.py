@@ -13,11 +13,13 @@ from ..formats.openai.request import metadata_of
 from ..formats.openai_responses import Responses
 from ..formats.openai_responses.links import Link, Links
 from ..formats.openai_responses.parsing import parse
+from ..formats.openai_responses.upstream_body import upstream_body
 from ..gate import Caller
 from ..history.lookup import KEY_HEADER
 from ..jsonio import BAD_JSON, dumps, loads
 from ..runtime import Bridge
 from ..upstream.api import Client, Request, Upstream, relay
+from . import counting
 from .entry import respond
 from .response_owners import noting_ids, require_own
 
@@ -46,9 +48,8 @@ async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstre
 async def count_tokens(
     bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
 ) -> None:
-    """The client's own request is counted, after the last round of the response that it follows."""
     wire = await _wire_for(bridge, caller, http)
-    await relay(wire.parse_request(http).http, upstream, client, {})
+    await counting.count_tokens(bridge, caller, http, upstream, client, wire, upstream_body)
 
 
 async def start_conversation(

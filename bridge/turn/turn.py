@@ -45,6 +45,8 @@ class Exchange(msgspec.Struct):
     upstream: Upstream
     output: Output
     turn_id: str
+    # Whether it asks only for a count of tokens, which is not a turn.
+    only_counts: bool = False
 
 
 class Turn:
