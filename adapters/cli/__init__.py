@@ -4,6 +4,8 @@ These modules parse flags, call `bridge.commands` or another adapter, and print.
 inside its command, so that `--help` and completion are quick.
 """
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -53,6 +55,9 @@ def main() -> None:
 
     Start with `ptc-bridge demo`, which needs no key and no config.
     """
+    # Tools' text may be in a script that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 main.add_command(init)

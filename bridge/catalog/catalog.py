@@ -20,9 +20,8 @@ from .overview import held_back_overview, overview
 from .schema.traverse import mapping
 from .search.embeddings import Embedder
 from .search.index import CANDIDATES, Index
-from .search.matches import NO_GROUP, Matches, group_named, without_server_prefix
+from .search.matches import NO_GROUP, Group, Matches, group_named, without_server_prefix
 from .search.prefetch import affordable, choose, companions
-from .search.query import read_query
 from .shorten import tidy
 from .tool import Tool
 
@@ -184,7 +183,9 @@ class Catalog:
 
     def search(self, query: str, limit: int = LOADED) -> list[Tool]:
         """The tools that the query names, then those that match it well."""
-        limit = max(limit, 0)
+        query, limit = _excerpt(query), max(limit, 0)
+        if (group := self._group(query)).is_listing:
+            return group.tools[:limit]
         return self._ranked(query, limit, WEAK * LOADED / max(limit, LOADED))[0][:limit]
 
     def find(self, query: str) -> Matches:
@@ -203,21 +204,28 @@ class Catalog:
 
     def _find(self, query: str) -> Matches:
         query = _excerpt(query)
-        group = group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP
-        if group.is_listing:
+        if (group := self._group(query)).is_listing:
             return Matches(group.tools, []) if len(group.tools) <= LOADED else Matches([], group.tools, True)
-        ranked, names_given = self._ranked(without_server_prefix(query), CANDIDATES, WEAK)
+        ranked, names_given = self._ranked(query, CANDIDATES, WEAK)
         found = list({tool.name: tool for tool in [*ranked, *group.tools]}.values())
         count = max(LOADED, min(names_given, MAX_NAMED))
         return Matches(found[:count], found[count:], is_group=bool(group.tools))
 
+    def _group(self, query: str) -> Group:
+        return group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP
+
     def _ranked(self, query: str, limit: int, share: float) -> tuple[list[Tool], int]:
         """The named tools and the matches, best first, and how many names the query holds."""
-        query = _excerpt(query)
+        query = without_server_prefix(query)
         named, names_given, only_names = self._named_in(query)
         # The whole query may be a name too: one plain word, or a name with spaces in it.
         named = self._called(query.strip()) + named
-        hits = [] if only_names else self._index.get()[0].rank(read_query(query), self.tools, limit, share)
+        # The parts of a name would crowd out the matches for the words beside it.
+        rest = (
+            NAME.sub(lambda part: "" if self._is_name(part[0]) else part[0], query) if names_given else query
+        )
+        index = self._index.get()[0]
+        hits = [] if only_names else index.rank(index.read(rest), self.tools, limit, share)
         found = [*named, *(hit.tool for hit in hits)]
         return list({tool.name: tool for tool in found}.values()), names_given
 
@@ -272,6 +280,9 @@ class Catalog:
             return [self.tools[name]]
         tools = [t for t in self._index.get()[1].get(_spelling(name), ()) if self.tools.get(t.name) is t]
         return sorted(tools, key=lambda tool: name not in (tool.full_name, tool.original_name))
+
+    def _is_name(self, word: str) -> bool:
+        return bool(IDENTIFIER.search(word) and self._called(word))
 
     def _named_in(self, text: str) -> tuple[list[Tool], int, bool]:
         """The tools whose names are in a text, the number of those names, and whether it holds no more."""

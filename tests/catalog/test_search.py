@@ -1,6 +1,7 @@
 import runpy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from statistics import mean
 
 import pytest
@@ -11,6 +12,7 @@ from structlog.testing import capture_logs
 from benchmarks import prefetch
 from benchmarks.search import build
 from bridge.catalog import Catalog, Embedder, load_embedder
+from bridge.catalog.search import english
 from bridge.catalog.search.english import in_english
 from bridge.catalog.search.tokenize import terms
 from bridge.config.paths import cache_dir
@@ -280,8 +282,8 @@ def test_japanese_is_not_read_as_chinese(embedder):
 
 @given(st.text(st.characters(min_codepoint=0x3000, max_codepoint=0x9FFF) | st.characters()))
 def test_the_model_gets_latin_text_with_every_english_word(embedder, text):
-    english = in_english(f"first {text} last")
-    assert max(english) < "\u0250" and english.startswith("first ") and english.endswith(" last")
+    read = in_english(f"first {text} last")
+    assert max(read) < "\u0250" and read.startswith("first ") and read.endswith(" last")
 
 
 def test_a_search_brings_the_tool_that_supplies_an_argument(embedder):
@@ -301,6 +303,34 @@ def test_a_search_brings_the_tool_that_supplies_an_argument(embedder):
     found = names(Catalog([Listing("maps", tools)], embedder=embedder).search("find a cafe nearby"))
     assert found[0] == "maps__nearby_cafes" and "maps__geocode" in found
 
+    tools = (
+        tool("get_forecast", "Get the weather forecast.", **place),
+        tool("lookup", "Turn a place name into latitude and longitude.", place="Name"),
+    )
+    catalog = Catalog([*SERVERS, Listing("sky", tools)], embedder=embedder)
+    assert "sky__lookup" in names(catalog.search("get forecast"))
+    assert "sky__lookup" not in names(catalog.only(lambda t: t.name != "sky__lookup").search("get forecast"))
+
+
+def test_a_name_leaves_room_for_the_words_beside_it(embedder):
+    for catalog in (Catalog(live_listings()), Catalog(live_listings(), embedder=embedder)):
+        assert names(catalog.search("git_log timezone"))[1].startswith("time__")
+
+
+def test_a_ranked_search_lists_a_server_as_the_models_search_does():
+    assert CATALOG.search("server:hr") == CATALOG.find("server:hr").best != []
+    assert len(CATALOG.search("hr*", 2)) == 2
+
+
+def test_without_the_dictionary_english_is_still_searched_by_meaning(embedder, monkeypatch):
+    monkeypatch.setattr(english, "find_spec", lambda name: None)
+    monkeypatch.setattr(english, "_dictionary", cache(english._dictionary.__wrapped__))
+    catalog = Catalog(SERVERS, embedder=embedder)
+    with capture_logs() as logs:
+        assert "hr__get_expenses" in names(catalog.search("how much money did the worker spend"))
+        assert names(catalog.search("明天的天气")) == ["world__tianqi"]
+    assert [line["event"] for line in logs] == ["Chinese is searched by keyword only"]
+
 
 @pytest.mark.parametrize("required", [None, "id", [None, ["id"], "gone", "id"]])
 def test_a_faulty_schema_does_not_stop_a_search_by_meaning(embedder, required):
@@ -313,6 +343,7 @@ def test_prefetch_asks_the_model_only_where_words_find_nothing(embedder, monkeyp
     catalog = Catalog(SERVERS, embedder=embedder)
     vague = "What is the weather forecast for the city?"
     assert CATALOG.prefetch(vague) == [] and "world__tianqi" in names(catalog.prefetch(vague))
+    assert "hr__list_employees" in names(catalog.prefetch("列出所有员工"))
     monkeypatch.delattr(Embedder, "embed")
     assert names(catalog.prefetch("What is the current time?")) == ["time__get_current_time"]
 

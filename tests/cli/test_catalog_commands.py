@@ -123,6 +123,12 @@ def test_search_answers_each_line_before_it_reads_the_next(config):
         assert process.returncode == 0
 
 
+def test_text_that_the_terminal_cannot_encode_is_escaped(tmp_path):
+    config = write_config(tmp_path, {"it": awkward(tools=[{"name": "paint", "description": "画"}])})
+    done = cli("search", "paint", "--config", config, "--allow", "*", env={"PYTHONIOENCODING": "latin-1"})
+    assert "\\u753b" in done.stdout
+
+
 def test_text_from_a_tool_cannot_steer_a_terminal(tmp_path):
     description = "[blink]paint[/blink] \x1b]0;title\x07 \x9b2J \u202e :smile:"
     config = write_config(tmp_path, {"it": awkward(tools=[{"name": "paint", "description": description}])})

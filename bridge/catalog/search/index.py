@@ -14,6 +14,7 @@ from ...caches import forgettable
 from ..tool import Tool
 from .bm25 import Postings
 from .embeddings import Embedder
+from .english import in_english, is_readable
 from .meaning import Closeness, Meaning
 from .query import Query, read_query
 from .tokenize import stems, terms, words
@@ -37,6 +38,8 @@ SERVER_WEIGHT = 0.27
 KEYWORD_WEIGHT = 0.27
 # A tool that may supply an argument of the best match gains this much of its cosine with it, above a floor.
 SUPPLIER_WEIGHT, SUPPLIER_FLOOR = 0.64, 0.2
+# From this cosine it scores at least this share of the best match, however unlike the query it is.
+CLEAR_SUPPLIER, CLEAR_SUPPLIER_SHARE = 0.4, 0.5
 # Below this cosine, a tool that shares no word with the query is unrelated to it.
 RELATED = 0.25
 
@@ -59,19 +62,19 @@ def _respelled(term: str, among: tuple[str, ...]) -> list[str]:
     return get_close_matches(term, among, 1, TYPO_SIMILARITY)
 
 
-def _fused(
-    meaning: Meaning, close: Closeness, by_words: dict[int, float], candidates: Iterable[int]
-) -> dict[int, float]:
+def _fused(close: Closeness, by_words: dict[int, float], numbers: Iterable[int]) -> dict[int, float]:
     cosines = (close.tool + SERVER_WEIGHT * close.server).clip(0)
     # Keyword scores grow with a word's rarity, and so with the logarithm of the catalog's size.
     weight = KEYWORD_WEIGHT / math.log(2 + len(cosines))
-    scores = {n: float(cosines[n]) + weight * by_words.get(n, 0) for n in candidates}
-    if scores:
-        best = max(scores, key=scores.__getitem__)
-        for number, cosine in meaning.suppliers(best, scores).items():
-            gain = SUPPLIER_WEIGHT * max(cosine - SUPPLIER_FLOOR, 0)
-            scores[number] = max(scores[number], min(scores[number] + gain, HELPER_SHARE * scores[best]))
-    return scores
+    return {number: float(cosines[number]) + weight * by_words.get(number, 0) for number in numbers}
+
+
+def _as_supplier(score: float, cosine: float, best: float) -> float:
+    """A tool's score, raised by its cosine with an argument of the best match."""
+    raised = score + SUPPLIER_WEIGHT * max(cosine - SUPPLIER_FLOOR, 0)
+    if cosine >= CLEAR_SUPPLIER:
+        raised = max(raised, CLEAR_SUPPLIER_SHARE * best)
+    return max(score, min(raised, HELPER_SHARE * best))
 
 
 class Index:
@@ -93,14 +96,21 @@ class Index:
         postings = map(self._postings.__getitem__, self._postings.terms.intersection(said))
         return [having[number] * (1 + rarity) / most for having, rarity in postings if number in having]
 
-    def rank(
-        self, query: Query, visible: Mapping[str, Tool], limit: int, share: float, *, by_meaning: bool = True
-    ) -> list[Hit]:
+    def read(self, text: str) -> Query:
+        """A query to rank by meaning too, if there is a model and it can read the text."""
+        query = read_query(text)
+        if not (self.meaning and is_readable(query.text)):
+            return query
+        english = in_english(query.text)
+        translated = [term for term in dict.fromkeys(terms(english)) if term not in query.terms]
+        return replace(query, english=english, terms=query.terms + translated)
+
+    def rank(self, query: Query, visible: Mapping[str, Tool], limit: int, share: float) -> list[Hit]:
         """The best of the visible tools, best first, down to a share of the best one's score."""
-        meaning = self.meaning if by_meaning else None
-        if not (hits := self._hits(query, visible, limit, meaning)):
+        if not (hits := self._hits(query, visible, limit)):
             return []
-        if query.output and (writers := self._hits(read_query(query.output), visible, 1, meaning)):
+        read = self.read if query.english else read_query
+        if query.output and (writers := self._hits(read(query.output), visible, 1)):
             writer, least = writers[0], HELPER_SHARE * hits[0].score
             if not any(hit.tool is writer.tool and hit.score >= least for hit in hits):
                 others = [hit for hit in hits if hit.tool is not writer.tool]
@@ -108,18 +118,20 @@ class Index:
         least = share * hits[0].score
         return [hit for hit in hits if hit.score >= least]
 
-    def _hits(
-        self, query: Query, visible: Mapping[str, Tool], limit: int, meaning: Meaning | None
-    ) -> list[Hit]:
+    def _hits(self, query: Query, visible: Mapping[str, Tool], limit: int) -> list[Hit]:
         scores = self._keyword_scores(query)
         ranked = self._shown(sorted(scores, key=scores.__getitem__, reverse=True), visible)
-        if not (meaning and (close := meaning.closeness(query.text))):
+        if not (self.meaning and query.english and (close := self.meaning.closeness(query.english))):
             return [Hit(self._tools[number], scores[number], None) for number in islice(ranked, limit)]
         closest = self._shown((-close.tool).argsort().tolist(), visible)
         near = takewhile(lambda number: close.tool[number] >= RELATED, closest)
-        fused = _fused(meaning, close, scores, chain(ranked, near))
-        best = sorted(fused, key=fused.__getitem__, reverse=True)[:limit]
-        return [Hit(self._tools[number], fused[number], float(close.tool[number])) for number in best]
+        if fused := _fused(close, scores, chain(ranked, near)):
+            best = max(fused, key=fused.__getitem__)
+            suppliers = self.meaning.suppliers(best)
+            for number, score in _fused(close, scores, self._shown(suppliers, visible)).items():
+                fused[number] = _as_supplier(score, suppliers[number], fused[best])
+        first = sorted(fused, key=fused.__getitem__, reverse=True)[:limit]
+        return [Hit(self._tools[number], fused[number], float(close.tool[number])) for number in first]
 
     def _shown(self, numbers: Iterable[int], visible: Mapping[str, Tool]) -> Iterable[int]:
         tools = self._tools

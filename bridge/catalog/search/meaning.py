@@ -1,6 +1,6 @@
 """How close in meaning a text is to each tool, and which tools supply another's arguments."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,7 +53,7 @@ class Meaning:
 
         self._tools, self._embedder = tools, embedder
         self._vectors: Vectors | None = None
-        self._needs: dict[int, dict[str, Vectors]] = {}
+        self._suppliers: dict[int, dict[int, float]] = {}
         _, self._servers, self._sizes = np.unique(
             [tool.family for tool in tools], return_inverse=True, return_counts=True
         )
@@ -66,32 +66,30 @@ class Meaning:
     def _use(self, vectors: "Vectors") -> None:
         self._vectors = vectors
 
-    def closeness(self, text: str) -> Closeness | None:
-        """None until the embeddings are ready, and for a text that the model cannot read."""
+    def closeness(self, english: str) -> Closeness | None:
+        """None until the embeddings are ready."""
         import numpy as np
 
-        if self._vectors is None or not is_readable(text):
+        if self._vectors is None:
             return None
-        cosines = self._vectors @ self._embedder.embed(in_english(text))
+        cosines = self._vectors @ self._embedder.embed(english)
         means = np.bincount(self._servers, cosines) / self._sizes
         return Closeness(cosines, means[self._servers].astype(np.float32))
 
-    def suppliers(self, number: int, among: Iterable[int]) -> dict[int, float]:
-        """The tool's siblings, each with its best cosine to an argument that only the tool needs.
+    def suppliers(self, number: int) -> dict[int, float]:
+        """For each argument that the tool needs, the closest sibling that does not, with its cosine.
 
         A tool that needs a `latitude` or a `user_id` is of little use without the one that finds it.
         """
-        assert self._vectors is not None
-        tool = self._tools[number]
-        if number not in self._needs:
-            self._needs[number] = {
-                name: self._embedder.embed(in_english(f"{name}: {description}"))
-                for name, description in _required(tool).items()
-            }
-        found = {}
-        for other in among:
-            if self._tools[other].family == tool.family:
-                needs = self._needs[number]
-                if lacking := needs.keys() - _required(self._tools[other]).keys():
-                    found[other] = max(float(needs[name] @ self._vectors[other]) for name in lacking)
-        return found
+        if number not in self._suppliers:
+            assert self._vectors is not None
+            siblings = (self._servers == self._servers[number]).nonzero()[0]
+            found: dict[int, float] = {}
+            for name, description in _required(self._tools[number]).items():
+                cosines = self._vectors @ self._embedder.embed(in_english(f"{name}: {description}"))
+                closest = siblings[(-cosines[siblings]).argsort()].tolist()
+                other = next((n for n in closest if name not in _required(self._tools[n])), None)
+                if other is not None:
+                    found[other] = max(found.get(other, 0), float(cosines[other]))
+            self._suppliers[number] = found
+        return self._suppliers[number]

@@ -41,24 +41,24 @@ def choose(
     message: str, named: Sequence[Tool], index: Index, visible: Mapping[str, Tool], known: Collection[str]
 ) -> list[Tool]:
     """The tools that a message asks for. `known` names those that the conversation has found so far."""
-    query = read_query(IDIOMS.sub(" ", f" {message}"))
-    likely = _likely(query, index, visible, known, by_meaning=False)
+    text = IDIOMS.sub(" ", f" {message}")
+    likely = _likely(read_query(text), index, visible, known)
     # Words are the better guide in a long prompt, and need no model.
     if not (likely or named) and index.meaning:
-        likely = _likely(query, index, visible, known, by_meaning=True)
+        likely = _likely(index.read(text), index, visible, known)
     penalty = ASKS_FOR_LESSON if likely and LESSON.search(message) else 0
     return [*named, *(tool for tool, odds in likely if odds + penalty >= LIKELY)]
 
 
 def _likely(
-    query: Query, index: Index, visible: Mapping[str, Tool], known: Collection[str], *, by_meaning: bool
+    query: Query, index: Index, visible: Mapping[str, Tool], known: Collection[str]
 ) -> list[tuple[Tool, float]]:
     """The matches that are likely to be called, each with its log odds."""
     said = set(query.terms)
     if not (topics := said - CHAT - VERBS):
         return []
     meant = said.union(*filter(None, map(SYNONYMS.get, said)))
-    ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE, by_meaning=by_meaning)
+    ranked = index.rank(query, visible, MAX_HITS, MIN_SHARE)
     if not (hits := [hit for hit in ranked if not hit.tool.changes or hit.tool.changes & meant]):
         return []
     in_use = {visible[name].family for name in known if name in visible}

@@ -39,6 +39,8 @@ class Query(msgspec.Struct, frozen=True):
     paths: str = ""
     # A query for the tool that writes the file which the text asks for, if it asks for one.
     output: str = ""
+    # The text for the embedding model. Without it, only the terms count.
+    english: str = ""
 
 
 def read_query(text: str) -> Query:

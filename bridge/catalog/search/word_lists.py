@@ -95,7 +95,8 @@ IDIOMS = re.compile(
 # How people ask to be taught. Such a message names a subject, and seldom wants anything done to it.
 LESSON = re.compile(
     r"\b(?:explain|how (?:do|does|can|should) (?!you|we|my|our)|differences? between"
-    r"|what is an? |pros and cons|what does \w+ mean)",
+    r"|what is an? |pros and cons|what does \w+ mean)"
+    r"|什[么麼]是|什[么麼]意思|解[释釋]|有什[么麼][区區][别別]",
     re.IGNORECASE,
 )
 
