@@ -45,7 +45,7 @@ async def test_only_the_last_records_are_read(rig, monkeypatch):
     assert "hidden-output" in rig.context
 
 
-@pytest.mark.parametrize("wire", ["messages", "chat"])
+@pytest.mark.parametrize("wire", ["messages", "chat", "responses"])
 async def test_only_the_last_messages_are_encoded(rig, monkeypatch):
     _, chat = await long_chat(rig)
     values = []
@@ -56,7 +56,7 @@ async def test_only_the_last_messages_are_encoded(rig, monkeypatch):
     assert "Question 2" in rig.context
 
 
-@pytest.mark.parametrize("wire", ["messages", "chat"])
+@pytest.mark.parametrize("wire", ["messages", "chat", "responses"])
 async def test_a_bridge_without_the_checkpoint_sends_the_same(rig):
     _, chat = await long_chat(rig)
     twin = (await rig.start()).chat()

@@ -320,8 +320,8 @@ def checked_checkpoints(monkeypatch):
             await whole._read([n for n, m in enumerate(whole._request.messages) if m["role"] == "assistant"])
             pairs.append((summary(history.restore("", MESSAGES)), summary(whole.restore("", MESSAGES))))
 
-    def checked_map(memo, work, messages):
-        pairs.append((results := reuse(memo, work, messages), list(map(work, messages))))
+    def checked_map(memo, work, messages, *name):
+        pairs.append((results := reuse(memo, work, messages, *name), list(map(work, messages))))
         return results
 
     monkeypatch.setattr(History, "load", checked_load)

@@ -1,9 +1,7 @@
 """The part of `WireFormat` that is the same for both."""
 
-from ...core.memo import MessageMemo
 from ...core.state import TurnState
 from ...errors import RequestError
-from ...jsonio import Json
 from ...store.base import Store
 from ..base import Cause, ReplyWriter, UpstreamError
 from ..request import ClientRequest
@@ -12,9 +10,6 @@ from .request import OpenAIRequest
 
 
 class OpenAIFormat:
-    def encode_ahead(self, messages: list[Json], memo: MessageMemo) -> None:
-        """Nothing by default, since the form of a message may depend on the others."""
-
     def upstream_error(self, status: int, headers: dict[str, str], body: bytes) -> UpstreamError:
         return errors.classify(status, headers, body)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...core.blocks import blocks_of
+from ...core.memo import MessageMemo
 from ...core.state import TurnState
 from ...errors import RequestError
 from ...jsonio import Json, dumps
@@ -14,7 +15,7 @@ from ..base import ReplyWriter, RoundRequest, UpstreamError
 from ..openai.streams import Show
 from ..openai.wire import OpenAIFormat
 from ..request import ClientRequest
-from .items import calls_in, output_of
+from .items import calls_in, output_of, written_history
 from .links import Link, Links, latest_run
 from .parsing import Parsed
 from .reply import Reply
@@ -52,6 +53,10 @@ class Responses(OpenAIFormat):
         assert isinstance(request, ResponsesRequest)
         self.has_begun = True
         return dumps(upstream_body(request, round))
+
+    def encode_ahead(self, messages: list[Json], memo: MessageMemo) -> None:
+        if not self.parsed.follows:
+            written_history(messages, memo, is_stored=self.parsed.is_stored)
 
     def reply_writer(self, request: ClientRequest) -> Reply:
         assert isinstance(request, ResponsesRequest)

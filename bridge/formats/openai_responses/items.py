@@ -1,9 +1,14 @@
 """Input and output items as the loop's messages, and back."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from msgspec import Raw
 
 from ...core.blocks import assistant, blocks_of, user, without
-from ...jsonio import Json, digest
+from ...core.memo import MessageMemo
+from ...jsonio import Json, digest, encoded
 from ..openai.blocks import (
     OPAQUE,
     RAW,
@@ -113,28 +118,23 @@ def item_of(block: Json) -> Json:
 
 
 def calls_in(messages: Iterable[Json]) -> dict[str, Json]:
-    return {b["id"]: b for message in messages for b in blocks_of(message) if b["type"] == "tool_use"}
+    return dict(chain.from_iterable(map(_calls_of, messages)))
 
 
 def written(messages: Iterable[Json], calls: Mapping[str, Json], *, is_stored: bool) -> list[Json]:
     """Without `is_stored`, the API knows no earlier item by its id."""
-    items: list[Json] = []
-    for message in messages:
-        if message["role"] == "assistant":
-            items += _reply_items(blocks_of(message), is_stored)
-            continue
-        for block in blocks_of(message):
-            if block["type"] == "tool_result":
-                items.append(output_of(block, calls.get(block["tool_use_id"], {})))
-            elif block["type"] == "text":
-                items.append(message_of(block, "user"))
-            elif block["type"] == OPAQUE:
-                items.append(block[RAW])
-    # A compaction that came in a reply is both in the client's history and in that reply's record.
-    last = {item.get("encrypted_content"): item for item in items if item.get("type") == "compaction"}
-    if last:
-        items = [i for i in items if i.get("type") != "compaction" or last[i.get("encrypted_content")] is i]
-    return items
+    return _each_compaction_once([item for m in messages for item in _items_of(m, calls, is_stored)])
+
+
+def written_history(messages: list[Json], memo: MessageMemo, *, is_stored: bool) -> list[Json | Raw]:
+    """`written` for a whole history, with the items encoded so that later rounds can reuse them."""
+    calls = dict(chain.from_iterable(memo.map(_calls_of, messages)))
+
+    def encode(message: Json) -> list[Json | Raw]:
+        items = _items_of(message, calls, is_stored)
+        return [item if item.get("type") == "compaction" else encoded(item) for item in items]
+
+    return _each_compaction_once(list(chain.from_iterable(memo.map(encode, messages, ("items", is_stored)))))
 
 
 def output_of(result: Json, call: Json) -> Json:
@@ -144,6 +144,32 @@ def output_of(result: Json, call: Json) -> Json:
     if item["type"] not in _TEXT_OUTPUTS.values():
         return item
     return {**item, "output": joined(parts) if is_plain_text(parts) else [_output_part(p) for p in parts]}
+
+
+def _calls_of(message: Json) -> list[tuple[str, Json]]:
+    return [(block["id"], block) for block in blocks_of(message) if block["type"] == "tool_use"]
+
+
+def _items_of(message: Json, calls: Mapping[str, Json], is_stored: bool) -> list[Json]:
+    if message["role"] == "assistant":
+        return _reply_items(blocks_of(message), is_stored)
+    items = []
+    for block in blocks_of(message):
+        if block["type"] == "tool_result":
+            items.append(output_of(block, calls.get(block["tool_use_id"], {})))
+        elif block["type"] == "text":
+            items.append(message_of(block, "user"))
+        elif block["type"] == OPAQUE:
+            items.append(block[RAW])
+    return items
+
+
+def _each_compaction_once(items: list[Any]) -> list[Any]:
+    """A compaction that came in a reply is both in the client's history and in that reply's record."""
+    found = [item for item in items if type(item) is dict and item.get("type") == "compaction"]
+    last = {item.get("encrypted_content"): item for item in found}
+    earlier = {id(item) for item in found if last[item.get("encrypted_content")] is not item}
+    return [item for item in items if id(item) not in earlier] if earlier else items
 
 
 def _group_of(item: Json, hosted: set[str | None]) -> str:

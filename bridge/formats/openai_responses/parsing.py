@@ -62,6 +62,15 @@ class Parsed(NamedTuple):
         return given["id"] if isinstance(given, dict) else given
 
     @property
+    def follows(self) -> str | None:
+        """The response or conversation whose history the API holds for it."""
+        return self.raw.get("previous_response_id") or self.conversation
+
+    @property
+    def is_stored(self) -> bool:
+        return self.raw.get("store") is not False
+
+    @property
     def references(self) -> list[str]:
         return [item["id"] for item in self.items if kind_of(item) == "item_reference" and item.get("id")]
 

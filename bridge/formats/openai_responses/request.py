@@ -34,8 +34,8 @@ class ResponsesRequest(OpenAIRequest):
     ) -> None:
         """`chain` has the replies that it goes on from, and `known_items` those that it refers to."""
         raw, self.chain, self.conversation = parsed.raw, chain, parsed.conversation
-        follows = raw.get("previous_response_id") or self.conversation
-        self.is_chained, self.is_stored = bool(follows), raw.get("store") is not False
+        follows = parsed.follows
+        self.is_chained, self.is_stored = bool(follows), parsed.is_stored
         self.root = chain[-1].root if chain else follows
         self.is_compact_call = http.target.partition("?")[0].rstrip("/").endswith("/compact")
         self.is_compaction = self.is_compact_call or _ends_in(parsed.items, "compaction_trigger")

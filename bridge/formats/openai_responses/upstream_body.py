@@ -8,7 +8,7 @@ from ...jsonio import Json
 from ...result import Result
 from ..base import RoundRequest
 from ..openai.blocks import RAW
-from .items import calls_in, output_of, written
+from .items import calls_in, output_of, written, written_history
 from .request import LINK, ResponsesRequest
 
 # On each block of a response that the API stores: that response's id, and the request's `origin`.
@@ -26,6 +26,9 @@ def upstream_body(request: ResponsesRequest, round: RoundRequest) -> Json:
             {"type": "additional_tools", "role": "developer", "tools": body.pop("tools")},
             *lead[1:],
         ]
+    if not (request.is_chained or request.is_compaction or isinstance(body.get("input"), str)):
+        history = written_history(round.messages, round.memo, is_stored=request.is_stored)
+        return {**body, "input": [*lead, *history]}
     calls = calls_in(round.messages)
     if request.is_compaction:
         request.hidden_calls = calls.keys() - calls_in(request.messages).keys()
