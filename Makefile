@@ -37,6 +37,7 @@ bench: .venv/installed
 	.venv/bin/python -m benchmarks.results
 ifneq ($(wildcard ../shared/data/runs),)
 	.venv/bin/python -m benchmarks.replay
+	.venv/bin/python -m benchmarks.replay.breakdown
 	.venv/bin/python -m benchmarks.small_jobs
 	.venv/bin/python -m benchmarks.prefetch
 endif

@@ -26,11 +26,11 @@ READ, WRITE, OUTPUT = 0.1, 1.25, 5
 PAST_THE_CACHE_SECONDS = 4000
 
 
-async def replay(runs, row, cache, wire="messages"):
-    """The bill for all of `runs`."""
+async def replay(runs, row, cache, wire="messages", api=None):
+    """The bill for all of `runs`. `api` is a stand-in that has not been started."""
     served = row in ("auto", "local")
     async with AsyncExitStack() as stack:
-        api = stack.enter_context(MeteredApi() if wire == "messages" else chat.MeteredChatApi())
+        api = stack.enter_context(api or (MeteredApi() if wire == "messages" else chat.MeteredChatApi()))
         http = await stack.enter_async_context(aiohttp.ClientSession())
         url, settings = api.url, {}
         if served:

@@ -23,7 +23,7 @@ class Bill:
     looks: int = 0
 
 
-class _Prompt(Prompt):
+class MeteredPrompt(Prompt):
     def _show(self, text: str) -> None:
         self._pieces.append(text)
         self.tokens += tokens_in(text)
@@ -36,6 +36,7 @@ class MeteredApi(StandIn):
     """
 
     model: RecordedModel
+    prompt_type = MeteredPrompt
 
     def __init__(self, **switches: Any) -> None:
         super().__init__(steps(), record=False, **switches)
@@ -56,7 +57,7 @@ class MeteredApi(StandIn):
         return passes
 
     def _read(self, body: Json, headers: Mapping[str, str]) -> tuple[History, Prompt]:
-        return History(body, "", self), _Prompt(body, self)
+        return History(body, "", self), self.prompt_type(body, self)
 
     def _sample(self, prompt: Prompt) -> tuple[Sequence[Step], Usage]:
         chosen, usage = super()._sample(prompt)
