@@ -13,6 +13,7 @@ import pytest
 from bridge.history.checkpoints import MIN_REPLIES
 from bridge.store import erasures
 from bridge.testing import Call, Say, StandIn, steps
+from tests.support import commands
 from tests.support.commands import cli, eventually, served, write_config
 from tests.support.proxy import KEY, WEATHER, Chat, calls_of, code, find, kitchen, text_of
 
@@ -51,13 +52,14 @@ def held_by(bridge, file):
 
 
 @pytest.mark.parametrize("end", ["erase", "retention"])
-async def test_nothing_of_the_user_stays_in_the_process(tmp_path, end):
+async def test_nothing_of_the_user_stays_in_the_process(tmp_path, monkeypatch, end):
     limits = f"[limits]\nretention_days = {5 / 86_400}\n" if end == "retention" else ""
     config = write_config(tmp_path, {"k": kitchen()}, CONFIG + limits)
+    monkeypatch.setattr(commands, "COMMAND", PROBED)
     env = {"HEAP_WORD": WORD[::-1], "HEAP_FILE": str(heap := tmp_path / "heap.json")}
     with (
         StandIn(steps()) as api,
-        served(tmp_path, api, "--config", config, env=env, command=PROBED) as bridge,
+        served(tmp_path, api, "--config", config, env=env) as bridge,
     ):
         async with anthropic.AsyncAnthropic(base_url=bridge.url, api_key=KEY, max_retries=0) as client:
             await leave_traces(api, client)

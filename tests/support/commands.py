@@ -55,8 +55,8 @@ def descendants(pid):
 
 
 @contextmanager
-def started(*args, env=None, command=COMMAND, **streams):
-    with subprocess.Popen([*command, *map(str, args)], env=os.environ | (env or {}), **streams) as process:
+def started(*args, env=None, **streams):
+    with subprocess.Popen([*COMMAND, *map(str, args)], env=os.environ | (env or {}), **streams) as process:
         try:
             yield process
         finally:
@@ -80,11 +80,11 @@ class Served:
 
 
 @contextmanager
-def served(folder, api, *args, **options):
+def served(folder, api, *args, env=None):
     log_file = folder / "serve.log"
     with (
         log_file.open("w") as log,
-        started("serve", "--port", 0, "--upstream", api.url, *args, stderr=log, **options) as process,
+        started("serve", "--port", 0, "--upstream", api.url, *args, env=env, stderr=log) as process,
     ):
         yield Served(process, log_file)
 
