@@ -55,6 +55,8 @@ class _Place:
     worth: float = 0
     chars: float = 0
     is_constant: bool = False
+    # It names something that its row only refers to, as `author.login` does.
+    is_reference: bool = False
     shown: bool = False
 
     def inner(self) -> list["_Place"]:
@@ -166,7 +168,9 @@ class _Survey:
         size = sum(len(_leaf_text(leaf)) + 1 for leaf in sample) / len(sample)
         key = len(at.name) + 4
         place.is_constant = len(leaves) > 2 and leaves.count(leaves[0]) == len(leaves)
-        place.worth = at.weight * worth(at.name, sample, self._asked, nested=at.in_row and at.weight < 1)
+        nested = at.in_row and at.weight < 1
+        place.is_reference = nested and is_name(at.name)
+        place.worth = at.weight * worth(at.name, sample, self._asked, nested=nested)
         if at.in_cell:
             place.chars = (key + size) * len(leaves)
         else:
@@ -213,8 +217,11 @@ def _leaf_text(value: Any) -> str:
 
 def _choose(places: list[_Place], room: float) -> None:
     """Show the fields that tell most for their size, and the few best whatever their size."""
-    varying = [place for place in places if not place.is_constant]
-    best = [place for place in sorted(varying, key=lambda place: -place.worth)[:3] if place.worth >= TELLING]
+    telling = [place for place in places if not place.is_constant and place.worth >= TELLING]
+    telling.sort(key=lambda place: -place.worth)
+    # One reference is enough among the best. More would push out the row's own content.
+    references = [place for place in telling if place.is_reference]
+    best = [place for place in telling if not place.is_reference or place is references[0]][:3]
     # Beside the rows are totals, cursors and flags such as `has_more`.
     outer = [place for place in places if "[" not in place.path and "." not in place.path]
     needed = [*best, *(outer if len(outer) <= _WIDE_KEYS else [])]

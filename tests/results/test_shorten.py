@@ -172,6 +172,16 @@ def test_a_preview_has_every_rows_telling_fields_and_names_the_rest():
     assert "node_id" in note and "comments_url" in note
 
 
+@pytest.mark.parametrize("count", [30, 100])
+def test_the_names_that_a_row_refers_to_do_not_push_out_its_own_text(count):
+    def commit(n):
+        people = {role: {"login": f"{role}{n}", "url": f"https://example.com/{n}" * 9} for role in "abc"}
+        return {"sha": f"{n:040}", "commit": {"message": f"Mend fault {n} " + "and more " * 20}, **people}
+
+    shown, is_cut = short(json.dumps([commit(n) for n in range(count)]))
+    assert is_cut and all(f"|Mend fault {n} " in shown for n in range(count))
+
+
 def test_a_very_long_list_shows_its_ends_and_its_length():
     shown = short(json.dumps(issues(2000))).text
     assert "\n7000|" in shown and "\n8999|" in shown and "more of 2,000" in shown
