@@ -59,12 +59,13 @@ class Api:
         self._check_budget, self._pay = check_budget, pay
 
     async def send(
-        self, body: Json, *, stream: bool = False, refusals: tuple[int, ...] = (400, 403)
+        self, body: Json, *, stream: bool = False, refusals: tuple[int, ...] = (400, 403), beta: str = ""
     ) -> Reply:
         """Send one request. A status in `refusals` is returned as a reply, and any other failure raises."""
         self._check_budget()
         params: Any = {"model": self.model, "max_tokens": _MAX_TOKENS} | body
         named = {key: params.pop(key) for key in ("model", "max_tokens", "messages")}
+        named["extra_headers"] = {"anthropic-beta": beta} if beta else None
         events = []
         try:
             if stream:

@@ -8,6 +8,7 @@ QUESTIONS: dict[str, tuple[str, str | None]] = {
     "found_in_code": ("A deferred tool can be called from code once it is found", "yes"),
     "written_search": ("A search call that the model did not write is accepted", "yes"),
     "server_search": ("Anthropic's tool search is accepted, on this model", "yes"),
+    "inline_tools": ("A tool that a message defines can be called, on this model", "yes"),
     "deferred_code_execution": ("Code execution itself can be deferred", "no"),
     "deferred_schemas": ("A deferred tool's schema is checked before it is found", "yes"),
     "is_error": ("In a script, a result with is_error", "returns"),

@@ -7,6 +7,7 @@ import anyio
 
 from ..core.blocks import script_of
 from ..jsonio import Json
+from ..turn import inline_tools
 from .api_client import CODE_EXECUTION, Api, Conversation, Reply, Unclear, refusal, results
 
 Answer = tuple[str, str, str]
@@ -141,6 +142,15 @@ async def _loop_thinking(api: Api) -> Answers:
     yield _accepted("loop_thinking", await api.send(body | {"messages": messages, "max_tokens": 1}))
 
 
+async def _inline_tools(api: Api) -> Answers:
+    messages = [{"role": "user", "content": "Please call ping."}, inline_tools.defining([_tool("ping")])]
+    reply = await api.send({"tools": [_SEARCH], "messages": messages}, beta=inline_tools.BETA)
+    is_called = any(call["name"] == "ping" for call in reply.calls)
+    if not (is_called or reply.error):
+        raise Unclear("the model did not call the tool")
+    yield says("inline_tools", is_called, reply.error)
+
+
 async def _image(api: Api) -> Answers:
     talk = Conversation(api, [_PROBE], _ONE_CALL)
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": _PIXEL}}
@@ -243,6 +253,7 @@ PROBES: dict[tuple[str, ...], Probe] = {
     ("deferred_callers", "found_in_code"): _found_tool,
     (*_OF_SCRIPT, *_AFTER_SCRIPT): _script,
     **{(name,): _form(name, **form) for name, form in _FORMS.items()},
+    ("inline_tools",): _inline_tools,
     ("top_level_cache",): _top_level_cache,
     ("loop_thinking",): _loop_thinking,
     ("mixed_calls",): _mixed_calls,

@@ -11,7 +11,7 @@ from ..formats.request import ClientRequest
 from ..jsonio import Json
 from .turn import Exchange
 
-_BETA = "inline-tools-2026-09-15"
+BETA = "inline-tools-2026-09-15"
 # The Models API does not say which models take it.
 _MODELS = re.compile(r"claude-(?:opus-4-8|(?:opus|fable|mythos)-5|[a-z]+-5-[1-9](?!\d)|[a-z]+-[6-9])")
 
@@ -41,14 +41,15 @@ def with_definitions(messages: list[Json], plan: ToolPlan) -> list[Json]:
         return messages
     replies = (n for n in range(plan.inline_at, len(messages)) if messages[n]["role"] == "assistant")
     at = next(replies, len(messages))
-    content = [
-        {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}}
-        for tool in plan.tools
-    ]
-    return [*messages[:at], {"role": "system", "content": content}, *messages[at:]]
+    return [*messages[:at], defining(plan.tools), *messages[at:]]
+
+
+def defining(tools: list[Json]) -> Json:
+    added = [{"type": "tool_definition", "definition": tool} for tool in tools]
+    return {"role": "system", "content": [{"type": "tool_addition", "tool": tool} for tool in added]}
 
 
 def with_beta(headers: Mapping[str, str], plan: ToolPlan) -> Mapping[str, str]:
-    if not plan.inline_at or _BETA in (betas := headers.get("anthropic-beta", "")):
+    if not plan.inline_at or BETA in (betas := headers.get("anthropic-beta", "")):
         return headers
-    return {**headers, "anthropic-beta": f"{betas},{_BETA}".lstrip(",")}
+    return {**headers, "anthropic-beta": f"{betas},{BETA}".lstrip(",")}

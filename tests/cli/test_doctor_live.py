@@ -65,6 +65,7 @@ async def test_the_stand_ins_defaults_are_what_the_bridge_assumes(monkeypatch):
         ({"refuse_code_execution": 400}, "code_execution", "no"),
         ({"refuse_code_execution": 403}, "code_execution", "no"),
         ({"refuse_written_search": True}, "written_search", "no"),
+        ({"fault": lambda body: Fail(400) if "tool_addition" in str(body) else None}, "inline_tools", "no"),
         ({"models_without_ptc": [MODEL]}, "programmatic", "no"),
         ({"models_without_ptc": [MODEL], "unsupported_ptc": "ignore"}, "programmatic", "no"),
         ({"unsupported_ptc": "ignore"}, "old_model", "yes"),
