@@ -130,7 +130,7 @@ def lines_left_out(count: int) -> str:
 
 
 def next_page(total: int, offset: int) -> str:
-    return f"\n[Of {total:,} characters. Go on with offset {offset}.]"
+    return f"Of {total:,} characters. Go on with offset {offset}."
 
 
 def media_pointer(kinds: str, read_tool: str, result_id: str) -> str:
@@ -266,7 +266,15 @@ def holds_error(name: str, failed: str) -> str:
 def holds_cut_mark(name: str) -> str:
     return (
         f"This call to {name} was not sent, because its arguments hold the mark of a cut result, so part of "
-        "the text is missing. Get the whole result by its id, and make the call with that."
+        "the text is missing. Get all of the result by its id, and make the call with that, without marks."
+    )
+
+
+def holds_table(name: str) -> str:
+    return (
+        f"This call to {name} was not sent, because its arguments hold a `[table of …]`. That is only how "
+        "ptc-bridge shows you a list of objects, and the source has the list. Write the rows in the form "
+        "that this call needs."
     )
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..jsonio import Json
 from ..result import Result
-from ..results import CUT_MARK
 from . import events as e
 from .blocks import assistant, blocks_of, in_legal_order, note, text_block, tool_result, user
 from .calls import DONE, OUTCOME_UNKNOWN, PAUSED, REQUESTED, RUNNING, SENT_TO_MODEL, WITH_CLIENT, Call
@@ -180,7 +179,8 @@ def _call_finished(state: TurnState, event: e.CallFinished) -> None:
 def _call_answered(state: TurnState, event: e.CallAnswered) -> None:
     if call := state.calls.get(event.id):
         _answer(call, event.block)
-        state.has_cuts |= any(CUT_MARK in part.get("text", "") for part in blocks_of(event.block)[:1])
+        for part in blocks_of(event.block)[:1]:
+            state.note_shown(part.get("text", ""))
 
 
 def _answer(call: Call, block: Json) -> None:

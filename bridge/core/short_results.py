@@ -1,7 +1,6 @@
 """Putting the shorter form of a client's result in its place."""
 
 from ..jsonio import Json
-from ..results import CUT_MARK
 from .blocks import blocks_of, result_of
 from .events import ResultsShortened
 from .state import TurnState
@@ -17,7 +16,7 @@ def results_shortened(state: TurnState, event: ResultsShortened) -> None:
             return block
         state.shortened.add(block["tool_use_id"])
         state.saved_chars += len(result_of(block).text) - len(short.text)
-        state.has_cuts |= CUT_MARK in short.text
+        state.note_shown(short.text)
         markers = [part["cache_control"] for part in blocks_of(block) if part.get("cache_control")]
         return {**({"cache_control": markers[-1]} if markers else {}), **block, "content": short.text}
 

@@ -6,6 +6,7 @@ from copy import copy, deepcopy
 import msgspec
 
 from ..jsonio import Json
+from ..results import CUT_MARK, has_table
 from ..sandbox import Variables
 from .blocks import script_of
 from .calls import PAUSED, Call, ScriptAccount
@@ -48,9 +49,10 @@ class TurnState(msgspec.Struct, eq=False):
     context_tokens: int = 0
     counted_until: int = 0
 
-    # The ids of the client's results that were shortened, and whether the model has seen a cut's mark.
+    # The ids of the client's results that were shortened, and whether the model has seen a cut or a table.
     shortened: set[str] = set()
     has_cuts: bool = False
+    has_tables: bool = False
     saved_chars: int = 0
 
     # The rest starts anew with each turn.
@@ -90,6 +92,10 @@ class TurnState(msgspec.Struct, eq=False):
     @property
     def is_just_rebuilt(self) -> bool:
         return self.rebuilt_until == len(self.transcript.messages)
+
+    def note_shown(self, result_text: str) -> None:
+        self.has_cuts |= CUT_MARK in result_text
+        self.has_tables |= has_table(result_text)
 
     def messages(self) -> list[Json]:
         """The history as it goes upstream."""

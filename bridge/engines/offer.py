@@ -8,7 +8,7 @@ from ..core.state import TurnState
 from ..jsonio import Json, estimate_tokens
 from ..redaction_mark import holds_mark
 from ..report.baseline import CODE_EXECUTION_TOKENS
-from ..results import holds_cut_mark
+from ..results import refusal_to_write
 from ..tools.session import ToolSession
 from .base import callable_as
 
@@ -75,11 +75,12 @@ class RequestTools:
                 is_clients = all(block["name"] != tool["name"] for tool in self.plan.deferred)
             if not (is_clients or block.get("toolset_name")):
                 return None
-            # After a cut or a redaction, a call is held until it is whole, and refused if it holds the mark.
-            if (self._state.has_cuts or self.has_redactions) and not script_of(block):
-                arguments = block.get("input")
-                is_cut = self._state.has_cuts and holds_cut_mark(arguments)
-                return None if is_cut or (self.has_redactions and holds_mark(arguments)) else dict(block)
+            # Once a result is altered, a call is held until it is whole, and refused if it copies that form.
+            is_shortened = self._state.has_cuts or self._state.has_tables
+            if (is_shortened or self.has_redactions) and not script_of(block):
+                arguments, saw_table = block.get("input"), self._state.has_tables
+                is_copy = is_shortened and refusal_to_write(block["name"], arguments, saw_table=saw_table)
+                return None if is_copy or (self.has_redactions and holds_mark(arguments)) else dict(block)
         elif kind == "server_tool_use" or kind.endswith("_tool_result"):
             family = block["name"] if kind == "server_tool_use" else kind.removesuffix("_tool_result")
             if family in CODE_TOOLS and self.plan.own_code:

@@ -5,7 +5,7 @@ All of it is pure. Keeping the original, and reading it back, is up to the calle
 
 from .fields import words_in
 from .file_text import may_be_file_text
-from .marks import CUT_MARK, holds_cut_mark
+from .marks import CUT_MARK, has_table, mark, refusal_to_write
 from .shorten import MIN_CHARS, Shortened, cut_output, shorten
 
 __all__ = [
@@ -13,8 +13,10 @@ __all__ = [
     "MIN_CHARS",
     "Shortened",
     "cut_output",
-    "holds_cut_mark",
+    "has_table",
+    "mark",
     "may_be_file_text",
+    "refusal_to_write",
     "shorten",
     "words_in",
 ]

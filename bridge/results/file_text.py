@@ -8,6 +8,7 @@ from .fields import words_of
 _FILE_WORDS = {"path", "paths", "file", "files", "filename", "filenames", "filepath", "filepaths"}
 _PATH = re.compile(r"(?:file://|~/|\.{0,2}/|[A-Za-z]:\\)\S[^\n]*$|[\w./-]+/[\w.-]+\.[A-Za-z]{1,5}$")
 _MAX_PATH_CHARS = 300
+_PRINTS_FILE = re.compile(r"(?:^|[;&]\s*)(?:cat|Get-Content) [^|>]*$")
 # A path with an extension and no wildcard.
 _ONE_FILE = re.compile(r"[^*]*[^*./\\]\.\w+")
 # A workbook or a database has no text of its own, so a result can only be rows that were read from it.
@@ -22,12 +23,14 @@ _HANDLES_TEXT = re.compile(
 
 
 def may_be_file_text(tool: str, arguments: Json) -> bool:
-    """True for any call that names a path, unless it lists a folder or repository, or reads a file's rows."""
+    """True for `cat`, and a call that names a path, unless it lists a folder or reads a file's rows."""
     paths = []
     for name, value in arguments.items():
         first = value[0] if isinstance(value, list) and value else value
         if not (isinstance(first, str) and first):
             continue
+        if _PRINTS_FILE.search(first[:_MAX_PATH_CHARS]):
+            return True
         if not _FILE_WORDS.isdisjoint(words_of(name)) or _PATH.match(first[:_MAX_PATH_CHARS]):
             paths.append(first[-_MAX_PATH_CHARS:])
     if all(map(_HOLDS_ROWS.search, paths)) or any(map(_NAMES_SHEET.match, arguments)):

@@ -1,4 +1,6 @@
-"""The mark that stands wherever something was left out of a result."""
+"""The mark that stands wherever something was left out of a result, and the check of writes for it."""
+
+import re
 
 from .. import prompts
 from ..jsonio import dumps
@@ -6,6 +8,7 @@ from .unusual import unusual
 
 # No ordinary text has this, so a write that holds it was copied from a cut result.
 CUT_MARK = "⟦✂"
+_TABLE = re.compile(r"\[table of \d+ (?:JSON objects|Python dicts)")
 # A clipped value keeps its end too, if this much of it is shown.
 _MIN_CHARS_WITH_END = 400
 # The unusual lines of what is left out take at most this share of the room more, and each is clipped.
@@ -16,8 +19,16 @@ def mark(note: str = "") -> str:
     return f"{CUT_MARK} {note}⟧" if note else f"{CUT_MARK}⟧"
 
 
-def holds_cut_mark(arguments: object) -> bool:
-    return CUT_MARK.encode() in dumps(arguments)
+def has_table(text: str) -> bool:
+    return bool(_TABLE.search(text))
+
+
+def refusal_to_write(name: str, arguments: object, *, saw_table: bool) -> str | None:
+    """What the model is told, if its call would put a result's shortened form in place of the original."""
+    text = dumps(arguments).decode()
+    if CUT_MARK in text:
+        return prompts.holds_cut_mark(name)
+    return prompts.holds_table(name) if saw_table and has_table(text) else None
 
 
 def clip(text: str, room: int) -> str:

@@ -57,6 +57,8 @@ class _Place:
     is_constant: bool = False
     # It names something that its row only refers to, as `author.login` does.
     is_reference: bool = False
+    # It is the members of a plain list, or the cells of a grid, so there are no fields to choose from.
+    is_bare: bool = False
     shown: bool = False
 
     def inner(self) -> list["_Place"]:
@@ -76,6 +78,8 @@ class _Position(NamedTuple):
     # It is inside a row, and inside a list that a table writes as JSON, with its keys every time.
     in_row: bool = False
     in_cell: bool = False
+    # It is in a field of one of several objects.
+    in_record: bool = False
 
 
 def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
@@ -138,13 +142,16 @@ class _Survey:
             path = f"{at.path}.{label((key[:60],))}".removeprefix(".")
             # A title is no less telling for being wrapped in objects.
             inner_weight = 1 if is_name(key) and type(values[0]) in (dict, list) else weight
-            inner = _Position(path, key, at.depth + 1, inner_weight, at.in_row, at.in_cell)
+            inner = _Position(
+                path, key, at.depth + 1, inner_weight, at.in_row, at.in_cell, at.in_record or at.in_row
+            )
             place.fields[key] = self.place(inner, values)
 
     def _add_members(self, place: _Place, at: _Position, lists: list[Any]) -> None:
         longest = max(map(len, lists))
         place.most = self._max_rows if longest <= self._max_rows else min(self._max_rows, _FEW_ROWS)
-        if sum(min(len(each), place.most) for each in lists) > _MAX_MEMBERS:
+        # A row of a grid is of little use without its middle columns.
+        if at.in_record and sum(min(len(each), place.most) for each in lists) > _MAX_MEMBERS:
             place.most = max(2, _MAX_MEMBERS // len(lists))
         self.rows = max(self.rows, min(longest, place.most))
         if longest > place.most:
@@ -159,6 +166,7 @@ class _Survey:
             at.weight * (_NESTED if at.in_row and longest > 1 else 1),
             in_row=len(members) > 1,
             in_cell=at.in_cell or (at.in_row and longest > MAX_SPREAD),
+            in_record=at.in_record,
         )
         place.members = self.place(inner, members)
 
@@ -169,6 +177,7 @@ class _Survey:
         key = len(at.name) + 4
         place.is_constant = len(leaves) > 2 and leaves.count(leaves[0]) == len(leaves)
         nested = at.in_row and at.weight < 1
+        place.is_bare = at.path.endswith("[]") and not at.in_record
         place.is_reference = nested and is_name(at.name)
         place.worth = at.weight * worth(at.name, sample, self._asked, nested=nested)
         if at.in_cell:
@@ -224,8 +233,12 @@ def _choose(places: list[_Place], room: float) -> None:
     best = [place for place in telling if not place.is_reference or place is references[0]][:3]
     # Beside the rows are totals, cursors and flags such as `has_more`.
     outer = [place for place in places if "[" not in place.path and "." not in place.path]
-    needed = [*best, *(outer if len(outer) <= _WIDE_KEYS else [])]
     ranked = sorted(places, key=lambda place: -place.worth / place.chars**0.15 / (1 + place.is_constant))
+    # Something of the rows is always shown: a bare list that is most of the value, or else the best field.
+    half = sum(place.chars for place in places) / 2
+    bulk = [place for place in places if place.is_bare and place.chars > half]
+    of_rows = bulk or [place for place in [*best, *ranked] if "[" in place.path and not place.is_constant][:1]
+    needed = [*best, *of_rows, *(outer if len(outer) <= _WIDE_KEYS else [])]
     used, seen = 0.0, []
     for place in [*needed, *ranked]:
         is_minor = place.worth < (TELLING * 0.9 if place.is_constant else USEFUL)

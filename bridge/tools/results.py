@@ -11,6 +11,7 @@ from ..core.blocks import NOTE_PREFIX
 from ..errors import StoreError
 from ..jsonio import BAD_JSON, Json, dumps
 from ..result import Result
+from ..results import mark
 from ..store.base import Store
 from .builtin import READ
 
@@ -101,7 +102,7 @@ class Results(msgspec.Struct):
             return Result.error(f"That offset is past the end: it has {len(result.text):,} characters.")
         page = self.whole_chars if arguments.get("offset") is None else self.context_chars
         end = offset + page if paged else len(result.text)
-        more = prompts.next_page(len(result.text), end) if end < len(result.text) else ""
+        more = f"\n{mark(prompts.next_page(len(result.text), end))}" if end < len(result.text) else ""
         if paged and not offset:
             return await self._with_files(result.text[:end] + more, result)
         return Result(result.text[offset:end] + more, media=() if offset else result.media)

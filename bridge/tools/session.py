@@ -18,7 +18,7 @@ from ..core.log import EventLog
 from ..gate import CallContext, Outcome
 from ..jsonio import Json, estimate_tokens
 from ..result import Result
-from ..results import holds_cut_mark
+from ..results import refusal_to_write
 from ..runtime import Bridge
 from ..saved_scripts import SERVER
 from ..saved_scripts.library import SAVE
@@ -118,9 +118,11 @@ class ToolSession:
             whole = await resources.call(self.bridge.gate, self.context, name, arguments)
             result = await self.for_caller(name, arguments, whole, script)
             outcome = Outcome(whole, None, "error" if whole.is_error else "ok", 0)
-        elif name not in self.catalog.tools and holds_cut_mark(arguments):
+        elif name not in self.catalog.tools and (
+            refusal := refusal_to_write(name, arguments, saw_table=self.state.has_tables)
+        ):
             # It is a tool of the client's, and was kept from it for this.
-            result = Result.error(prompts.holds_cut_mark(name))
+            result = Result.error(refusal)
             outcome = Outcome(result, None, "refused", 0)
         else:
             outcome = await self._through_gate(id, name, arguments, script, nesting)

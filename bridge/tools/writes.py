@@ -10,7 +10,7 @@ from ..core.log import EventLog
 from ..errors import BridgeError, StoreError
 from ..jsonio import Json
 from ..result import Result
-from ..results import holds_cut_mark
+from ..results import refusal_to_write
 
 
 class DurableJournal(Protocol):
@@ -33,8 +33,8 @@ class WriteChecks:
     def recall(self, name: str, arguments: Json, script: str | None) -> Result | None:
         """A recorded result to give in place of the call. Raises `BridgeError` if it must not be sent."""
         state = self._events.state
-        if holds_cut_mark(arguments):
-            raise BridgeError(prompts.holds_cut_mark(name))
+        if refusal := refusal_to_write(name, arguments, saw_table=state.has_tables):
+            raise BridgeError(refusal)
         # In the container a failure is only a string, which a careless script passes on as data.
         if script in state.transcript.running and (
             failed := call_with_error_in(arguments, state.scripts.get(script or ""))

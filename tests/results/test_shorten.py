@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.results import CUT_MARK, cut_output, holds_cut_mark, shorten
+from bridge.results import CUT_MARK, cut_output, refusal_to_write, shorten
 from bridge.results.table import parse, with_tables
 from bridge.testing import tables
 
@@ -182,6 +182,30 @@ def test_the_names_that_a_row_refers_to_do_not_push_out_its_own_text(count):
     assert is_cut and all(f"|Mend fault {n} " in shown for n in range(count))
 
 
+@pytest.mark.parametrize("count", [90, 200, 299])
+@pytest.mark.parametrize("width", [1, 5, 12, 40])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rows: rows,
+        lambda rows: {"range": "A1:E121", "values": rows},
+        lambda rows: {"sheets": [{"name": "Stock", "columns": ["item", "count"], "rows": rows}]},
+        lambda rows: {"name": "Stock", "found": [" ".join(row) for row in rows]},
+        lambda rows: [{"x": "-".join(row)} for row in rows],
+    ],
+)
+def test_rows_without_telling_fields_are_still_shown(form, width, count):
+    rows = [[f"row{n:03}column{column:02}-{n * 7919:07}" for column in range(width)] for n in range(count)]
+    shown, _ = short(json.dumps(form(rows)))
+    assert rows[0][0] in shown and rows[-1][0] in shown
+
+
+def test_a_grid_is_whole_while_it_fits():
+    text = json.dumps({"values": [[n * 10 + column for column in range(10)] for n in range(200)]})
+    shown, is_cut = short(text)
+    assert not is_cut and json.loads(shown) == json.loads(text)
+
+
 def test_a_very_long_list_shows_its_ends_and_its_length():
     shown = short(json.dumps(issues(2000))).text
     assert "\n7000|" in shown and "\n8999|" in shown and "more of 2,000" in shown
@@ -206,8 +230,10 @@ def test_text_gets_more_room_than_json_and_keeps_its_end():
     shown, is_cut = short(text)
     head, note, tail = shown.partition(next(line for line in shown.splitlines() if CUT_MARK in line))
     assert is_cut and text.startswith(head) and text.endswith(tail) and tail.endswith(lines[-1])
-    assert f"from offset {len(head) - 1}." in note and holds_cut_mark({"content": [shown]})
-    assert not holds_cut_mark({"content": text})
+    assert f"from offset {len(head) - 1}." in note and refusal_to_write(
+        "save", {"content": [shown]}, saw_table=False
+    )
+    assert not refusal_to_write("save", {"content": text}, saw_table=False)
 
 
 LOG_FORMS = {
@@ -293,7 +319,14 @@ def test_a_very_long_log_keeps_its_error_among_many_warnings():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"path": "a.json"}, {"filePath": "x"}, {"paths": ["a", "b"]}, {"target": "/srv/data.json"}]
+    "arguments",
+    [
+        {"path": "a.json"},
+        {"filePath": "x"},
+        {"paths": ["a", "b"]},
+        {"target": "/srv/data.json"},
+        {"command": "cd app && cat a.json"},
+    ],
 )
 def test_a_files_text_is_never_a_table_and_is_cut_late(arguments):
     text = json.dumps(issues(22), indent=1)

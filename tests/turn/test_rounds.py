@@ -205,7 +205,7 @@ async def test_a_large_result_can_be_read_in_pages(rig):
     proxy = await rig.start(engine="direct", limits={"context_chars": 2000})
     await proxy.chat().say("Go")
     pages = [result.text for result in rig.api.contexts[-1].results[-3:]]
-    assert pages[0].endswith("Go on with offset 2000.]")
+    assert pages[0].endswith("Go on with offset 2000.⟧")
     assert len(json.loads("".join(page[:2000] for page in pages))) == 150
 
 

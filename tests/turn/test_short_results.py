@@ -228,6 +228,41 @@ async def test_a_served_write_that_holds_a_cut_is_refused(rig):
     assert rig.calls("write") == []
 
 
+def save_last(view):
+    return Call("save", {"text": view.results[-1].text})
+
+
+@pytest.mark.parametrize(("lines", "page"), [(5000, {"offset": 0}), (25_000, {})])
+async def test_a_page_of_a_file_is_not_written_back(rig, lines, page):
+    def read(view):
+        return Call("read_result", {"id": id_in(view.results[-1].text), **page})
+
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    text = "".join(f"line {n:05}\n" for n in range(lines))
+    reply = await call_and_answer(rig, chat, text, read, save_last, arguments={"path": "a.txt"})
+    assert not calls_of(reply) and "mark of a cut" in text_of(reply)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reads"), [(SMALL, []), (LARGE, [read_last])], ids=["uncut", "read whole"]
+)
+async def test_a_table_is_not_written_in_place_of_its_json(rig, answer, reads):
+    def save_json(view):
+        assert "[table of …]" in view.results[-1].text
+        return Call("save", {"text": as_json(view.results[-2].text)})
+
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    [call] = calls_of(await call_and_answer(rig, chat, answer, *reads, save_last, save_json))
+    assert json.loads(call.input["text"]) == json.loads(answer)
+
+
+async def test_a_served_write_may_hold_a_tables_words_until_the_model_has_seen_one(rig):
+    words = Call("k__write", {"text": "It opens with [table of 3 JSON objects"})
+    rig.play(words, Call("k__rows", {"count": 20}), words)
+    assert "was not sent" in text_of(await (await rig.start()).chat().say("Go."))
+    assert len(rig.calls("write")) == 1
+
+
 async def test_a_tool_that_is_always_read_whole_is_no_longer_cut(rig):
     chat = (proxy := await rig.start(servers={})).chat(tools=TOOLS)
     for word in ("Hang", "Stall"):
