@@ -27,6 +27,10 @@ MAX_ROWS, _FEW_ROWS = 300, 24
 # Bounds on the work: members at one place, keys before an object counts as a map, and places in all.
 _MAX_MEMBERS, _MAX_KEYS, _MAX_PLACES = 1500, 150, 1200
 _SAMPLE = 16
+# An object with more keys than this is a map too, if its values are all of one type.
+_MAX_LIKE_KEYS = 30
+# So few objects are no rows to choose from, but parts, such as a workbook's sheets.
+_FEW_OBJECTS = 5
 # A field's worth is multiplied by these for each object that it is nested in, and for a wide one.
 _NESTED, _NESTED_IN_WIDE, _WIDE_KEYS = 0.85, 0.55, 15
 
@@ -78,7 +82,7 @@ class _Position(NamedTuple):
     # It is inside a row, and inside a list that a table writes as JSON, with its keys every time.
     in_row: bool = False
     in_cell: bool = False
-    # It is in a field of one of several objects.
+    # It is in a field of one of many objects.
     in_record: bool = False
 
 
@@ -123,7 +127,7 @@ class _Survey:
             if len(objects) + len(lists) < len(values):
                 place.leaves = [value for value in values if type(value) not in (dict, list) or not value]
             keys = dict.fromkeys(chain.from_iterable(objects))
-            if len(keys) > _MAX_KEYS:
+            if len(keys) > _MAX_KEYS or (len(objects) == 1 and _is_map(objects[0])):
                 lists += [list(each.values()) for each in objects]
             elif objects:
                 self._add_fields(place, at, keys, objects)
@@ -134,7 +138,7 @@ class _Survey:
         return place
 
     def _add_fields(self, place: _Place, at: _Position, keys: Collection[str], objects: list[Any]) -> None:
-        weight = at.weight
+        weight, in_record = at.weight, at.in_record or len(objects) > _FEW_OBJECTS
         if at.depth and not at.path.endswith("]") and not place.holds_json:
             weight *= _NESTED_IN_WIDE if len(keys) > _WIDE_KEYS else _NESTED
         for key in keys:
@@ -142,9 +146,7 @@ class _Survey:
             path = f"{at.path}.{label((key[:60],))}".removeprefix(".")
             # A title is no less telling for being wrapped in objects.
             inner_weight = 1 if is_name(key) and type(values[0]) in (dict, list) else weight
-            inner = _Position(
-                path, key, at.depth + 1, inner_weight, at.in_row, at.in_cell, at.in_record or at.in_row
-            )
+            inner = _Position(path, key, at.depth + 1, inner_weight, at.in_row, at.in_cell, in_record)
             place.fields[key] = self.place(inner, values)
 
     def _add_members(self, place: _Place, at: _Position, lists: list[Any]) -> None:
@@ -184,6 +186,10 @@ class _Survey:
             place.chars = (key + size) * len(leaves)
         else:
             place.chars = key + size * (1 if place.is_constant else len(leaves))
+
+
+def _is_map(value: dict[str, Any]) -> bool:
+    return len(value) > _MAX_LIKE_KEYS and len(set(map(type, value.values()))) == 1
 
 
 def _json_in(value: Any) -> Any:
@@ -234,10 +240,10 @@ def _choose(places: list[_Place], room: float) -> None:
     # Beside the rows are totals, cursors and flags such as `has_more`.
     outer = [place for place in places if "[" not in place.path and "." not in place.path]
     ranked = sorted(places, key=lambda place: -place.worth / place.chars**0.15 / (1 + place.is_constant))
-    # Something of the rows is always shown: a bare list that is most of the value, or else the best field.
-    half = sum(place.chars for place in places) / 2
-    bulk = [place for place in places if place.is_bare and place.chars > half]
-    of_rows = bulk or [place for place in [*best, *ranked] if "[" in place.path and not place.is_constant][:1]
+    # Something of the rows is always shown: bare lists that are most of the value, or else the best field.
+    of_rows = [place for place in places if place.is_bare]
+    if sum(place.chars for place in of_rows) <= sum(place.chars for place in places) / 2:
+        of_rows = [place for place in [*best, *ranked] if "[" in place.path and not place.is_constant][:1]
     needed = [*best, *of_rows, *(outer if len(outer) <= _WIDE_KEYS else [])]
     used, seen = 0.0, []
     for place in [*needed, *ranked]:

@@ -200,10 +200,28 @@ def test_rows_without_telling_fields_are_still_shown(form, width, count):
     assert rows[0][0] in shown and rows[-1][0] in shown
 
 
-def test_a_grid_is_whole_while_it_fits():
-    text = json.dumps({"values": [[n * 10 + column for column in range(10)] for n in range(200)]})
+GRID = [[n * 10 + column for column in range(10)] for n in range(200)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"values": GRID},
+        {"sheets": [{"name": "May", "values": GRID[:100]}, {"name": "June", "values": GRID[100:]}]},
+        {"hourly": {name: [n / 7 for n in range(step, 168 + step)] for step, name in enumerate("abc")}},
+        {"rates": {f"currency{n}": n / 7 for n in range(140)}},
+    ],
+    ids=["grid", "sheets", "columns", "map"],
+)
+def test_values_with_no_fields_to_choose_from_are_whole_while_they_fit(value):
+    text = json.dumps(value)
     shown, is_cut = short(text)
-    assert not is_cut and json.loads(shown) == json.loads(text)
+    assert not is_cut and json.loads(tables.as_json(shown)) == value
+
+
+def test_a_map_of_records_shows_every_key():
+    shown, is_cut = short(json.dumps({f"user{n}": {"name": f"N{n}", "bio": "so " * 200} for n in range(100)}))
+    assert is_cut and all(f'"user{n}":{{"name":"N{n}"' in shown for n in range(100))
 
 
 def test_a_very_long_list_shows_its_ends_and_its_length():
