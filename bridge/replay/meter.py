@@ -57,7 +57,7 @@ class MeteredApi(StandIn):
         return passes
 
     def _read(self, body: Json, headers: Mapping[str, str]) -> tuple[History, Prompt]:
-        return History(body, "", self), self.prompt_type(body, self)
+        return History(body, headers.get("anthropic-beta", ""), self), self.prompt_type(body, self)
 
     def _sample(self, prompt: Prompt) -> tuple[Sequence[Step], Usage]:
         chosen, usage = super()._sample(prompt)

@@ -175,7 +175,7 @@ class World:
 
     async def attempt(self, messages, headers, fault):
         """Gives the attempt once it has ended or gone silent."""
-        attempt, ledger = Attempt(self, fault), self.ledger
+        attempt, ledger = Attempt(self, None), self.ledger
 
         async def pay(n: int) -> str:
             """Pay a bill."""
@@ -186,6 +186,7 @@ class World:
 
         bridge = await self.stack.enter_async_context(open_bridge(self.config, store=attempt))
         bridge.add_function(pay)
+        attempt.fault, attempt.steps = fault, 0  # Faults are for the request, and not for start-up.
         caller, request = self.request_for(messages, headers)
         respond = handler_for(caller.provider, "POST", PATHS[self.wire])
         attempt.task = asyncio.create_task(respond(bridge, caller, request, Api(attempt), attempt))

@@ -117,7 +117,7 @@ def test_a_log_of_the_real_claude_code_is_priced(tmp_path):
     ]
     assert (result["billed"]["input_tokens"], result["billed"]["passes"]) == (api.input_tokens, 2)
     assert result["classic"]["input_tokens"] == pytest.approx(api.input_tokens, rel=0.1)
-    assert result["bridge"]["input_tokens"] < result["classic"]["input_tokens"] - 1000
+    assert result["bridge"]["dollars"] < result["classic"]["dollars"] * 0.9
 
 
 def test_a_log_that_was_made_through_the_bridge_is_not_credited_twice(tmp_path):
