@@ -165,12 +165,14 @@ async def open_bridge(
     may_connect: anyio.Event | None = None,
     *,
     serves: bool = False,
+    is_personal: bool = False,
     store: EncryptedStore | None = None,
 ) -> AsyncIterator[Bridge]:
     """Returns at once. The servers connect in the background, after `may_connect` if it is given.
 
     `serves` says that this is `serve`, whose limits a shared store follows. A `store` that the caller
-    has opened is used as it is, in place of the config's.
+    has opened is used as it is, in place of the config's. `is_personal` says that the bridge serves only
+    the command or client of the person who started it.
     """
     _warn_of_skipped_servers(config)
     async with AsyncExitStack() as stack:
@@ -186,6 +188,7 @@ async def open_bridge(
             scrub=scrub,
             on_token=scrub.learn_token,
             may_connect=may_connect,
+            is_personal=is_personal,
         )
         sandboxes = Sandboxes(config.limits, store)
         # The rules are compiled here, so a bad one is reported before any server is started.

@@ -25,6 +25,8 @@ class Scope:
     groups: frozenset[str] | None = field(default=None, compare=False)
     # Whom the request's body names, if `user` is not known. It keeps users apart, and grants nothing.
     claimed_user: str | None = None
+    # The request names an end user, even if that grants nothing. Claude Code's account does not count.
+    has_end_user: bool = field(default=False, compare=False)
     # Picks the session of a server with `isolate = "conversation"`.
     conversation: str = field(default="", compare=False)
 

@@ -36,6 +36,8 @@ if command -v npm >/dev/null; then
         @modelcontextprotocol/server-memory@2026.8.31
     npm install --prefix .tools/coders --no-audit --no-fund --no-package-lock --loglevel error \
         @openai/codex@0.177.4 opencode-ai@1.19.5
+    npm install --prefix .tools/browsers --no-audit --no-fund --no-package-lock --loglevel error \
+        @playwright/mcp@0.0.88 chrome-devtools-mcp@1.17.0
     npm install --prefix .tools/oidc --no-audit --no-fund --no-package-lock --loglevel error oidc-provider@9.13.3
 fi
 

@@ -32,7 +32,10 @@ async def running_proxy(config: Config, *, serves: bool = False) -> AsyncIterato
         # Create the operator's token before the gate, so that the gate redacts it like any other secret.
         operator_token(config)
         has_sdk = anyio.Event()
-        async with open_bridge(config, has_sdk, serves=serves) as bridge, anyio.create_task_group() as tasks:
+        async with (
+            open_bridge(config, has_sdk, serves=serves, is_personal=not serves) as bridge,
+            anyio.create_task_group() as tasks,
+        ):
             async with serving(bridge, listener):
                 tasks.start_soon(_warm_up, bridge, has_sdk)
                 yield bridge, url_of(listener)

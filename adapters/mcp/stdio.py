@@ -65,7 +65,7 @@ async def _server(config: Config | None, scope: Scope) -> AsyncIterator[Server[A
         return
     caller = McpCaller(scope, is_operator=True)
     gc_settings.starting()
-    async with open_bridge(config) as bridge, anyio.create_task_group() as tasks:
+    async with open_bridge(config, is_personal=True) as bridge, anyio.create_task_group() as tasks:
         tasks.start_soon(bridge.load_search_model)
         tasks.start_soon(_warm_up, bridge)
         yield McpServer(bridge, tasks, lambda request: caller)

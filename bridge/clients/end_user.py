@@ -18,16 +18,21 @@ def with_claimed_user(scope: Scope, body: Json) -> Scope:
     user_id = metadata.get("user_id") if isinstance(metadata, dict) else None
     if scope.user or not (user_id and isinstance(user_id, str)):
         return scope
-    person = _without_session(user_id)
-    return replace(scope, claimed_user=person if len(person) <= _MAX_CHARS else digest(person))
+    account = _claude_code_account(user_id)
+    person = account or user_id
+    return replace(
+        scope,
+        claimed_user=person if len(person) <= _MAX_CHARS else digest(person),
+        has_end_user=scope.has_end_user or not account,
+    )
 
 
-def _without_session(user_id: str) -> str:
-    """The user id without the session id that Claude Code puts in it, so that one person keeps one scope."""
+def _claude_code_account(user_id: str) -> str | None:
+    """Claude Code's user id without the session id in it, so that one person keeps one scope."""
     parts: Json = {}
     if user_id.startswith("{"):
         with suppress(*BAD_JSON):
             parts = loads(user_id)
     elif len(user_id) <= _MAX_CHARS and (found := _CLAUDE_CODE.fullmatch(user_id)):
         parts = found.groupdict()
-    return str(parts.get("account_uuid") or parts["device_id"]) if parts.get("device_id") else user_id
+    return str(parts.get("account_uuid") or parts["device_id"]) if parts.get("device_id") else None

@@ -26,7 +26,7 @@ async def execute(
 ) -> tuple[Finished, str]:
     """Returns how the script ended, and the report on its calls that a model would get."""
     script = new_script_id()
-    async with open_bridge(config) as bridge:
+    async with open_bridge(config, is_personal=True) as bridge:
         await _get_ready(bridge, reporter)
         # No turn log is kept: a script run by hand says nothing of what a model would have spent.
         context = CallContext(scope, new_turn_id(), ask=ask)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from .models import Server
-
+BROWSER = "a browser page"
 # What such a server holds, and the names of the tools that show it, in lower-case words.
 _SIGNS = {
-    "a browser page": r"\bnavigate\b|\b(select|switch|new) (page|tab)\b",
+    BROWSER: r"\bnavigate\b|\b(select|switch|new) (page|tab)\b",
     "a current database, context or folder": (
         r"\b(use|switch|select|activate|set (current|active|default|working))"
         r" (database|schema|context|namespace|project|workspace|dir|directory|repo)\b|^(cd|chdir)$"
@@ -21,9 +20,7 @@ _SIGNS = {
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
-def shared_state(server: Server, tool_names: Iterable[str]) -> str | None:
-    """What this server seems to keep for its callers. None too if its settings say who shares a session."""
-    if server.isolate or server.per_user:
-        return None
+def kept_state(tool_names: Iterable[str]) -> str | None:
+    """What a server with these tools seems to keep for its callers."""
     names = [" ".join(_WORD.findall(name)).lower() for name in tool_names]
     return next((state for state, sign in _SIGNS.items() if any(re.search(sign, n) for n in names)), None)

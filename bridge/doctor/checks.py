@@ -9,7 +9,7 @@ from typing import Literal
 
 from ..catalog import Catalog
 from ..config import Config
-from ..config.isolation import shared_state
+from ..config.isolation import kept_state
 from ..engines.container import PAUSE_SECONDS
 from ..errors import BridgeError
 from ..gate import operator_token
@@ -21,6 +21,7 @@ from ..sandbox import Finished, Job
 from ..scope import Scope
 from ..store import SHARED, open_configured_store
 from ..turn.plan import Situation, cheapest_engine, choose_tools, required_engine
+from .isolation import describe_sharing
 
 
 @dataclass(frozen=True)
@@ -119,12 +120,14 @@ def _servers(bridge: Bridge) -> Iterator[Check]:
 
 
 async def _isolation(bridge: Bridge) -> list[Check]:
-    tools = (await bridge.gate.whole(Scope())).tools.values()
-    return [
-        Check(f"server {name}", "ok", f"it seems to keep {state}, so each user gets a session of their own")
-        for name, server in bridge.config.servers.items()
-        if (state := shared_state(server, [tool.original_name for tool in tools if tool.server == name]))
-    ]
+    tools = [(tool.server, tool.original_name) for tool in (await bridge.gate.whole(Scope())).tools.values()]
+    tools += [(server, tool) for server, tool, _ in await bridge.gate.excluded()]
+    checks = []
+    for name, server in bridge.config.servers.items():
+        if state := kept_state(tool for owner, tool in tools if owner == name):
+            detail, fix = describe_sharing(server, state)
+            checks.append(Check(f"server {name}", "warning" if fix else "ok", detail, fix))
+    return checks
 
 
 async def _schemas(bridge: Bridge) -> list[Check]:

@@ -80,8 +80,9 @@ def identify(
         # Users without a name are still kept apart, by the server credentials that they send.
         apart = [*apart, *sorted(credentials.values())]
     sent, groups = api_credentials(upstream), signed.groups if signed else None
+    caller, has_end_user = _fingerprint(apart) if apart else None, bool(headers.get("x-bridge-user"))
     return Caller(
-        Scope(agent, user, _fingerprint(apart) if apart else None, credentials, groups=groups),
+        Scope(agent, user, caller, credentials, groups=groups, has_end_user=has_end_user),
         upstream,
         own_key=bool(key),
         credential_id=_fingerprint(sent),

@@ -61,9 +61,10 @@ class Connection:
         auth: httpx2.Auth | None = None,
         legacy: bool = False,
         scrub: Callable[[str], str] = str,
+        temporary_profile: bool = False,
     ) -> None:
         self._name, self._server, self._limits = name, server, limits
-        self._auth, self._scrub = auth, scrub
+        self._auth, self._scrub, self._temporary_profile = auth, scrub, temporary_profile
         self._child: StdioProcess | None = None
         self._stream_error = ""
         self._in_flight: dict[SendState, str] = {}
@@ -154,7 +155,7 @@ class Connection:
         server, limit = self._server, self._limits.result_bytes
         if not server.url:
             self._child = StdioProcess(server, limit, self.ended.set)
-            await stack.enter_async_context(self._child.running())
+            await stack.enter_async_context(self._child.running(temporary_profile=self._temporary_profile))
             return self._child, self._child
         client = await stack.enter_async_context(http.open_client(server, self._auth, limit))
         if sse:

@@ -12,7 +12,8 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from ..config.isolation import shared_state
+from ..config.browsers import needs_temporary_profile
+from ..config.isolation import BROWSER, kept_state
 from ..config.models import Limits, Server
 from ..errors import ConfigError, RequestError, ServerError
 from ..jsonio import Json, digest
@@ -20,6 +21,7 @@ from ..listing import Listing
 from ..redaction_mark import REDACTED
 from ..result import Result
 from ..scope import Scope
+from .browser_profiles import owns_profile
 from .listing_cache import ListingCache, fingerprint
 from .pool import Pool, SessionKey
 from .send_state import LISTS, Elicit, OnProgress
@@ -57,10 +59,14 @@ class Servers:
         scrub: Callable[[str], str] = str,
         on_token: Callable[[str, str], None] = lambda server, token: None,
         may_connect: anyio.Event | None = None,
+        is_personal: bool = False,
     ) -> None:
-        """`on_token` hears of each OAuth token that the bridge gets, with its server's name."""
+        """`on_token` hears of each OAuth token that the bridge gets, with its server's name.
+
+        `is_personal` says that callers who name no end user are all the person who started the bridge.
+        """
         self._cache_dir, self._scrub, self._on_token = cache_dir, scrub, on_token
-        self._may_connect = may_connect
+        self._may_connect, self._is_personal = may_connect, is_personal
         self._configs: dict[str, Server] = {}
         self._limits = limits
         self._functions: dict[str, Functions] = {}
@@ -69,10 +75,10 @@ class Servers:
         self._slots: dict[str, anyio.Semaphore] = {}
         self._user_sessions = Pool(limits.user_sessions, USER_IDLE_SECONDS, "limits.user_sessions")
         self._isolated: dict[str, Pool] = {}
-        # For each server without `isolate`: the scope that used it first. If it keeps state, no other may.
+        # For each server, the scope whose state is in the session that lists the tools.
         self._first_users: dict[str, str] = {}
-        # Whether a server keeps state, with the listing that this was read from.
-        self._keeps_state: dict[str, tuple[Listing, bool]] = {}
+        # What state a server keeps, with the listing that this was read from.
+        self._kept_states: dict[str, tuple[Listing, str | None]] = {}
         self._tasks: TaskGroup | None = None
         self.update(configs)
         # Requests wait only for these servers, so one that a reload adds delays no request.
@@ -159,7 +165,7 @@ class Servers:
         for pool in (self._user_sessions, *self._isolated.values()):
             pool.retire(lambda key: is_erased(key.scope))
         for name, user in self._first_users.items():
-            if is_erased(user) and self._seems_to_keep_state(name):
+            if is_erased(user) and name in self._isolated and self._kept_state(name):
                 self._renew_shared(name, may_adapt=False)
 
     async def listed(self) -> None:
@@ -237,7 +243,7 @@ class Servers:
         """
         if server in self._functions and server not in scope.connectors:
             return await self._functions[server].call(tool, arguments)
-        pool = self._isolating(scope, server)
+        pool = self._isolating(scope, server, is_call=True)
         with self._session(scope, server, pool) as session:
             result = await session.call(tool, arguments, elicit, progress)
             return result.noting(STATE_LOST.format(server)) if pool and pool.take_loss(session) else result
@@ -258,21 +264,29 @@ class Servers:
     def _is_per_user(self, name: str) -> bool:
         return name in self._configs and self._configs[name].per_user
 
-    def _isolating(self, scope: Scope, name: str) -> Pool | None:
+    def _isolating(self, scope: Scope, name: str, *, is_call: bool = False) -> Pool | None:
         """The pool with this scope's session. None if it uses the session that lists the tools."""
         if name in scope.connectors or not (pool := self._isolated.get(name)):
             return None
-        if self._configs[name].isolate:
+        server, state = self._configs[name], self._kept_state(name)
+        # A local browser's profile outlasts the bridge, so who came first since it started decides nothing.
+        if state == BROWSER and server.command and server.isolate != "conversation":
+            if not owns_profile(scope, is_personal=self._is_personal, claims=is_call):
+                return pool
+            self._first_users[name] = scope.id
+            return None
+        if server.isolate:
             return pool
         is_first_user = self._first_users.setdefault(name, scope.id) == scope.id
-        return pool if not is_first_user and self._seems_to_keep_state(name) else None
+        return pool if not is_first_user and state else None
 
-    def _seems_to_keep_state(self, name: str) -> bool:
+    def _kept_state(self, name: str) -> str | None:
+        """What a server seems to keep between calls. The tools that its settings exclude count too."""
         if not (name in self._shared and (offer := self._shared[name].offer)):
-            return False
-        if (known := self._keeps_state.get(name)) is None or known[0] is not offer.listing:
-            state = shared_state(self._configs[name], offer.wrappers)
-            known = self._keeps_state[name] = offer.listing, state is not None
+            return None
+        if (known := self._kept_states.get(name)) is None or known[0] is not offer.listing:
+            state = kept_state([*offer.wrappers, *dict(offer.listing.excluded)])
+            known = self._kept_states[name] = offer.listing, state
         return known[1]
 
     def _session(
@@ -303,6 +317,9 @@ class Servers:
             secrets, identity = [credential], digest(credential)
         elif not isolating:
             return nullcontext(self._shared[name])
+        elif self._kept_state(name) == BROWSER:
+            # A session that began before the tools were known has no temporary profile, and is not reused.
+            identity = BROWSER
 
         def scrub(text: str) -> str:
             for secret in secrets:
@@ -322,6 +339,7 @@ class Servers:
                 shared=False,
                 user=scope.user,
                 on_token=partial(self._on_token, name) if shared else None,
+                temporary_profile=identity == BROWSER and needs_temporary_profile(server),
             )
             if shared:
                 session.inherit(shared)

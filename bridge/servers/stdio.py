@@ -8,9 +8,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -24,6 +27,7 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCError, JSONRPCRequest, JSONRPCRe
 from ..config.models import Server
 from ..jsonio import Json, dumps
 from . import jsonrpc
+from .browser_profiles import with_temporary_profile
 from .sdk_private import cancelled_id
 from .send_state import Failure, SendState, current_send
 
@@ -40,8 +44,12 @@ INHERITED = re.compile(
 )
 MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"\s*:')
 
-# Kills the server's process group if the bridge dies without cleaning up, which closes this input.
-WATCHDOG = f'read -r _; kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"'
+# Kills the server's process group and removes its temporary profile, if the bridge dies without cleaning up,
+# which closes this input.
+WATCHDOG = (
+    f'read -r _; kill -s TERM -- "-$1" && sleep {GRACE_SECONDS} && kill -s KILL -- "-$1"; '
+    '[ -z "$2" ] || rm -rf -- "$2"'
+)
 
 
 class Lines:
@@ -111,15 +119,25 @@ class StdioProcess(jsonrpc.Stream, asyncio.SubprocessProtocol):
         self._stdin: asyncio.WriteTransport
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["StdioProcess"]:
+    async def running(self, *, temporary_profile: bool = False) -> AsyncIterator["StdioProcess"]:
+        """With `temporary_profile`, a browser that it starts has a new profile, which goes when it ends."""
+        async with AsyncExitStack() as stack:
+            server, folder = self._server, ""
+            if temporary_profile:
+                server, folder = await stack.enter_async_context(_in_temporary_home(server))
+            await stack.enter_async_context(self._started(server, folder))
+            yield self
+
+    @asynccontextmanager
+    async def _started(self, server: Server, temporary_folder: str) -> AsyncIterator[None]:
         # Shielded, as a child that is abandoned half started would have nobody to end it.
         with anyio.CancelScope(shield=True):
-            await _spawn(self._server, self)
+            await _spawn(server, self)
         watchdog = None
         try:
             with anyio.CancelScope(shield=True):
-                watchdog = await _start_watchdog(self._process.get_pid())
-            yield self
+                watchdog = await _start_watchdog(self._process.get_pid(), temporary_folder)
+            yield
         finally:
             with anyio.CancelScope(shield=True):
                 await self._stop(watchdog)
@@ -305,12 +323,36 @@ def _has_exited(pid: int) -> bool:
         return True
 
 
-async def _spawn(server: Server, protocol: asyncio.SubprocessProtocol) -> None:
-    assert server.command
+@asynccontextmanager
+async def _in_temporary_home(server: Server) -> AsyncIterator[tuple[Server, str]]:
+    async with AsyncExitStack() as stack:
+        try:
+            folder = tempfile.mkdtemp(prefix="ptc-bridge-profile-")
+            stack.push_async_callback(_remove, folder)
+            env = _environment(server)
+            server = await anyio.to_thread.run_sync(with_temporary_profile, server, env, Path(folder))
+        except OSError as error:
+            raise Failure(f"cannot make a temporary browser profile: {error}") from None
+        yield server, folder
+
+
+async def _remove(folder: str) -> None:
+    with anyio.CancelScope(shield=True):
+        await anyio.to_thread.run_sync(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def _environment(server: Server) -> dict[str, str]:
     # A proxy's URL can hold a password, which is not the child's to see unless the config says so.
     inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
     inherited = {name: value for name, value in inherited.items() if not re.search(r":.*@", value)}
-    env = get_default_environment() | inherited | server.inherited() | server.env | {"PTC_BRIDGE_PARENT": "1"}
+    return (
+        get_default_environment() | inherited | server.inherited() | server.env | {"PTC_BRIDGE_PARENT": "1"}
+    )
+
+
+async def _spawn(server: Server, protocol: asyncio.SubprocessProtocol) -> None:
+    assert server.command
+    env = _environment(server)
     # Windows does not find `npx.cmd` by the name `npx`.
     command = (sys.platform == "win32" and shutil.which(server.command)) or server.command
     try:
@@ -322,11 +364,11 @@ async def _spawn(server: Server, protocol: asyncio.SubprocessProtocol) -> None:
         raise Failure(f"cannot run {server.command!r}{place}: {getattr(error, 'strerror', error)}") from None
 
 
-async def _start_watchdog(group: int) -> Process | None:
+async def _start_watchdog(group: int, temporary_folder: str) -> Process | None:
     if not os.path.exists("/bin/sh"):
         return None
     return await anyio.open_process(
-        ["/bin/sh", "-c", WATCHDOG, "ptc-bridge-watchdog", str(group)],
+        ["/bin/sh", "-c", WATCHDOG, "ptc-bridge-watchdog", str(group), temporary_folder],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env={"PATH": os.defpath},

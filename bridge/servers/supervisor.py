@@ -40,6 +40,11 @@ HANDOVER_SECONDS = 3
 # These change only what is offered of a server, so a reload applies them without a restart.
 OFFER_SETTINGS = ("include_tools", "exclude_tools", "ask_tools", "trust_hints")
 
+TEMPORARY_PROFILE = (
+    "Server {!r} has a new, temporary browser profile for you, with no saved logins. "
+    'The machine\'s own profile is kept to its owner, unless the operator sets isolate = "none".'
+)
+
 State = Literal["connecting", "ready", "failed"]
 
 
@@ -66,12 +71,13 @@ class Supervisor:
         shared: bool = True,
         user: str | None = None,
         on_token: Callable[[str], None] | None = None,
+        temporary_profile: bool = False,
     ) -> None:
         """A session that is not `shared` belongs to one scope, and reconnects only when it is needed.
 
         With `on_token` it may use the operator's sign-in, and reports the tokens that it gets.
         """
-        self._on_token = on_token
+        self._on_token, self._temporary_profile = on_token, temporary_profile
         self._name, self._server, self._limits = name, server, limits
         self._scrub, self._cache, self._credential, self._shared = scrub, cache, credential, shared
         self.slots = slots or anyio.Semaphore(server.max_concurrent_calls, fast_acquire=True)
@@ -80,6 +86,7 @@ class Supervisor:
         self._state: State = "connecting"
         self._error: str | None = None
         self._connections = 0
+        self._first_note = TEMPORARY_PROFILE.format(name) if temporary_profile else ""
         self._legacy = False
         self._retry_at = 0.0
         self._wanted = anyio.Event()
@@ -161,7 +168,8 @@ class Supervisor:
             )
         except JsonRpcError as error:
             return Result.error(str(error))
-        return to_result(reply, wrapper)
+        note, self._first_note = self._first_note, ""
+        return to_result(reply, wrapper).noting(note)
 
     async def request(self, method: str, params: Json) -> Json:
         try:
@@ -281,7 +289,13 @@ class Supervisor:
         try:
             auth = await authenticate(self._server, self._credential, self._on_token)
             connection = Connection(
-                self._name, self._server, self._limits, auth=auth, legacy=self._legacy, scrub=self._scrub
+                self._name,
+                self._server,
+                self._limits,
+                auth=auth,
+                legacy=self._legacy,
+                scrub=self._scrub,
+                temporary_profile=self._temporary_profile,
             )
             async with connection.opened(), anyio.create_task_group() as tasks:
                 self._legacy = connection.legacy

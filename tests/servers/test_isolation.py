@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from bridge.config.isolation import shared_state
+from bridge.config.isolation import kept_state
 from bridge.config.models import Limits, OAuth, Server
 from bridge.errors import ServerError
 from bridge.scope import Scope
@@ -16,7 +16,7 @@ from tests.support.mcp_remote import Remote
 from tests.support.outside import shared_data
 
 ANN, BOB, CY = (Scope("app", name) for name in ("ann", "bob", "cy"))
-BROWSER = {"command": sys.executable, "args": ["-S", str(HERE / "mcp_browser.py")]}
+BROWSER = {"command": sys.executable, "args": ["-S", str(HERE / "mcp_browser.py"), "--isolated"]}
 
 
 @asynccontextmanager
@@ -24,7 +24,9 @@ async def browser(**settings):
     async with Servers({"web": Server(**BROWSER, **settings)}, Limits()) as servers:
 
         async def visit(scope, **arguments):
-            result = await servers.call(scope, "web", "navigate", arguments)
+            result = await servers.call(
+                scope, "web", settings.get("env", {}).get("OPENS", "navigate"), arguments
+            )
             return json.loads(result.text) | {"note": result.note}
 
         await servers.ready()
@@ -50,16 +52,17 @@ async def test_who_sees_the_page_that_ann_opened(isolate, seen):
 
 
 async def test_by_default_a_server_with_no_sign_of_state_has_one_process():
-    async with browser(exclude_tools=["navigate"]) as (servers, _):
+    async with browser(env={"OPENS": "open"}) as (servers, _):
         pages = [json.loads((await servers.call(who, "web", "page", {})).text) for who in (ANN, BOB)]
     assert pages[0]["pid"] == pages[1]["pid"]
 
 
 async def test_by_default_the_first_user_keeps_the_one_process_however_long_it_idles():
-    async with browser(idle_timeout=0.05) as (servers, visit):
+    settings = {"idle_timeout": 0.05, "env": {"OPENS": "use_database"}}
+    async with browser(**settings) as (servers, visit):
         first = await visit(ANN, url="a")
         await anyio.sleep(0.2)
-        servers.update({"web": Server(**BROWSER, idle_timeout=0.05, exclude_tools=["quit"])})
+        servers.update({"web": Server(**BROWSER, **settings, exclude_tools=["quit"])})
         assert (await visit(BOB))["url"] is None and await visit(ANN) == first
 
 
@@ -116,14 +119,23 @@ def test_real_servers_that_keep_state_are_told_from_those_that_do_not():
     stateful = {
         path.stem
         for path in shared_data("catalogs-live").glob("*.json")
-        if shared_state(Server(), [tool["name"] for tool in json.loads(path.read_bytes())["tools"]])
+        if kept_state([tool["name"] for tool in json.loads(path.read_bytes())["tools"]])
     }
     assert stateful == {"playwright", "chrome-devtools", "sequential-thinking"}
 
 
-def test_doctor_says_which_servers_are_isolated_by_default(tmp_path):
-    toml = 'engine = "direct"\nservers.apart.isolate = "user"'
-    printed = cli(
-        "doctor", "--json", "--config", write_config(tmp_path, {"web": BROWSER, "apart": BROWSER}, toml)
-    ).stdout
-    assert printed.count("it seems to keep a browser page") == 1
+def test_doctor_says_who_shares_a_browser(tmp_path):
+    attached = BROWSER | {"args": [*BROWSER["args"], "--extension"]}
+    servers = {
+        "web": BROWSER,
+        "one": BROWSER,
+        "attached": attached,
+        "plain": BROWSER | {"env": {"OPENS": "x"}},
+        "seeded": BROWSER | {"args": [*BROWSER["args"], "--storage-state=logins.json"]},
+    }
+    toml = 'engine = "direct"\nservers.one.isolate = "none"\nservers.web.exclude_tools = ["navigate"]'
+    printed = cli("doctor", "--json", "--config", write_config(tmp_path, servers, toml)).stdout
+    assert printed.count("a session of their own, with a temporary profile") == 1
+    assert printed.count("storage state are shared") == 1
+    assert printed.count("which all users share") == 1
+    assert printed.count("logins are shared by all users, because of --extension") == 1

@@ -5,11 +5,18 @@ import os
 import sys
 import time
 
+# Without a tool named `navigate`, the bridge does not take it for a browser.
+OPENS = os.environ.get("OPENS", "navigate")
 TOOLS = [
     {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}
-    for name in ("navigate", "page", "quit")
+    for name in (OPENS, "page", "quit")
 ]
-state = {"url": None, "pid": os.getpid(), "profile": os.environ.get("PROFILE")}
+state = {
+    "url": None,
+    "pid": os.getpid(),
+    "profile": os.environ.get("PROFILE"),
+    "home": os.environ.get("HOME"),
+}
 
 for line in sys.stdin:
     request = json.loads(line)

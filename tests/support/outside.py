@@ -25,6 +25,7 @@ def program(name):
     for folder in (
         "node/node_modules/.bin",
         "coders/node_modules/.bin",
+        "browsers/node_modules/.bin",
         "servers/bin",
         "agents/bin",
         "linters/bin",

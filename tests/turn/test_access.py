@@ -15,6 +15,7 @@ from tests.support.proxy import WEATHER, calls_of, catalog_server, code, find, k
 TOKEN = "ghp_4bC9xQ2mZr7Lk1Tn8VwY"
 ENGINES = pytest.mark.parametrize("engine", ["container", "local", "direct"])
 BROWSER = {"command": sys.executable, "args": ["-S", str(HERE / "mcp_browser.py")]}
+ISOLATED_BROWSER = BROWSER | {"args": [*BROWSER["args"], "--isolated"]}
 LEAKY = {"k": kitchen() | {"env": {"GITHUB_TOKEN": TOKEN}}}
 
 
@@ -117,7 +118,7 @@ async def test_each_conversation_keeps_its_own_browser(rig, edits):
         return [Call("web__navigate", {"url": "a"} if view.question == "Open" else {})]
 
     rig.api.model = model
-    proxy = await rig.start(engine="direct", servers={"web": BROWSER | {"isolate": "conversation"}})
+    proxy = await rig.start(engine="direct", servers={"web": ISOLATED_BROWSER | {"isolate": "conversation"}})
     first, twin = proxy.chat(), proxy.chat()
     pages = [json.loads(text_of(await chat.say("Open"))) for chat in (first, twin)]
     assert pages[0]["pid"] != pages[1]["pid"]
