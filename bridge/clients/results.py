@@ -30,34 +30,47 @@ class ClientResult(NamedTuple):
     sent_id: str
     # What the client put after it for the model.
     notes: str
+    # It follows the last reply, so the model has not read it yet.
+    is_new: bool
 
 
 def client_results(
-    request: ClientRequest, profile: ClientProfile, keep: Sequence[str], *, only_new: bool = True
+    request: ClientRequest,
+    profile: ClientProfile,
+    keep: Sequence[str],
+    *,
+    start: int | None = None,
+    of_any_tool: bool = False,
 ) -> list[ClientResult]:
-    """Those that are plain text and not small. The new ones follow the last reply."""
+    """Those that are plain text and not small: the new ones, and any from the message at `start` on.
+
+    `of_any_tool` includes the results of tools that the request no longer has.
+    """
     messages = request.messages
-    if only_new:
-        replies = (n for n in reversed(range(len(messages))) if messages[n]["role"] == "assistant")
-        messages = messages[next(replies, len(messages)) :]
-    blocks = [block for message in messages for block in blocks_of(message)]
-    large = [block for block in blocks if block["type"] == "tool_result" and _is_long_text(block)]
+    replies = (n for n in reversed(range(len(messages))) if messages[n]["role"] == "assistant")
+    last_reply = next(replies, len(messages))
+    start = last_reply if start is None else min(start, last_reply)
+    blocks = [(at, block) for at in range(start, len(messages)) for block in blocks_of(messages[at])]
+    large = [(at, block) for at, block in blocks if block["type"] == "tool_result" and _is_long_text(block)]
     if not large:
         return []
-    calls = {b.get("id"): b for b in blocks if b["type"] == "tool_use" and not script_of(b)}
-    tools, found = _shortened_tools(request, profile, keep), []
-    for block in large:
-        call = calls.get(block.get("tool_use_id"), {})
-        if (
-            isinstance(name := call.get("name"), str)
-            and name in tools
-            and isinstance(call.get("input"), dict)
-        ):
+    calls = {
+        block.get("id"): block
+        for _, block in blocks
+        if block["type"] == "tool_use" and not script_of(block)
+        if isinstance(block.get("name"), str) and isinstance(block.get("input"), dict)
+    }
+    tools = [tool for tool in request.body.get("tools") or () if tool.get("name")]
+    if of_any_tool:
+        gone = {call["name"] for call in calls.values()} - {tool["name"] for tool in tools}
+        tools += [{"name": name} for name in gone]
+    names, found = _shortened_tools(tools, profile, keep), []
+    for at, block in large:
+        if (call := calls.get(block.get("tool_use_id"))) and call["name"] in names:
             cleaned, notes = profile.clean_result(block)
             text = "".join(f"\n{note['text']}" for note in notes)
-            found.append(
-                ClientResult(call["id"], name, call["input"], result_of(cleaned), result_of(block).id, text)
-            )
+            result, sent_id, is_new = result_of(cleaned), result_of(block).id, at > last_reply
+            found.append(ClientResult(call["id"], call["name"], call["input"], result, sent_id, text, is_new))
     return found
 
 
@@ -70,8 +83,7 @@ def _is_long_text(block: Json) -> bool:
     )
 
 
-def _shortened_tools(request: ClientRequest, profile: ClientProfile, keep: Sequence[str]) -> set[str]:
-    tools = [tool for tool in request.body.get("tools") or () if tool.get("name")]
+def _shortened_tools(tools: list[Json], profile: ClientProfile, keep: Sequence[str]) -> set[str]:
     plain = [tool for tool in tools if tool.get("type") in (None, "custom")]
     names = {tool["name"] for tool in profile.adoptable(plain)}
     spelled = {tool["name"].lower() for tool in tools}

@@ -1,5 +1,6 @@
 """The client's request, with the fingerprints by which its replies and its retries are found again."""
 
+import re
 from copy import copy
 from functools import cached_property
 from hashlib import sha256
@@ -23,6 +24,8 @@ _MAX_MODEL_CHARS = 4096
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
+# Version 5.1 and later. The Models API does not tell.
+_BINDS_THINKING = re.compile(r"claude-[a-z]+-(?:5[-.][1-9](?!\d)|[6-9](?!\d))")
 
 
 class Hashed(msgspec.Struct):
@@ -40,6 +43,8 @@ class ClientRequest:
     untouched_because = adds_nothing_because = ""
     # The index of a message that stands for the replies to the user's messages before it.
     summary_at = -1
+    # Whether the API holds the earlier messages, so that nothing in them can be changed.
+    is_chained = False
 
     def __init__(self, http: Request, body: Json, tools_key: str = "") -> None:
         """`tools_key` is a digest of the tools if they are many, and else empty."""
@@ -74,6 +79,16 @@ class ClientRequest:
     @property
     def has_replies(self) -> bool:
         return "assistant" in map(itemgetter("role"), self.messages[:-1])
+
+    @property
+    def has_thinking(self) -> bool:
+        replies = (message for message in self.messages if message["role"] == "assistant")
+        return any(block["type"] in THINKING for reply in replies for block in blocks_of(reply))
+
+    @property
+    def binds_thinking(self) -> bool:
+        """Whether its model refuses thinking once anything before that has changed."""
+        return self.has_server_tools and _BINDS_THINKING.search(self.model) is not None
 
     @property
     def one_turn_instructions(self) -> list[Json]:

@@ -43,6 +43,10 @@ class Shortener(msgspec.Struct):
     # The tool that runs code, if the model has one.
     runner: str | None = None
     learns: bool = True
+    # The prompt is too long, so a result is cut even if it will likely be read whole.
+    must_cut: bool = False
+    # For an old result: how many messages there were when it came.
+    asked_until: int | None = None
     # For each tool, how many of its results the model has read: called directly, or printed whole.
     read: Counter[str] = msgspec.field(default_factory=Counter)
     _given: dict[str, list[Given]] = {}
@@ -56,7 +60,7 @@ class Shortener(msgspec.Struct):
         results = self.results
         habits = await self.habits.get(results.owner)
         # Do not cut the results of a tool whose cuts the model usually reads whole: that only costs a pass.
-        fits_whole = len(result.text) <= results.whole_chars
+        fits_whole = len(result.text) <= results.whole_chars and not self.must_cut
         may_cut &= not (fits_whole and habits.is_read_whole(tool))
         shown = await self._shorten(result, tool, arguments, self.advice(result) if may_cut else None)
         if shown.is_cut and fits_whole and (chance := habits.whole_read_chance(tool)):
@@ -148,7 +152,7 @@ class Shortener(msgspec.Struct):
 
     def _asked(self) -> set[str]:
         """The words of the user's latest message."""
-        for message in reversed(self.state.transcript.messages):
+        for message in reversed(self.state.transcript.messages[: self.asked_until]):
             blocks = blocks_of(message) if message["role"] == "user" else []
             if texts := [b.get("text") or "" for b in blocks if b["type"] == "text" and not is_note(b)]:
                 return words_in(" ".join(texts))

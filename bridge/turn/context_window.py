@@ -8,7 +8,7 @@ from ..core.events import NoteQueued, QueueDelivered
 from ..core.shedding import shed, tokens_in
 from ..formats.base import UpstreamError
 from ..tools.builtin import READ, SEARCH
-from .prepare import rebuild_history
+from .prepare import rebuild_history, shorten_all
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -44,7 +44,7 @@ async def after_refusal(turn: Turn, error: UpstreamError) -> bool:
         wanted = int(tokens_in(turn.state.messages()) * _SHARE_LEFT)
     if await _shed(turn, wanted) or await _shed(turn, wanted, spare_unread=False):
         return True
-    if turn.state.is_just_rebuilt:
+    if not await shorten_all(turn, must_fit=True) and turn.state.is_just_rebuilt:
         return False
     await rebuild_history(turn)  # The old thinking goes.
     return True

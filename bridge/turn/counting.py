@@ -21,7 +21,7 @@ from .client_results import shorten_results
 from .entry import open_exchange, open_turn
 from .inline_tools import with_beta
 from .prefetch import prefetch
-from .prepare import close_scripts, offer_tools, rebuild_history
+from .prepare import close_scripts, offer_tools, rebuild_history, shorten_all
 from .round_request import repeat_instructions, round_request
 from .turn import Turn
 
@@ -65,9 +65,10 @@ async def _count(turn: Turn, body_of: CountBody) -> None:
         async with turn.upstream.send(asking) as response:
             status, headers, data = response.status, response.headers, await response.read()
         cause = turn.wire.upstream_error(status, headers, data).cause
-        if (Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt) or (
-            plan.inline_at and status == 400
-        ):
+        if Cause.SIGNATURE in cause and not turn.state.is_just_rebuilt:
+            await rebuild_history(turn)
+            await shorten_all(turn)
+        elif plan.inline_at and status == 400:
             await rebuild_history(turn)
         elif Cause.ADDITIONS in cause and turn.request.has_server_tools and not without_server_tools:
             without_server_tools = True

@@ -46,7 +46,9 @@ def load_own_tools(turn: Turn) -> PrefetchWithdrawn | None:
     """Adds a search that loads those that are due. Gives the event that takes that search back."""
     state, request, search = turn.state, turn.request, turn.profile.search_tool
     calls = _calls_just_answered(request.messages)
-    if not calls or state.calls or state.is_open or state.passes or request.body.get("compaction"):
+    # The cuts of old results are made again after a change of the history, at any point of a conversation.
+    may_search = calls or (state.has_cuts and not request.thinks_manually)
+    if not may_search or state.calls or state.is_open or state.passes or request.body.get("compaction"):
         return None
     queries = str([call.get("input") for call in calls if call.get("name") == search])
     script_tool = turn.offer.plan.deferred[0]

@@ -26,10 +26,10 @@ from ..report.turn_log import new_turn_id
 from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream
-from . import driver
-from .client_results import Need, need_of
+from . import driver, inline_tools, old_results
 from .output import Output
 from .pass_through import pass_through
+from .result_needs import Need, need_of, take_need
 from .turn import Exchange, Turn
 
 log = structlog.get_logger()
@@ -109,11 +109,13 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
         log.warning("going on without the hidden rounds", error=str(error))
         history = History(bridge.store, scope, request, exchange.profile)
     stored = history.stored
-    need = Need.NOTHING if catalog.tools or stored else await need_of(exchange, None, learns=learns)
-    if not (is_wanted or stored) and need is Need.NOTHING:
+    need = Need.NOTHING
+    if not (catalog.tools or stored):
+        need = await need_of(exchange, None, learns=learns, with_old=old_results.may_shorten(request, None))
+    if not (is_wanted or stored or need):
         # Its thinking or its open script may be bound to hidden rounds or tables that the store has lost.
         may_miss_rounds = bool(catalog.tools or (tools.names and request.has_replies))
-        if await pass_through(exchange, may_miss_rounds=may_miss_rounds):
+        if await pass_through(exchange, may_miss_rounds=may_miss_rounds, may_shorten=True):
             return None
     if request.body.get("thread"):
         message = "ptc-bridge needs the whole history with each request, so it cannot use `thread`."
@@ -124,11 +126,14 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
         log.error("going on without the hidden rounds, which do not fit together", error=str(error))
         restored = restore(request, exchange.profile, tools.digest, {})
     plan = restored.state.plan
+    with_old = bool(stored or catalog.tools) and old_results.may_shorten(request, restored)
     if stored and not (catalog.tools or (plan and plan.can_read_results)):
-        need = await need_of(exchange, restored.state, learns=learns)
+        need = await need_of(exchange, restored.state, learns=learns, with_old=with_old)
+    elif with_old and plan and plan.inline_at and not catalog.tools:
+        need = Need.READER | Need.INLINE if await inline_tools.is_available(exchange) else Need.READER
     turn = Turn(exchange, tools, catalog, served, restored)
-    turn.learns, turn.needs_reader = learns, need in (Need.READER, Need.INLINE_READER) or has_more
-    turn.may_inline_reader = need is Need.INLINE_READER and not has_more
+    turn.learns, turn.needs_reader, turn.shortens_old = learns, has_more, with_old
+    take_need(turn, need & ~Need.INLINE if has_more else need)
     turn.session.current_catalog = partial(_offered_catalog, exchange, tools, None)
     return turn, max(stored, default=-1), history.ambiguous
 

@@ -10,24 +10,31 @@ from ..formats.base import Cause
 from ..report.turn_log import UNTOUCHED, RoundLog, TurnLog
 from ..report.usage import AnyMeter, meter_for
 from ..upstream.api import Client, relay
+from .result_needs import all_results
 from .turn import Exchange
 
 _HISTORY = "untouched"
 _HEADERS = {"x-bridge-engine": UNTOUCHED, "x-bridge-history": _HISTORY}
 
 
-async def pass_through(exchange: Exchange, *, may_miss_rounds: bool = False) -> bool:
+async def pass_through(
+    exchange: Exchange, *, may_miss_rounds: bool = False, may_shorten: bool = False
+) -> bool:
     """Relay the request.
 
-    Returns False, with nothing sent, if the API refuses it for missing hidden rounds.
+    Returns False, with nothing sent, if the API refuses it for missing hidden rounds, or as too long
+    while it has results that `may_shorten` allows to be shortened.
     """
 
-    def misses_rounds(refusal: bytes) -> bool:
+    def can_be_mended(refusal: bytes) -> bool:
         cause = exchange.wire.upstream_error(400, {}, refusal).cause
-        return bool(cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN))
+        if may_shorten and Cause.CONTEXT_WINDOW in cause:
+            return bool(all_results(exchange))
+        return may_miss_rounds and bool(cause & (Cause.SIGNATURE | Cause.SCRIPT_LEFT_OPEN))
 
     started, client = time.time(), _MeteredClient(exchange.output.client, exchange.caller.provider)
-    headers, unless = exchange.output.headers | _HEADERS, misses_rounds if may_miss_rounds else None
+    headers = exchange.output.headers | _HEADERS
+    unless = can_be_mended if may_miss_rounds or may_shorten else None
     if reason := exchange.request.untouched_because or exchange.request.adds_nothing_because:
         headers["x-bridge-engine-reason"] = reason
     unfinished = "error"

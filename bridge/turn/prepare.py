@@ -18,6 +18,7 @@ from .client_results import shorten_results
 from .habits import situation_of
 from .new_plan import new_plan
 from .plan import EngineChoice, cheapest_engine, free_engine
+from .result_needs import Need, need_of, need_to_fit, take_need
 from .turn import Turn
 
 
@@ -26,7 +27,7 @@ async def prepare(turn: Turn, *, is_resumed: bool) -> None:
     await offer_tools(turn)
     if is_resumed:
         turn.set_history("resumed")
-    else:
+    if not is_resumed or turn.state.is_just_rebuilt:
         await shorten_results(turn)
     if not turn.given_container_id:
         await turn.engine.begin_turn()
@@ -82,6 +83,22 @@ async def rebuild_history(
     turn.set_history("rebuilt")
 
 
+async def shorten_all(turn: Turn, *, must_fit: bool = False) -> bool:
+    """Shorten the client's old results after all, as the API has refused the history. True if any was.
+
+    `must_fit` cuts all that can be cut.
+    """
+    if not turn.offer.plan.can_read_results:
+        if must_fit:
+            need = await need_to_fit(turn.exchange)
+        else:
+            need = await need_of(turn.exchange, turn.state, learns=turn.learns, with_old=True)
+        if Need.READER in need:
+            take_need(turn, need | Need.OLD)
+            await offer_tools(turn)
+    return await shorten_results(turn, must_fit=must_fit)
+
+
 async def close_scripts(turn: Turn, why: str) -> None:
     """End whatever is open, and tell the model why."""
     state, report = turn.state, Report()
@@ -115,16 +132,26 @@ async def _offer_nothing(turn: Turn) -> None:
         plan = ToolPlan("direct", "off", names, [], reason="the client's results are shorter as tables")
         turn.events.add(ToolsOffered(plan, keeps_history=True))
     await _use(turn, plan)
-    turn.set_history("restored" if turn.restored.record_ids else "new")
+    request, restored = turn.request, turn.restored
+    # The thinking that the records have put back is bound to the history as it was before the change.
+    is_changed = turn.shortens_old and restored.record_ids and not restored.thinking_is_valid
+    if is_changed and request.binds_thinking and not request.has_thinking:
+        await rebuild_history(turn)
+    else:
+        turn.set_history("restored" if restored.record_ids else "new")
 
 
 async def _offer_inline(turn: Turn, choice: EngineChoice) -> None:
-    """Add the tools to read a cut result at the end of the history, which leaves all of it valid."""
-    plan = await new_plan(turn, choice, is_cheapest=False)
-    plan = structs.replace(plan, inline_at=len(turn.state.messages()))
-    turn.events.add(ToolsOffered(plan, keeps_history=True))
+    """Add the tools to read a cut result at the end of the history, which leaves all of it valid.
+
+    If old results are cut, they follow the first message, which is the same place after every change.
+    """
+    plan, has_records = await new_plan(turn, choice, is_cheapest=False), bool(turn.restored.record_ids)
+    plan = structs.replace(plan, inline_at=1 if turn.shortens_old else len(turn.state.messages()))
+    rebuilds = turn.shortens_old and (has_records or turn.request.binds_thinking)
+    turn.events.add(ToolsOffered(plan, keeps_history=not rebuilds))
     await _use(turn, plan)
-    turn.set_history("restored" if turn.restored.record_ids else "new")
+    turn.set_history("rebuilt" if rebuilds else "restored" if has_records else "new")
 
 
 def _name_conversation(turn: Turn) -> None:

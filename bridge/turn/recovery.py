@@ -11,9 +11,10 @@ from ..formats.base import Cause, UpstreamError
 from ..jsonio import Json
 from ..tools.builtin import PYTHON
 from . import context_window, refused_results
+from .deferring_client import SEARCH_MODE
 from .plan import EngineChoice
 from .prefetch import prefetch
-from .prepare import close_scripts, rebuild_history
+from .prepare import close_scripts, rebuild_history, shorten_all
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -36,6 +37,8 @@ class Recovery:
         has_script = any(block["name"] in CODE_TOOLS for block in state.transcript.running.values())
         if Cause.SIGNATURE in cause and not state.is_just_rebuilt:
             await rebuild_history(turn)
+            if await shorten_all(turn):
+                await self._load_reader()
         elif turn.wire.amend(turn.request, error):
             if reason := turn.request.adds_nothing_because:
                 turn.output.headers["x-bridge-engine-reason"] = reason
@@ -45,6 +48,7 @@ class Recovery:
         elif Cause.CONTEXT_WINDOW in cause:
             if not await context_window.after_refusal(turn, error):
                 return False
+            await self._load_reader()
         elif turn.offer.plan.inline_at and status in (400, 403):
             await rebuild_history(turn)
             self._dropped_inline_tools = True
@@ -116,6 +120,11 @@ class Recovery:
         if reason := self._fell_back_because:
             self._fell_back_because = None
             await turn.bridge.model_support.remember(turn.support, reason)
+
+    async def _load_reader(self) -> None:
+        """A client that defers its tools gets the bridge's by a search, once a result is cut."""
+        if self._turn.offer.plan.search == SEARCH_MODE:
+            self._prefetched = await prefetch(self._turn) or self._prefetched
 
     async def _fall_back_to_local(self, reason: str) -> None:
         turn = self._turn

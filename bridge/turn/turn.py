@@ -59,6 +59,8 @@ class Turn:
     needs_reader = False
     # Whether those tools can be defined in a message.
     may_inline_reader = False
+    # Whether the client's old results are shortened too, as its history could not be restored exactly.
+    shortens_old = False
     # No earlier conversation started with its tools, so the cache cannot have them.
     has_new_prefix = False
     # What the planner goes by, once it has been read.
@@ -70,6 +72,7 @@ class Turn:
         """`catalog` is what this request is offered, and `served` what the servers have for its caller."""
         bridge, request, scope = exchange.bridge, exchange.request, exchange.caller.scope
         self.bridge, self.request, self.scope, self.tools = bridge, request, scope, tools
+        self.exchange = exchange
         self.wire, self.profile, self.upstream = exchange.wire, exchange.profile, exchange.upstream
         self.output, self.reply = exchange.output, exchange.output.reply
         self.job, self.restored, self.state = Job(request, tools.digest, scope), restored, restored.state

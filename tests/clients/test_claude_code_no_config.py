@@ -181,3 +181,15 @@ def test_only_its_own_saved_results_are_read(tmp_path, name, is_read):
     assert (found.text == "whole", found.is_error) == (is_read, not is_read)
     assert Profile().original_result(notice, None, 1000).is_error
     assert Profile().original_result(notice, tmp_path / "projects", 10).is_error
+
+
+@pytest.mark.parametrize("model", MODELS[:2])
+def test_a_large_result_is_cut_again_when_the_store_is_lost(tmp_path, model):
+    def read(view):
+        return Call("read_result", {"id": view.text.rpartition('{"id": "')[2].partition('"')[0]})
+
+    with StandIn(steps(LOAD, rows(1000), Say("Seen."), read, Say("Read."))) as api:
+        claude = started(tmp_path, api, model=model, run=("--store", "memory://"))
+        assert claude.ask("Look") == "Seen."
+        assert claude.ask("Again", "-c") == "Read."
+    assert "raw-row-777" not in api.contexts[-2].text and "raw-row-777" in api.contexts[-1].text

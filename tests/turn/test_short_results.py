@@ -205,7 +205,7 @@ async def test_a_conversation_with_tables_outlives_its_store(rig):
     await call_and_answer(rig, chat, SMALL, Say("Seen."))
     chat.client, rig.expects_refusals = (await rig.start(servers={}, store="memory://")).client, True
     rig.play(Say("Still here."))
-    assert text_of(await chat.say("And now?")) == "Still here." and SMALL in rig.context
+    assert text_of(await chat.say("And now?")) == "Still here." and "[table of 20" in rig.context
 
 
 @pytest.mark.parametrize("stream", [False, True])
