@@ -1,6 +1,6 @@
 """Keeping whole results under their ids, and reading them back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,6 +25,8 @@ class Results(msgspec.Struct):
     context_chars: int
     # `read_result`, unless the client has a tool of that name.
     read_name: str = READ
+    # Finds a result by its id in the client's own history, which outlasts the store's copy.
+    find_sent: Callable[[str], Result | None] | None = None
 
     @property
     def whole_chars(self) -> int:
@@ -85,13 +87,11 @@ class Results(msgspec.Struct):
             return Result.error(f"{self.read_name} takes a string `id`, and a whole number `offset` from 0.")
         result_id, place = media.split_id(result_id)
         try:
-            [stored] = await self.store.get(self.owner, [f"result:{result_id}"])
-        except StoreError as error:
-            return Result.error(str(error))
-        if stored is None:
-            return Result.error(f"There is no result with id {result_id[:64]!r}. It may have expired.")
-        if (result := _intact(stored, result_id)) is None:
-            return Result.error(f"The stored result {result_id} is damaged.")
+            result = await self._load(result_id)
+        except (StoreError, LookupError) as error:
+            if (sent := self.find_sent(result_id) if self.find_sent else None) is None:
+                return Result.error(str(error))
+            result = sent
         if place and place.file > len(result.media):
             return Result.error(f"There is no file {place.file}: that result has {len(result.media)}.")
         if place and not paged:
@@ -106,6 +106,14 @@ class Results(msgspec.Struct):
         if paged and not offset:
             return await self._with_files(result.text[:end] + more, result)
         return Result(result.text[offset:end] + more, media=() if offset else result.media)
+
+    async def _load(self, result_id: str) -> Result:
+        [stored] = await self.store.get(self.owner, [f"result:{result_id}"])
+        if stored is None:
+            raise LookupError(f"There is no result with id {result_id[:64]!r}. It may have expired.")
+        if (result := _intact(stored, result_id)) is None:
+            raise LookupError(f"The stored result {result_id} is damaged.")
+        return result
 
     async def _with_files(self, text: str, whole: Result, place: media.Place | None = None) -> Result:
         fitted = await media.fit(replace(whole, note=""), self.read_name, place)

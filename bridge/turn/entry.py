@@ -23,13 +23,14 @@ from ..history.checkpoints import History
 from ..history.lookup import Past, look_up
 from ..history.restore import restore
 from ..report.turn_log import new_turn_id
+from ..result import Result
 from ..runtime import Bridge
 from ..tools.admission import Admission
 from ..upstream.api import Client, Request, Upstream
 from . import driver, inline_tools, old_results
 from .output import Output
 from .pass_through import pass_through
-from .result_needs import Need, need_of, take_need
+from .result_needs import Need, all_results, need_of, take_need
 from .turn import Exchange, Turn
 
 log = structlog.get_logger()
@@ -135,7 +136,12 @@ async def open_turn(exchange: Exchange, *, learns: bool = True) -> tuple[Turn, i
     turn.learns, turn.needs_reader, turn.shortens_old = learns, has_more, with_old
     take_need(turn, need & ~Need.INLINE if has_more else need)
     turn.session.current_catalog = partial(_offered_catalog, exchange, tools, None)
+    turn.session.results.find_sent = partial(_sent_result, exchange)
     return turn, max(stored, default=-1), history.ambiguous
+
+
+def _sent_result(exchange: Exchange, result_id: str) -> Result | None:
+    return next((each.result for each in all_results(exchange) if each.result.id == result_id), None)
 
 
 async def _offered_catalog(exchange: Exchange, tools: ClientTools, served: Catalog | None) -> Catalog:

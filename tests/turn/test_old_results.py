@@ -152,6 +152,16 @@ async def test_cuts_whose_records_remain_keep_the_tools_to_read_them(rig):
     assert "Hang-secret49" in rig.context
 
 
+async def test_an_original_that_has_left_the_store_is_read_from_the_clients_history(rig):
+    chat = (proxy := await rig.start(servers={})).chat(tools=TOOLS)
+    await call_and_answer(rig, chat, LARGE, Say("Seen."))
+    [entry] = await proxy.bridge.store.scan("result:")
+    assert await proxy.bridge.store.swap(entry.owner, entry.key, entry.value, None)
+    rig.play(read_first, Say("Read."))
+    await chat.say("Read it.")
+    assert chat.headers["x-bridge-history"] == "restored" and "secret49" in rig.context
+
+
 async def test_tables_are_made_again_without_a_refusal(rig):
     chat = (await rig.start(servers={})).chat(tools=TOOLS)
     for _ in range(3):
