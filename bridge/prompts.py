@@ -107,7 +107,9 @@ JSON_LINES = "JSON lines, shown as a list:\n"
 
 
 def unusual_lines(*, are_all: bool) -> str:
-    return f"Unusual lines from that part follow. It has {'no more like them' if are_all else 'more'}."
+    return (
+        f"Unusual lines from that part follow. It {'has no more like them' if are_all else 'may have more'}."
+    )
 
 
 def preview_of(kind: str, chars: int, *, is_framed: bool) -> str:
@@ -116,7 +118,7 @@ def preview_of(kind: str, chars: int, *, is_framed: bool) -> str:
 
 
 def members_left_out(count: int, total: int, unusual: int, *, are_all: bool) -> str:
-    others = "no others are like them" if are_all else "others do too"
+    others = "no others are like them" if are_all else "others may too"
     picked = f". The next {unusual} stand out among them, and {others}" * bool(unusual)
     return f"{count:,} more of {total:,}{picked}"
 

@@ -38,7 +38,7 @@ def clip(text: str, room: int) -> str:
     if room < _MIN_CHARS_WITH_END:
         return text[: _word_end(text, room)] + mark()
     start, end = _ends(text, room)
-    return f"{text[:start]}{_in_place_of(text[start:end], f'{end - start:,} characters', room)}{text[end:]}"
+    return f"{text[:start]}{_in_place_of(text, start, end, f'{end - start:,} characters', room)}{text[end:]}"
 
 
 def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
@@ -49,21 +49,22 @@ def cut_text(text: str, room: int, advice: str, *, offsets: bool = True) -> str:
         if offsets
         else prompts.lines_left_out(text.count("\n", start, end))
     )
-    return f"{text[:start]}\n{_in_place_of(text[start:end], f'{left_out}. {advice}', room)}\n{text[end:]}"
+    return f"{text[:start]}\n{_in_place_of(text, start, end, f'{left_out}. {advice}', room)}\n{text[end:]}"
 
 
-def _in_place_of(left_out: str, note: str, room: int) -> str:
-    """A mark with this note, and the lines that stand out among those left out."""
-    lines, spare = left_out.split("\n"), room * _UNUSUAL_SHARE
+def _in_place_of(text: str, start: int, end: int, note: str, room: int) -> str:
+    """A mark with this note, and the lines that stand out between `start` and `end`."""
+    lines, spare = text[start:end].split("\n"), room * _UNUSUAL_SHARE
     shown = {}
-    numbers, total = unusual(lines)
+    numbers, are_all = unusual(text[:start].split("\n"), lines, text[end:].split("\n"))
     for number in numbers:
         if len(line := clip(lines[number], _UNUSUAL_LINE_CHARS)) < spare:
             shown[number] = line
             spare -= len(line) + 1
     if not shown:
         return mark(note)
-    opening = mark(f"{note.removesuffix('.')}. {prompts.unusual_lines(are_all=len(shown) == total)}")
+    are_all &= len(shown) == len(numbers)
+    opening = mark(f"{note.removesuffix('.')}. {prompts.unusual_lines(are_all=are_all)}")
     return "\n".join([opening, *(shown[number] for number in sorted(shown)), mark()])
 
 

@@ -207,8 +207,9 @@ def _ends(members: list[Any], most: int) -> tuple[list[Any], list[Any]]:
 def _unusual_members(members: list[Any], most: int) -> tuple[list[int], bool]:
     """A few that stand out between the ends, and whether they are all that do."""
     first, last = map(len, _ends(members, most))
-    numbers, total = unusual(json_lines(members[first:-last]))
-    return sorted(first + number for number in numbers), len(numbers) == total
+    lines = json_lines(members)
+    numbers, are_all = unusual(lines[:first], lines[first:-last], lines[-last:])
+    return sorted(first + number for number in numbers), are_all
 
 
 def _parts_shown(members: list[Any], place: _Place) -> tuple[list[Any], list[Any]]:

@@ -15,40 +15,53 @@ _MAX_LINES, _MAX_COLUMNS, _MAX_LINE_CHARS = 20_000, 16, 400
 _TROUBLE = ("fatal", "panic", "critical", "error", "exception", "traceback", "fail", "denied", "warn")
 
 
-def unusual(lines: Sequence[str]) -> tuple[list[int], int]:
-    """The numbers of a few such lines, and how many there are in all.
+def unusual(before: Sequence[str], lines: Sequence[str], after: Sequence[str]) -> tuple[list[int], bool]:
+    """The numbers of a few such `lines`, and whether they are all. The reader sees `before` and `after`.
 
+    What is rare in those two stands out however many of `lines` have it, as the errors of an outage do.
     The most telling come first, and each kind gets one before any gets two.
     """
     if len(lines) < _MIN_LINES:
-        return [], 0
-    kinds = [*_in_trouble(lines), *sorted(_with_rare_values(lines), key=len)]
+        return [], False
+    kinds = list(_in_trouble(lines, [*before, *after]))
+    if compares_columns := len(lines) <= _MAX_LINES:
+        kinds += sorted(_with_rare_values(before, lines, after), key=len)
     in_turn = (n for each in zip_longest(*(kind[:_MAX_FOUND] for kind in kinds[:_MAX_FOUND])) for n in each)
-    return list(dict.fromkeys(n for n in in_turn if n is not None))[:_MAX_FOUND], len(set().union(*kinds))
+    numbers = list(dict.fromkeys(n for n in in_turn if n is not None))[:_MAX_FOUND]
+    return numbers, compares_columns and len(numbers) == len(set().union(*kinds))
 
 
-def _in_trouble(lines: Sequence[str]) -> Iterator[list[int]]:
-    text = "\n".join(lines).lower()
+def _in_trouble(lines: Sequence[str], seen: Sequence[str]) -> Iterator[list[int]]:
+    text, seen_text = "\n".join(lines).lower(), "\n".join(seen).lower()
     for word in _TROUBLE:
-        if 0 < text.count(word) <= len(lines) * _IRREGULAR:
+        count = text.count(word)
+        if count and (count <= len(lines) * _IRREGULAR or seen_text.count(word) <= len(seen) * _RARE):
             yield [number for number, line in enumerate(lines) if word in line.lower()]
 
 
-def _with_rare_values(lines: Sequence[str]) -> Iterator[list[int]]:
+def _with_rare_values(
+    before: Sequence[str], lines: Sequence[str], after: Sequence[str]
+) -> Iterator[list[int]]:
     """The lines with each rare value of a column that has few others, such as a level or a status code."""
-    if len(lines) > _MAX_LINES:
-        return
-    text = "\n".join([line[:_MAX_LINE_CHARS] for line in lines])
+    text = "\n".join([line[:_MAX_LINE_CHARS] for line in (*before, *lines, *after)])
     for separator in ",;|":
         text = text.replace(separator, " ")
     rows = [tuple(line.split(None, _MAX_COLUMNS)) for line in text.split("\n")]
-    for column in islice(zip_longest(*rows, fillvalue=""), _MAX_COLUMNS):
+    start, end = len(before), len(before) + len(lines)
+    for whole in islice(zip_longest(*rows, fillvalue=""), _MAX_COLUMNS):
+        column = whole[start:end]
         counts = Counter(column)
         if len(counts) > len(lines) * _IRREGULAR + 1 / _RARE:
             continue
         rare = {value for value, count in counts.items() if count <= len(lines) * _RARE}
         # Past the end of most lines, any word would be rare.
-        if rare and sum(map(counts.__getitem__, rare | {""})) <= len(lines) * _IRREGULAR:
+        if sum(map(counts.__getitem__, rare | {""})) > len(lines) * _IRREGULAR:
+            continue
+        # Where the two ends share no value, the column runs on, as a date does.
+        if not set(whole[:start]).isdisjoint(whole[end:]):
+            seen = whole[:start] + whole[end:]
+            rare |= {value for value in counts.keys() - rare if seen.count(value) <= len(seen) * _RARE}
+        if rare:
             having = defaultdict(list)
             for number, value in enumerate(column):
                 if value and value in rare:

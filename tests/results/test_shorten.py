@@ -288,7 +288,7 @@ def test_a_cut_keeps_the_line_that_stands_out(form, random, change, arguments):
     # A file is never read as JSON, so one without line breaks has no lines to pick.
     shown, is_cut = short(text, arguments if "\n" in text else {})
     assert is_cut and odd["id"] in shown and rows[0]["id"] in shown and rows[-1]["id"] in shown
-    assert "It has more." in shown or "others do too" in shown
+    assert "It may have more." in shown or "others may too" in shown
 
 
 @pytest.mark.parametrize("form", LOG_FORMS)
@@ -302,9 +302,38 @@ def test_a_cut_says_whether_it_shows_every_line_that_stands_out(form, errors):
     assert says_all == all(row["id"] in shown for row in odd) == (errors <= 12)
 
 
+@pytest.mark.parametrize("form", LOG_FORMS)
+@settings(seeded, max_examples=10)
+@given(
+    st.sampled_from([{"level": "ERROR"}, {"level": "SEVERE"}, {"status": 503}, {"message": "it has Failed"}]),
+    st.integers(13, 2200),
+)
+def test_a_cut_shows_an_outage_that_its_ends_do_not(form, change, length):
+    rows = [
+        {"id": f"req{n:05}x", "level": "INFO", "status": 200, "message": "all is well"} for n in range(3000)
+    ]
+    rows[400]["level"] = "WARN"
+    for row in rows[500 : 500 + length]:
+        row.update(change)
+    shown = short(LOG_FORMS[form](rows)).text
+    assert rows[400]["id"] in shown and rows[500]["id"] in shown
+    assert "It may have more." in shown or "others may too" in shown
+
+
+def test_the_dates_between_a_logs_ends_are_not_unusual():
+    lines = [f"2027-01-0{1 + n // 1000} req{n:05}x {'ERROR' if n == 1200 else 'INFO'}" for n in range(3000)]
+    assert f"no more like them.⟧\n{lines[1200]}\n{CUT_MARK}" in short("\n".join(lines)).text
+
+
+def test_a_log_too_long_to_compare_is_not_said_to_have_nothing_more():
+    lines = [f"req{n:05}x {503 if 9000 < n < 9900 else 200} ok" for n in range(30_000)]
+    lines[5000] = "a warning"
+    assert "It may have more.⟧\na warning" in short("\n".join(lines)).text
+
+
 def test_unusual_lines_that_do_not_fit_are_not_called_all():
     lines = [f"{n} {'ERROR ' + 'long ' * 80 if 2000 <= n < 2010 else 'ok'}" for n in range(5000)]
-    assert "It has more." in (shown := short("\n".join(lines)).text) and 0 < shown.count("ERROR") < 10
+    assert "It may have more." in (shown := short("\n".join(lines)).text) and 0 < shown.count("ERROR") < 10
 
 
 @seeded
