@@ -76,10 +76,10 @@ class RequestTools:
             if not (is_clients or block.get("toolset_name")):
                 return None
             # Once a result is altered, a call is held until it is whole, and refused if it copies that form.
-            is_shortened = self._state.has_cuts or self._state.has_tables
-            if (is_shortened or self.has_redactions) and not script_of(block):
-                arguments, saw_table = block.get("input"), self._state.has_tables
-                is_copy = is_shortened and refusal_to_write(block["name"], arguments, saw_table=saw_table)
+            saw_cut, saw_table = self._state.has_cuts, self._state.has_tables
+            if (saw_cut or saw_table or self.has_redactions) and not script_of(block):
+                arguments = block.get("input")
+                is_copy = refusal_to_write(block["name"], arguments, saw_table=saw_table, saw_cut=saw_cut)
                 return None if is_copy or (self.has_redactions and holds_mark(arguments)) else dict(block)
         elif kind == "server_tool_use" or kind.endswith("_tool_result"):
             family = block["name"] if kind == "server_tool_use" else kind.removesuffix("_tool_result")

@@ -8,7 +8,8 @@ from .unusual import unusual
 
 # No ordinary text has this, so a write that holds it was copied from a cut result.
 CUT_MARK = "⟦✂"
-_TABLE = re.compile(r"\[table of \d+ (?:JSON objects|Python dicts)")
+_ESCAPED_MARK = re.compile(r"\\u27[eE]6\\+u2702")
+_TABLE = re.compile(r"\[table of \d+ (?:JSON objects|Python dicts)(?!\])")
 # A clipped value keeps its end too, if this much of it is shown.
 _MIN_CHARS_WITH_END = 400
 # The unusual lines of what is left out take at most this share of the room more, and each is clipped.
@@ -23,10 +24,10 @@ def has_table(text: str) -> bool:
     return bool(_TABLE.search(text))
 
 
-def refusal_to_write(name: str, arguments: object, *, saw_table: bool) -> str | None:
+def refusal_to_write(name: str, arguments: object, *, saw_table: bool, saw_cut: bool = True) -> str | None:
     """What the model is told, if its call would put a result's shortened form in place of the original."""
     text = dumps(arguments).decode()
-    if CUT_MARK in text:
+    if saw_cut and (CUT_MARK in text or _ESCAPED_MARK.search(text)):
         return prompts.holds_cut_mark(name)
     return prompts.holds_table(name) if saw_table and has_table(text) else None
 

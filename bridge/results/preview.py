@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from .. import prompts
 from .fields import TELLING, USEFUL, is_name, worth
-from .marks import clip, mark
+from .marks import CUT_MARK, clip, has_table, mark
 from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, json_lines, label, parse, with_tables
 from .unusual import unusual
 
@@ -86,6 +86,17 @@ class _Position(NamedTuple):
     in_record: bool = False
 
 
+class _Form(NamedTuple):
+    """How a value is written. An object that lacks fields gets a mark, or it could be written back as whole.
+
+    Rows mostly need none, since a table cannot be written back either.
+    """
+
+    text_room: int
+    in_row: bool = False
+    marks_rows: bool = False
+
+
 def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
     """`size` is that of the value in full. None if it cannot fit in `limit` characters.
 
@@ -100,7 +111,10 @@ def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection
         )
         _choose(places, room)
         _show_parents(root)
-        text = with_tables(_pruned(value, root, _clip_for(places, min(text_room, limit // 2))))
+        form = _Form(_clip_for(places, min(text_room, limit // 2)))
+        text = with_tables(_pruned(value, root, form))
+        if not (CUT_MARK in text or has_table(text)):
+            text = with_tables(_pruned(value, root, form._replace(marks_rows=True)))
         if len(text) <= limit:
             return Preview(text, _notes(root))
     return None
@@ -156,11 +170,10 @@ class _Survey:
         if at.in_record and sum(min(len(each), place.most) for each in lists) > _MAX_MEMBERS:
             place.most = max(2, _MAX_MEMBERS // len(lists))
         self.rows = max(self.rows, min(longest, place.most))
-        if longest > place.most:
-            if len(lists) == 1 and place.most == _FEW_ROWS:
-                place.unusual, place.shows_all_unusual = _unusual_members(lists[0], place.most)
-            lists = [chain(*_parts_shown(each, place)) for each in lists]
-        members = list(chain.from_iterable(lists))
+        if len(lists) == 1 and longest > place.most == _FEW_ROWS:
+            place.unusual, place.shows_all_unusual = _unusual_members(lists[0], place.most)
+        shown = [chain(*_parts_shown(each, place)) for each in lists] if longest > place.most else lists
+        members = list(chain.from_iterable(shown))
         inner = _Position(
             f"{at.path}[]",
             at.name,
@@ -171,6 +184,11 @@ class _Survey:
             in_record=at.in_record,
         )
         place.members = self.place(inner, members)
+        if longest > place.most and place.members.fields:
+            # A field that only the rows in the gap have is named among those left out.
+            objects = (member for member in chain.from_iterable(lists) if type(member) is dict)
+            for key in islice(dict.fromkeys(chain.from_iterable(objects)), 2 * _MAX_KEYS):
+                place.members.fields.setdefault(key, _Place(""))
 
     def _rate(self, place: _Place, at: _Position) -> None:
         leaves = place.leaves
@@ -282,14 +300,17 @@ def _clip_for(places: list[_Place], text_room: int) -> int:
     return level
 
 
-def _pruned(value: Any, place: _Place, room: int) -> Any:
+def _pruned(value: Any, place: _Place, form: _Form) -> Any:
     if place.holds_json:
         value = _json_in(value)
     if type(value) is dict and value and place.fields:
         fields = place.fields
-        return {key: _pruned(item, fields[key], room) for key, item in value.items() if fields[key].shown}
+        kept = {key: _pruned(item, fields[key], form) for key, item in value.items() if fields[key].shown}
+        if len(kept) < len(value) and (form.marks_rows or not form.in_row):
+            kept[mark()] = None
+        return kept
     if type(value) not in (dict, list) or not value or not place.members:
-        return _leaf(value, room)
+        return _leaf(value, form.text_room)
     if not place.members.shown:
         return mark(f"{len(value):,} items")
     is_map = type(value) is dict
@@ -298,9 +319,10 @@ def _pruned(value: Any, place: _Place, room: int) -> Any:
     note = prompts.members_left_out(left_out, len(value), len(place.unusual), are_all=place.shows_all_unusual)
     gap = [Gap(mark(note))] if last else []
     if not is_map:
-        shown = [_pruned(item, place.members, room) for item in (*first, *last)]
+        row_form = form._replace(in_row=True) if len(value) > 1 else form
+        shown = [_pruned(item, place.members, row_form) for item in (*first, *last)]
         return [*shown[: len(first)], *gap, *shown[len(first) :]]
-    pairs = [(key, _pruned(item, place.members, room)) for key, item in (*first, *last)]
+    pairs = [(key, _pruned(item, place.members, form)) for key, item in (*first, *last)]
     return dict([*pairs[: len(first)], *((str(each), None) for each in gap), *pairs[len(first) :]])
 
 

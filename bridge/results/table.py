@@ -211,12 +211,14 @@ def _table(items: list[Any]) -> str | None:
     if gap is not None:
         lines.insert(gap, items[gap])
     head = [f"[table of {len(rows)} JSON objects"]
+    # What these rows share need not hold for those in the gap.
+    shown = "" if gap is None else " shown"
     for path, constants in layout.constants.items():
         if constants:
-            subject = f"those with {label(path)} have in it" if path else "all have"
+            subject = f"those{shown} with {label(path)} have in it" if path else f"all{shown} have"
             head.append(f"{subject} {compact(_nested(constants, len(path)))}")
     if len(written) < len(columns):
-        head.append(_SHARED)
+        head.append(_SHARED + shown)
     return "\n".join([*head, "|".join(name for _, name in written), *lines, "]"])
 
 

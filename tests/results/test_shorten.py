@@ -241,6 +241,59 @@ def test_a_result_is_whole_or_says_how_to_get_it_whole(rows, times, limit):
         assert shown == text or spelled(decode(shown)) == exact(text)
 
 
+def test_what_the_rows_shown_share_is_not_said_of_the_others():
+    rows = [{"id": n, "billed": n * 3, "paid": n * 3, "note": "fine"} for n in range(1000)]
+    for row in rows[300:600]:
+        row |= {"paid": row["id"] * 2, "note": f"late{row['id']}", "overdue_days": row["id"]}
+    shown = short(json.dumps(rows)).text
+    assert "more of 1,000" in shown and "overdue_days" in shown
+    assert "all have" not in shown and "in every row\n" not in shown
+    rows = [{"id": n, "billed": n * 3, "paid": n * 3, "state": "paid"} for n in range(1000)]
+    assert (
+        'all shown have {"state":"paid"}\n& joins fields equal in every row shown\n'
+        in short(json.dumps(rows)).text
+    )
+
+
+def test_a_field_that_only_hidden_rows_have_is_named():
+    rows = [{"id": n, "name": f"customer{n}"} for n in range(25_000)]
+    rows[9000]["overdue_days"] = 3
+    assert "Fields left out: overdue_days." in short(json.dumps(rows)).text
+
+
+SHAPES = {
+    "a list": lambda rows: rows,
+    "a map": lambda rows: {"name": "shop", "services": {f"s{n}": row for n, row in enumerate(rows)}},
+    "an object": lambda rows: {f"s{n}": row for n, row in enumerate(rows[:20])},
+    "lists in a map": lambda rows: {f"s{n}": [row, row] for n, row in enumerate(rows * 2)},
+    "unlike rows": lambda rows: [{f"kind{n}": row} for n, row in enumerate(rows)],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(seeded, max_examples=20)
+@given(st.integers(20, 60), st.randoms(use_true_random=True))
+def test_a_preview_cannot_be_written_back_without_its_heading(shape, count, random):
+    rows = [
+        {"name": f"app{n}", "replicas": n % 4, "callback_url": f"https://x.test/{random.getrandbits(900):x}"}
+        for n in range(count)
+    ]
+    shown, is_cut = short(json.dumps(SHAPES[shape](rows)))
+    body = shown.partition("\n")[2]
+    assert is_cut
+    for text in (body, json.dumps({"config": body}), json.dumps(json.dumps(body))):
+        assert refusal_to_write("save", {"text": text}, saw_table=True)
+
+
+def test_each_object_that_lacks_fields_has_the_mark():
+    services = {f"s{n}": {"image": f"app:{n}", "health_url": f"https://x.test/{n:0200}"} for n in range(25)}
+    shown = json.loads(short(json.dumps({"services": services})).text.partition("\n")[2])
+    assert {tuple(each) for each in shown["services"].values()} == {
+        ("image", "health_url"),
+        ("image", f"{CUT_MARK}⟧"),
+    }
+
+
 def test_text_gets_more_room_than_json_and_keeps_its_end():
     lines = [f"line {n} of the log" for n in range(5000)]
     assert short("\n".join(lines[:500])) == ("\n".join(lines[:500]), False)

@@ -256,6 +256,13 @@ async def test_a_table_is_not_written_in_place_of_its_json(rig, answer, reads):
     assert json.loads(call.input["text"]) == json.loads(answer)
 
 
+@pytest.mark.parametrize("text", [f"MARK = '{CUT_MARK}'", "See [table of 20 JSON objects] below."])
+async def test_a_clients_write_that_copies_nothing_is_sent(rig, text):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS)
+    [call] = calls_of(await call_and_answer(rig, chat, SMALL, Call("save", {"text": text})))
+    assert call.input == {"text": text}
+
+
 async def test_a_served_write_may_hold_a_tables_words_until_the_model_has_seen_one(rig):
     words = Call("k__write", {"text": "It opens with [table of 3 JSON objects"})
     rig.play(words, Call("k__rows", {"count": 20}), words)
