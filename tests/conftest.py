@@ -2,6 +2,7 @@ import asyncio
 import gc
 import logging
 import os
+import signal
 import ssl
 import sys
 from functools import cache
@@ -29,6 +30,9 @@ os.environ["BRIDGE_SEMANTIC_MODEL"] = "off"
 # Without bytecode files, each of the hundreds of processes that tests start would compile the bridge anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# A script's background job ignores Ctrl-C, and so would the processes to which tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
