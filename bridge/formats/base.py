@@ -88,6 +88,8 @@ class RoundRequest:
     # Fields that the client meant for one request, such as a credit token, go with the first round only.
     is_first: bool = True
     memo: MessageMemo = field(default_factory=MessageMemo)
+    # Whether to write the prompt cache, where that is a choice.
+    caches: bool = True
 
     @property
     def is_last(self) -> bool:

@@ -156,7 +156,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
         cached = thread.last_prompt
     else:
         cached = catalog + max(read - added, TOOL_USE_TOKENS) if warm_catalog or read else 0
-    passes = cached_passes(prompts, cached)
+    passes = [Pass(input_tokens=p) for p in prompts] if first.is_uncached else cached_passes(prompts, cached)
     for one in passes:
         one.model, one.speed, one.region = billed[-1].model, billed[-1].speed, billed[-1].region
 
@@ -168,7 +168,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     thread.hidden_tokens += ours + sum(each.context_tokens for each in scripts)
     thread.hidden_tokens += sum(call.context_tokens for call in direct)
     thread.classic_tokens += size - before
-    thread.last_prompt = prompts[-1]
+    thread.last_prompt = 0 if first.is_uncached else prompts[-1]
     return passes
 
 

@@ -17,6 +17,7 @@ from .model_round import ModelRounds
 from .prefetch import prefetch
 from .prepare import prepare
 from .resume import take_up
+from .round_request import caches
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -71,6 +72,7 @@ async def _drive(turn: Turn, past: Past) -> str:
     await turn.journal.open(past)
     await prepare(turn, is_resumed=is_resumed)
     rounds = ModelRounds(turn, is_resumed=is_resumed, prefetched=None if is_resumed else await prefetch(turn))
+    turn.log.is_uncached = not caches(turn)
     turn.log.offered_tokens = turn.offer.tokens(turn.state.loaded_definitions, turn.session.catalog)
     if turn.profile.search_tool and turn.offer.plan.search != deferring_client.SEARCH_MODE:
         turn.log.listed_tokens = tokens_listed(turn.session.catalog.tools)

@@ -16,7 +16,16 @@ def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -
     choice = {"type": "none"} if is_last else _tool_choice(turn)
     tools = turn.offer.tools(state.loaded_definitions)
     messages = with_definitions(state.messages(), turn.offer.plan)
-    return RoundRequest(messages, tools, choice, _container(turn), is_first, state.memo)
+    return RoundRequest(messages, tools, choice, _container(turn), is_first, state.memo, caches(turn))
+
+
+def caches(turn: Turn) -> bool:
+    """Whether a later pass is likely to read this one from the cache. A write that none reads is a loss.
+
+    A client that runs all its tools, and does not cache, must first be seen to build on its last request.
+    """
+    request, builds_on_last = turn.request, turn.restored.thinking_is_valid
+    return bool(turn.session.catalog.tools) or builds_on_last or not request.has_replies or request.is_cached
 
 
 def repeat_instructions(turn: Turn) -> None:

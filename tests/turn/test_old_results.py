@@ -118,7 +118,7 @@ async def test_after_any_change_they_are_short_readable_and_stable(rig, wire, pa
 
 @pytest.mark.parametrize("model", [MODEL, OLDER])
 async def test_a_sliding_window_keeps_its_tools_and_its_previews(rig, model):
-    chat = (await rig.start(servers={})).chat(tools=TOOLS, model=model)
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, model=model, **CACHED)
     for n in range(6):
         await call_and_answer(rig, chat, large(f"Bug{n}"), Say("Seen."))
         del chat.messages[:-8]

@@ -11,8 +11,8 @@ _SLOTS = 4
 # How many user messages get a marker. The newest writes the cache. The earlier ones let the API find the last
 # request's entry, however many blocks a round has added since.
 _ON_MESSAGES = 3
-# If no slot is free, the client's last marker moves to the end once this much follows it.
-_WORTH_MOVING_TOKENS = 1000
+# Less than this is not worth a slot, or moving the client's last marker for.
+_WORTH_MARKER_TOKENS = 1000
 
 
 def add_markers(body: Json, memo: MessageMemo) -> None:
@@ -41,7 +41,11 @@ def add_markers(body: Json, memo: MessageMemo) -> None:
         # The first marker has the longest life, which any before it must have too.
         tools[last] = {**tools[last], "cache_control": first_marker or automatic or MARKER}
         free -= 1
-    if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MOVING_TOKENS:
+        # And one on a long system prompt lets it read that too.
+        if free == _SLOTS - 1 and estimate_tokens(system := blocks_of(body, "system")) > _WORTH_MARKER_TOKENS:
+            body["system"] = [*system[:-1], {**system[-1], "cache_control": automatic or MARKER}]
+            free -= 1
+    if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MARKER_TOKENS:
         # With no slot free, every round would pay in full for all the hidden ones before it.
         message = messages[first_unmarked - 1]
         content = [without(block, "cache_control") for block in message["content"]]

@@ -42,7 +42,8 @@ def upstream_body(request: ClientRequest, round: RoundRequest) -> Json:
             body[field] = value
     if request.thinks_manually and not _may_think(round.messages):
         _turn_thinking_off(body)
-    add_markers(body, round.memo)
+    if round.caches:
+        add_markers(body, round.memo)
     return body
 
 

@@ -1,0 +1,59 @@
+"""What a client that sets no cache markers pays, beside what it pays with no bridge."""
+
+from itertools import count
+
+import anthropic
+import pytest
+
+from bridge.report.summary import summarise
+from bridge.testing import Call, Say, StandIn
+from tests.report.test_metering import logs_of
+from tests.support.proxy import KEY, Chat, calls_of, proxy_for, results_for, turns
+from tests.turn.test_short_results import SMALL, TOOLS
+
+SYSTEM = "Work with care. " * 1500
+
+
+def bill(api):
+    used = [request.usage for request in turns(api)]
+    return sum(
+        each["input_tokens"]
+        + 1.25 * each["cache_creation_input_tokens"]
+        + 0.1 * each["cache_read_input_tokens"]
+        + 5 * each["output_tokens"]
+        for each in used
+    )
+
+
+async def converse(client, conversations, calls, has_clock):
+    clock = count()
+    for number in range(conversations):
+        chat, content = Chat(client, tools=TOOLS, model="claude-sonnet-4-6"), f"Job {number}."
+        while content:
+            chat.params["system"] = f"It is {next(clock) * has_clock}. {SYSTEM}"
+            reply = await chat.say(content)
+            content = results_for(reply, SMALL) if calls_of(reply) else None
+        assert len(chat.messages) == 2 * calls + 2
+
+
+@pytest.mark.parametrize(
+    ("conversations", "calls", "has_clock", "most"),
+    [(4, 1, False, 1), (1, 6, True, 1), (4, 2, False, 0.85), (1, 8, False, 0.5)],
+    ids=["one call each", "a clock in the system prompt", "two calls each", "a long conversation"],
+)
+async def test_the_cache_is_written_only_where_it_is_likely_to_be_read(conversations, calls, has_clock, most):
+    def model(_):
+        return [Call("list_issues") if next(passes) % (calls + 1) else Say("Done.")]
+
+    passes = count(1)
+    with StandIn(model) as alone:
+        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
+            await converse(client, conversations, calls, has_clock)
+    with StandIn(model) as api:
+        async with proxy_for(api) as proxy:
+            await converse(proxy.client, conversations, calls, has_clock)
+            summary = summarise(await logs_of(proxy, conversations * (calls + 1)), {})
+    share = bill(api) / bill(alone)
+    assert share < most
+    # The report may understate the saving, but it neither overstates it nor shows a loss.
+    assert share - 0.005 < summary.billed.dollars / summary.classic.dollars < 1
