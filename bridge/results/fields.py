@@ -16,6 +16,9 @@ _NAMES = {"name", "title", "subject", "label", "login", "username", "path", "fil
 _CONTENT = {"text", "content", "message", "body", "description", "summary", "snippet", "value", "error"}
 _STATE = {"state", "status", "conclusion", "type", "count", "total", "amount", "price"}
 _TIMES = {"date", "time", "timestamp", "at", "start", "end", "created", "updated", "modified"}
+_UNITS = {"currency", "unit", "units"}
+# By any word of it.
+_PAGING = {"more", "next", "after", "cursor", "total", "truncated", "incomplete", "continuation"}
 # By its whole name.
 _OWN_LINKS = {"url", "html url", "web url", "link", "permalink", "href", "uri", "website"}
 _PLUMBING = {"node id", "etag", "gravatar id", "request id", "signature", "payload", "typename", "checksum"}
@@ -38,6 +41,14 @@ def words_in(message: str) -> set[str]:
 
 def is_name(name: str) -> bool:
     return not _NAMES.isdisjoint(words_of(name)[-1:])
+
+
+def is_unit(name: str) -> bool:
+    return not _UNITS.isdisjoint(words_of(name)[-1:])
+
+
+def is_paging(name: str) -> bool:
+    return not _PAGING.isdisjoint(words_of(name))
 
 
 def worth(name: str, values: Sequence[object], asked: Collection[str], *, nested: bool) -> float:

@@ -1,14 +1,15 @@
 """A preview of a large JSON value: the telling fields of every row, and the names of those left out."""
 
+import os.path
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from .. import prompts
-from .fields import TELLING, USEFUL, is_name, worth
-from .marks import CUT_MARK, clip, has_table, mark
-from .table import MAX_DEPTH, MAX_SPREAD, Gap, compact, json_lines, label, parse, with_tables
+from .fields import TELLING, USEFUL, is_name, is_paging, is_unit, worth
+from .marks import clip, mark
+from .table import LACKS_FIELDS, MAX_DEPTH, MAX_SPREAD, Gap, compact, json_lines, label, parse, with_tables
 from .unusual import unusual
 
 # In characters. The room for fields grows with the rows, but more slowly.
@@ -21,7 +22,11 @@ _CLIP, _PROSE_ROOM = 100, 1000
 _ROOM_FOR_ANY = 1600
 _LEFT_OUT_ROOM = 300
 # A value without spaces is of no use in part, so up to this length it is never clipped.
-_LONGEST_TOKEN = 500
+_LONGEST_TOKEN, _LONGEST_CURSOR = 500, 2000
+# Texts that all open alike keep this much of their opening, and go on from where they differ.
+_OPENING = 30
+# Where the best fields fill the room, small ones may add this share to them.
+_SMALL_SHARE = 0.15
 # A longer list is for code to read, and only `_FEW_ROWS` of it are shown.
 MAX_ROWS, _FEW_ROWS = 300, 24
 # Bounds on the work: members at one place, keys before an object counts as a map, and places in all.
@@ -63,6 +68,11 @@ class _Place:
     is_reference: bool = False
     # It is the members of a plain list, or the cells of a grid, so there are no fields to choose from.
     is_bare: bool = False
+    # It says whether the rows are all there are, or in what unit a number is.
+    is_paging: bool = False
+    is_unit: bool = False
+    # The length of the opening that its texts share, if they differ after it.
+    shared: int = 0
     shown: bool = False
 
     def inner(self) -> list["_Place"]:
@@ -86,17 +96,6 @@ class _Position(NamedTuple):
     in_record: bool = False
 
 
-class _Form(NamedTuple):
-    """How a value is written. An object that lacks fields gets a mark, or it could be written back as whole.
-
-    Rows mostly need none, since a table cannot be written back either.
-    """
-
-    text_room: int
-    in_row: bool = False
-    marks_rows: bool = False
-
-
 def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection[str] = ()) -> Preview | None:
     """`size` is that of the value in full. None if it cannot fit in `limit` characters.
 
@@ -111,10 +110,7 @@ def preview(value: Any, size: int, limit: int, text_room: int, asked: Collection
         )
         _choose(places, room)
         _show_parents(root)
-        form = _Form(_clip_for(places, min(text_room, limit // 2)))
-        text = with_tables(_pruned(value, root, form))
-        if not (CUT_MARK in text or has_table(text)):
-            text = with_tables(_pruned(value, root, form._replace(marks_rows=True)))
+        text = with_tables(_pruned(value, root, _clip_for(places, min(text_room, limit // 2))))
         if len(text) <= limit:
             return Preview(text, _notes(root))
     return None
@@ -199,6 +195,10 @@ class _Survey:
         nested = at.in_row and at.weight < 1
         place.is_bare = at.path.endswith("[]") and not at.in_record
         place.is_reference = nested and is_name(at.name)
+        place.is_paging = "[" not in at.path and is_paging(at.name)
+        place.is_unit = at.weight == 1 and is_unit(at.name)
+        if size > 2 * _OPENING and len(texts := {leaf for leaf in leaves if type(leaf) is str}) > 1:
+            place.shared = len(os.path.commonprefix(list(texts)))  # noqa: RUF071
         place.worth = at.weight * worth(at.name, sample, self._asked, nested=nested)
         if at.in_cell:
             place.chars = (key + size) * len(leaves)
@@ -236,9 +236,14 @@ def _parts_shown(members: list[Any], place: _Place) -> tuple[list[Any], list[Any
     return first, [*(members[number] for number in place.unusual), *last]
 
 
-def _leaf(value: Any, room: int) -> Any:
+def _leaf(value: Any, room: int, shared: int = 0) -> Any:
     if type(value) is str:
-        return value if len(value) <= _LONGEST_TOKEN and " " not in value else clip(value, room)
+        if (len(value) <= _LONGEST_TOKEN and " " not in value) or (shown := clip(value, room)) is value:
+            return value
+        if shared < max(2 * _OPENING, room // 2):
+            return shown
+        start = value.find(" ", shared - _OPENING, shared) + 1 or shared
+        return clip(value, _OPENING) + clip(value[start:], max(2 * _OPENING, room - _OPENING))
     if type(value) in (dict, list) and len(text := compact(value)) > room:
         return clip(text, min(room, len(text) // 2))
     return value
@@ -263,7 +268,10 @@ def _choose(places: list[_Place], room: float) -> None:
     of_rows = [place for place in places if place.is_bare]
     if sum(place.chars for place in of_rows) <= sum(place.chars for place in places) / 2:
         of_rows = [place for place in [*best, *ranked] if "[" in place.path and not place.is_constant][:1]
-    needed = [*best, *of_rows, *(outer if len(outer) <= _WIDE_KEYS else [])]
+    frame = [place for place in places if place.is_paging or place.is_unit][:_WIDE_KEYS]
+    needed = [*best, *of_rows, *(outer if len(outer) <= _WIDE_KEYS else []), *frame]
+    if (least := sum(place.chars for place in set(needed))) > room / (1 + _SMALL_SHARE):
+        room = least * (1 + _SMALL_SHARE)
     used, seen = 0.0, []
     for place in [*needed, *ranked]:
         is_minor = place.worth < (TELLING * 0.9 if place.is_constant else USEFUL)
@@ -300,17 +308,15 @@ def _clip_for(places: list[_Place], text_room: int) -> int:
     return level
 
 
-def _pruned(value: Any, place: _Place, form: _Form) -> Any:
+def _pruned(value: Any, place: _Place, room: int) -> Any:
     if place.holds_json:
         value = _json_in(value)
     if type(value) is dict and value and place.fields:
         fields = place.fields
-        kept = {key: _pruned(item, fields[key], form) for key, item in value.items() if fields[key].shown}
-        if len(kept) < len(value) and (form.marks_rows or not form.in_row):
-            kept[mark()] = None
-        return kept
+        kept = {key: _pruned(item, fields[key], room) for key, item in value.items() if fields[key].shown}
+        return kept if len(kept) == len(value) else kept | {LACKS_FIELDS: None} if kept else mark()
     if type(value) not in (dict, list) or not value or not place.members:
-        return _leaf(value, form.text_room)
+        return _leaf(value, max(room, _LONGEST_CURSOR) if place.is_paging else room, place.shared)
     if not place.members.shown:
         return mark(f"{len(value):,} items")
     is_map = type(value) is dict
@@ -319,10 +325,9 @@ def _pruned(value: Any, place: _Place, form: _Form) -> Any:
     note = prompts.members_left_out(left_out, len(value), len(place.unusual), are_all=place.shows_all_unusual)
     gap = [Gap(mark(note))] if last else []
     if not is_map:
-        row_form = form._replace(in_row=True) if len(value) > 1 else form
-        shown = [_pruned(item, place.members, row_form) for item in (*first, *last)]
+        shown = [_pruned(item, place.members, room) for item in (*first, *last)]
         return [*shown[: len(first)], *gap, *shown[len(first) :]]
-    pairs = [(key, _pruned(item, place.members, form)) for key, item in (*first, *last)]
+    pairs = [(key, _pruned(item, place.members, room)) for key, item in (*first, *last)]
     return dict([*pairs[: len(first)], *((str(each), None) for each in gap), *pairs[len(first) :]])
 
 

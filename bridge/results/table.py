@@ -23,6 +23,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..jsonio import BAD_JSON, Json, has_too_many_items
+from .fields import is_name
+from .marks import mark
 
 # None stands for every member of a list.
 Path = tuple[str | int | None, ...]
@@ -48,6 +50,10 @@ class Gap(str):
 
     __slots__ = ()
 
+
+# A key of each object whose fields a preview left out, so that the object cannot be written back as whole.
+# It gets no column, since a table cannot be written back either.
+LACKS_FIELDS = mark()
 
 # A fraction stays the text that it was, since a float would round it.
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -140,8 +146,9 @@ class _Layout:
         self._add_members(path, rows, members, constants)
         added = [column.rows for column in self.columns[first:]]
         if max(map(len, added), default=0) < len(rows) and len(set(chain(*added))) < len(rows):
-            shortest = min(range(len(constants)), key=lambda n: len(compact(constants[n].values[0])))
-            self.columns.append(constants.pop(shortest))
+            # A name says best which rows have the object.
+            ranks = [(not is_name(str(c.path[-1])), len(compact(c.values[0]))) for c in constants]
+            self.columns.append(constants.pop(ranks.index(min(ranks))))
 
     def _add_members(
         self, path: Path, rows: Sequence[int], members: list[Any], constants: list[_Column]
@@ -183,7 +190,7 @@ class _Layout:
             members = list(chain.from_iterable(lists))
             if set(map(type, members)) != {dict} or not all(members):
                 return None, column
-            longest, keys = max(map(len, lists)), set(chain.from_iterable(members))
+            longest, keys = max(map(len, lists)), _keys(members)
             if longest > 1 and len(keys) == 1 and len(lists) == len(values):
                 [key] = keys
                 return None, _Column((*path, None, key), rows, [[m[key] for m in each] for each in lists])
@@ -234,7 +241,7 @@ def _joined(columns: list[tuple[tuple[str, ...], str]]) -> list[tuple[tuple[str,
 def _fields(rows: Sequence[int], members: list[Any]) -> Iterator[tuple[str | int, Sequence[int], list[Any]]]:
     """For each key or index in these objects or lists: the rows that have it, and their values."""
     are_lists = type(members[0]) is list
-    for step in range(max(map(len, members))) if are_lists else dict.fromkeys(chain.from_iterable(members)):
+    for step in range(max(map(len, members))) if are_lists else _keys(members):
         try:
             yield step, rows, list(map(itemgetter(step), members))
         except LookupError:
@@ -242,6 +249,10 @@ def _fields(rows: Sequence[int], members: list[Any]) -> Iterator[tuple[str | int
                 n for n, each in enumerate(members) if (step < len(each) if are_lists else step in each)
             ]
             yield step, [rows[n] for n in having], [members[n][step] for n in having]
+
+
+def _keys(objects: list[Json]) -> list[str]:
+    return [key for key in dict.fromkeys(chain.from_iterable(objects)) if key is not LACKS_FIELDS]
 
 
 def _only(column: _Column, fits: list[bool], *, wanted: bool) -> _Column:

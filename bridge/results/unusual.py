@@ -9,6 +9,8 @@ _MIN_LINES, _MAX_FOUND = 30, 12
 _RARE = 0.04
 # A column is regular if at most this share of the lines has a rare value in it.
 _IRREGULAR = 0.1
+# The lines shown miss a value if they have at most this share of what its frequency predicts.
+_MISSED, _LINES_PER_VALUE = 0.1, 5
 # Bounds on the work of comparing columns. A longer text is searched only for words of trouble.
 _MAX_LINES, _MAX_COLUMNS, _MAX_LINE_CHARS = 20_000, 16, 400
 # Common words of trouble are passed over, as in `"error":null` on every line.
@@ -23,20 +25,21 @@ def unusual(before: Sequence[str], lines: Sequence[str], after: Sequence[str]) -
     """
     if len(lines) < _MIN_LINES:
         return [], False
-    kinds = list(_in_trouble(lines, [*before, *after]))
-    if compares_columns := len(lines) <= _MAX_LINES:
+    text, seen = "\n".join(lines).lower(), "\n".join([*before, *after]).lower()
+    kinds, is_complete = [], len(lines) <= _MAX_LINES
+    for word in _TROUBLE:
+        if not (count := text.count(word)):
+            continue
+        if count <= len(lines) * _IRREGULAR or seen.count(word) <= (len(before) + len(after)) * _RARE:
+            kinds.append([number for number, line in enumerate(lines) if word in line.lower()])
+        elif count < len(lines) * (1 - _IRREGULAR):
+            # The reader has seen this trouble, but must not be told that there is no more.
+            is_complete = False
+    if len(lines) <= _MAX_LINES:
         kinds += sorted(_with_rare_values(before, lines, after), key=len)
     in_turn = (n for each in zip_longest(*(kind[:_MAX_FOUND] for kind in kinds[:_MAX_FOUND])) for n in each)
     numbers = list(dict.fromkeys(n for n in in_turn if n is not None))[:_MAX_FOUND]
-    return numbers, compares_columns and len(numbers) == len(set().union(*kinds))
-
-
-def _in_trouble(lines: Sequence[str], seen: Sequence[str]) -> Iterator[list[int]]:
-    text, seen_text = "\n".join(lines).lower(), "\n".join(seen).lower()
-    for word in _TROUBLE:
-        count = text.count(word)
-        if count and (count <= len(lines) * _IRREGULAR or seen_text.count(word) <= len(seen) * _RARE):
-            yield [number for number, line in enumerate(lines) if word in line.lower()]
+    return numbers, is_complete and len(numbers) == len(set().union(*kinds))
 
 
 def _with_rare_values(
@@ -59,11 +62,19 @@ def _with_rare_values(
             continue
         # Where the two ends share no value, the column runs on, as a date does.
         if not set(whole[:start]).isdisjoint(whole[end:]):
-            seen = whole[:start] + whole[end:]
-            rare |= {value for value in counts.keys() - rare if seen.count(value) <= len(seen) * _RARE}
+            rare |= _missed(counts, Counter(whole[:start] + whole[end:]))
         if rare:
             having = defaultdict(list)
             for number, value in enumerate(column):
                 if value and value in rare:
                     having[value].append(number)
             yield from having.values()
+
+
+def _missed(counts: Counter[str], seen: Counter[str]) -> set[str]:
+    """The values that the reader sees far less often than they occur."""
+    # With so many values for so few lines, chance alone would hide some.
+    if len(seen) * _LINES_PER_VALUE > seen.total():
+        return set()
+    scale = seen.total() / counts.total()
+    return {value for value, count in counts.items() if seen[value] <= count * scale * _MISSED}

@@ -294,6 +294,70 @@ def test_each_object_that_lacks_fields_has_the_mark():
     }
 
 
+def test_objects_in_a_cell_have_the_mark_too():
+    rows = [
+        {"id": n, "targets": [{"name": f"t{n}{k}", "type": "ip", "etag": f"{n}{k:0200}"} for k in range(5)]}
+        for n in range(20)
+    ]
+    rows[0]["targets"][0]["type"] = "dns"
+    cell = short(json.dumps(rows)).text.partition("\n1|")[2].partition("\n")[0]
+    assert [each["name"] for each in json.loads(cell)] == [f"t1{k}" for k in range(5)]
+    assert all(refusal_to_write("save", each, saw_table=False) for each in json.loads(cell))
+
+
+def test_a_key_that_is_the_mark_survives_a_table():
+    text = json.dumps([{"number": n, "state": "open", f"{CUT_MARK}⟧": n} for n in range(20)])
+    assert (shown := short(text).text) != text and decode(shown) == json.loads(text)
+
+
+@pytest.mark.parametrize("length", range(0, 400, 37))
+def test_texts_that_open_alike_are_shown_from_where_they_differ(length):
+    opening = ("The nightly compliance scan has covered every host in this group. " * 7)[:length] + " "
+    rows = [
+        {"id": n, "message": f"{opening}{'passed' if n % 9 else 'FAILED'} {'on it ' * 90}"} for n in range(40)
+    ]
+    shown = short(json.dumps(rows)).text
+    assert "all have" not in shown and (shown.count("FAILED"), shown.count("passed")) == (5, 35)
+
+
+def test_a_preview_keeps_the_small_fields_that_give_the_others_their_meaning():
+    rows = [
+        {
+            "id": n,
+            "description": f"{n} and more " * 60,
+            "amount": n * 7,
+            "currency": "usd" if n % 7 else "jpy",
+        }
+        for n in range(100)
+    ]
+    rows[20]["error"] = "over quota"
+    paging = {"meta": {"has_more": True, "total": 900}, "paging": {"next_cursor": "c" * 900}}
+    shown = decode(short(json.dumps({"items": rows, **paging})).text.partition("\n")[2])
+    assert [row["currency"] for row in shown["items"]] == [row["currency"] for row in rows]
+    assert shown["items"][20]["error"] == "over quota" and {key: shown[key] for key in paging} == paging
+
+
+def test_the_column_that_says_which_rows_have_an_object_is_its_name():
+    rows = [{"number": n, "assignee": None if n % 3 else {"login": "bob", "id": 4}} for n in range(30)]
+    assert short(json.dumps(rows)).text.count("bob") == 10
+
+
+@settings(seeded, max_examples=10)
+@given(st.randoms(use_true_random=True))
+def test_a_value_that_the_ends_lack_by_chance_does_not_stand_out(random):
+    rows = [
+        {"id": n, "path": " ".join(random.choices("abcdefghijklmn", k=12)), "state": "ok"}
+        for n in range(1500)
+    ]
+    rows[400]["state"] = rows[900]["state"] = "locked"
+    assert "The next 2 stand out" in (shown := short(json.dumps(rows)).text) and shown.count("locked") == 2
+
+
+def test_there_is_no_all_clear_while_failures_are_left_out():
+    rows = [{"id": n, "state": "cancelled" if n == 300 else "ok" if n % 5 else "failed"} for n in range(1500)]
+    assert "The next 1 stand out among them, and others may too" in short(json.dumps(rows)).text
+
+
 def test_text_gets_more_room_than_json_and_keeps_its_end():
     lines = [f"line {n} of the log" for n in range(5000)]
     assert short("\n".join(lines[:500])) == ("\n".join(lines[:500]), False)
