@@ -60,6 +60,7 @@ def also_callable(names: str) -> str:
 # Searches, and tools that the default policy holds back
 
 ALREADY_LOADED = "Already loaded: "
+UNKNOWN_NAMES = "Not among the tools that a search can find: "
 MORE_MATCHES = "More matches, which a search by name loads: "
 TOOLS_OF_GROUP = "Tools, which a search by name loads: "
 HELD_BACK_SERVERS = "Held back as not read-only, until the user starts ptc-bridge with --allow 'SERVER__*': "

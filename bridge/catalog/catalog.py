@@ -200,7 +200,8 @@ class Catalog:
             self._with_held_back = both
         wider = self._with_held_back._find(query)
         found = [*wider.best, *(wider.others if wider.is_group else ())]
-        return matches._replace(held_back=tuple(tool for tool in found if tool.name not in self.tools))
+        held_back = tuple(tool for tool in found if tool.name not in self.tools)
+        return matches._replace(held_back=held_back, unknown=wider.unknown)
 
     def _find(self, query: str) -> Matches:
         query = _excerpt(query)
@@ -209,7 +210,10 @@ class Catalog:
         ranked, names_given = self._ranked(query, CANDIDATES, WEAK)
         found = list({tool.name: tool for tool in [*ranked, *group.tools]}.values())
         count = max(LOADED, min(names_given, MAX_NAMED))
-        return Matches(found[:count], found[count:], is_group=bool(group.tools))
+        parts = NAME.findall(query.removeprefix("select:"))
+        is_list = names_given and all(map(IDENTIFIER.search, parts))
+        unknown = tuple(part for part in parts if not self._called(part))[:MAX_NAMED] if is_list else ()
+        return Matches(found[:count], found[count:], is_group=bool(group.tools), unknown=unknown)
 
     def _group(self, query: str) -> Group:
         return group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP

@@ -13,6 +13,8 @@ _MATCHES_TOLD, _GROUP_TOLD = 8, 200
 def search_note(matches: Matches, unlisted_servers: Sequence[str], in_view: Sequence[Tool] = ()) -> str:
     """`in_view` are the best matches whose definitions the model has already. Empty if there is no more."""
     lines = [prompts.ALREADY_LOADED + _names(in_view, len(in_view))] if in_view else []
+    if matches.unknown:
+        lines.append(prompts.UNKNOWN_NAMES + ", ".join(matches.unknown))
     if matches.others:
         label = prompts.MORE_MATCHES if matches.best else prompts.TOOLS_OF_GROUP
         told = _GROUP_TOLD if matches.is_group else _MATCHES_TOLD

@@ -106,7 +106,8 @@ async def test_our_names_give_way_to_the_clients(rig, engine):
     assert [call.name for call in calls_of(await proxy.chat(tools=tools).say("Go"))] == ["search_tools"]
     found = rig.api.contexts[-1].results[0].text
     assert "k__fail" in found
-    assert "k__rows" not in found
+    assert "Not among the tools that a search can find: k__echo, k__rows" in rig.context
+    assert "k__rows" not in found.replace("k__echo, k__rows", "")
 
 
 async def test_the_clients_own_code_execution_and_container_are_shared(rig):

@@ -20,6 +20,8 @@ class Matches(NamedTuple):
     is_group: bool = False
     # Those that it would have loaded or listed, if the default policy did not hold them back.
     held_back: tuple[Tool, ...] = ()
+    # In a query that lists tools by name, the names that no tool has.
+    unknown: tuple[str, ...] = ()
 
 
 class Group(NamedTuple):
