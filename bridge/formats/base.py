@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ..core.memo import MessageMemo
 from ..core.state import TurnState
@@ -77,6 +77,9 @@ class UpstreamError(Exception):
         return wait if 0 <= wait <= _MAX_WAIT_SECONDS else None
 
 
+Caching = Literal["all", "tools", "nothing"]
+
+
 @dataclass(slots=True)
 class RoundRequest:
     """What one round sends in place of the client's own fields."""
@@ -88,8 +91,8 @@ class RoundRequest:
     # Fields that the client meant for one request, such as a credit token, go with the first round only.
     is_first: bool = True
     memo: MessageMemo = field(default_factory=MessageMemo)
-    # Whether to write the prompt cache, where that is a choice.
-    caches: bool = True
+    # How much of the prompt the bridge asks to have cached, where that is a choice.
+    caching: Caching = "all"
 
     @property
     def is_last(self) -> bool:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 MANY_TOOLS_BYTES = 40_000
 # A model's name is kept in memory and in logs, so it needs a bound. This one has room for an ARN.
 _MAX_MODEL_CHARS = 4096
+# A client that caches its history has a marker within this many messages of the end.
+_NEAR_THE_END = 4
 TOO_DEEP = "The request is nested too deeply."
 # Claude Code's first system block differs between requests, and the API takes it off the prompt.
 _ATTRIBUTION = "x-anthropic-billing-header:"
@@ -75,6 +77,12 @@ class ClientRequest:
     def is_cached(self) -> bool:
         """Whether a change to its prefix costs it the prompt cache."""
         return b'"cache_control"' in self.http.body
+
+    @property
+    def caches_messages(self) -> bool:
+        """Whether it asks to have its history cached, up to its last few messages."""
+        last = (block for message in self.messages[-_NEAR_THE_END:] for block in blocks_of(message))
+        return bool(self.body.get("cache_control")) or any(block.get("cache_control") for block in last)
 
     @property
     def has_replies(self) -> bool:

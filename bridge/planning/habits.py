@@ -9,7 +9,7 @@ import msgspec
 from ..report.prices import Rates
 from .costs import Costs
 
-MAX_CONVERSATIONS = 40
+MAX_CONVERSATIONS, _RECENT = 40, 10
 # Until there is experience: a conversation's passes, its messages' tokens halfway, its searches and calls.
 USUAL_PASSES, _USUAL_MESSAGE_TOKENS, _USUAL_SEARCHES, _USUAL_CALLS = 10, 5000, 3, 6
 
@@ -64,6 +64,12 @@ class Habits(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     def passes(self) -> float:
         """How many the next conversation will take. The usual number counts as one conversation more."""
         return (self._totals[0] + USUAL_PASSES) / (len(self.conversations) + 1)
+
+    @cached_property
+    def second_pass_chance(self) -> float:
+        """How likely the next conversation is to take more than one pass, going by the last few."""
+        recent = self.conversations[-_RECENT:]
+        return (sum(each.passes > 1 for each in recent) + 0.5) / (len(recent) + 1)
 
     def costs(self, prefix_tokens: int, rates: Rates | None) -> Costs:
         """For the next conversation. The usual values count as one conversation more."""

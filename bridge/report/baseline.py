@@ -30,6 +30,8 @@ class UserRequest:
     classic: list[Pass] | None = None
     # The classic way would not have fitted the model's context window.
     overflows: bool = False
+    # The conversation's next request came while the cache lasted.
+    is_followed: bool = False
 
     @property
     def passes(self) -> list[Pass]:
@@ -102,6 +104,9 @@ def _user_requests(turns: Iterable[TurnLog]) -> list[UserRequest]:
         if turn.conversation in latest and any(c.server == "client" and c.script for c in turn.calls):
             latest[turn.conversation].turns.append(turn)
         else:
+            if earlier := latest.get(turn.conversation):
+                last = earlier.turns[-1]
+                earlier.is_followed = turn.started - last.started - last.seconds < CACHE_SECONDS
             requests.append(UserRequest([turn]))
             latest[turn.conversation] = requests[-1]
     return requests
@@ -156,7 +161,13 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
         cached = thread.last_prompt
     else:
         cached = catalog + max(read - added, TOOL_USE_TOKENS) if warm_catalog or read else 0
-    passes = [Pass(input_tokens=p) for p in prompts] if first.is_uncached else cached_passes(prompts, cached)
+    passes = cached_passes(prompts, cached)
+    # A client that does not cache its messages would not have paid for a write that nothing reads.
+    if first.messages_cached_by == "nobody" or (
+        first.messages_cached_by == "bridge" and not request.is_followed
+    ):
+        passes[-1].input_tokens += passes[-1].cache_creation_input_tokens
+        passes[-1].cache_creation_input_tokens = 0
     for one in passes:
         one.model, one.speed, one.region = billed[-1].model, billed[-1].speed, billed[-1].region
 
@@ -168,7 +179,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     thread.hidden_tokens += ours + sum(each.context_tokens for each in scripts)
     thread.hidden_tokens += sum(call.context_tokens for call in direct)
     thread.classic_tokens += size - before
-    thread.last_prompt = 0 if first.is_uncached else prompts[-1]
+    thread.last_prompt = 0 if first.messages_cached_by == "nobody" else prompts[-1]
     return passes
 
 

@@ -126,8 +126,8 @@ class TurnLog(msgspec.Struct):
     # Without the bridge, the client would have deferred the definitions, and sent a list of names of this
     # many tokens. 0 if it would have sent them all.
     listed_tokens: int = 0
-    # Neither the client nor the bridge asked for caching.
-    is_uncached: bool = False
+    # Who asked to have the messages cached.
+    messages_cached_by: Literal["client", "bridge", "nobody"] = "client"
 
 
 decode = msgspec.json.Decoder(TurnLog).decode

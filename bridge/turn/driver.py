@@ -13,11 +13,11 @@ from ..formats.base import UpstreamError
 from ..formats.request import TOO_DEEP
 from ..history.lookup import Past
 from . import calls, deferring_client, ending
+from .caching import choose_caching
 from .model_round import ModelRounds
 from .prefetch import prefetch
 from .prepare import prepare
 from .resume import take_up
-from .round_request import caches
 from .turn import Turn
 
 log = structlog.get_logger()
@@ -72,7 +72,7 @@ async def _drive(turn: Turn, past: Past) -> str:
     await turn.journal.open(past)
     await prepare(turn, is_resumed=is_resumed)
     rounds = ModelRounds(turn, is_resumed=is_resumed, prefetched=None if is_resumed else await prefetch(turn))
-    turn.log.is_uncached = not caches(turn)
+    await choose_caching(turn)
     turn.log.offered_tokens = turn.offer.tokens(turn.state.loaded_definitions, turn.session.catalog)
     if turn.profile.search_tool and turn.offer.plan.search != deferring_client.SEARCH_MODE:
         turn.log.listed_tokens = tokens_listed(turn.session.catalog.tools)

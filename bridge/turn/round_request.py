@@ -4,6 +4,7 @@ from ..config.models import MB
 from ..core.events import MessagesAdded
 from ..formats.base import RoundRequest
 from ..jsonio import Json
+from .caching import caching_of
 from .inline_tools import with_definitions
 from .turn import Turn
 
@@ -16,16 +17,7 @@ def round_request(turn: Turn, *, is_first: bool = True, is_last: bool = False) -
     choice = {"type": "none"} if is_last else _tool_choice(turn)
     tools = turn.offer.tools(state.loaded_definitions)
     messages = with_definitions(state.messages(), turn.offer.plan)
-    return RoundRequest(messages, tools, choice, _container(turn), is_first, state.memo, caches(turn))
-
-
-def caches(turn: Turn) -> bool:
-    """Whether a later pass is likely to read this one from the cache. A write that none reads is a loss.
-
-    A client that runs all its tools, and does not cache, must first be seen to build on its last request.
-    """
-    request, builds_on_last = turn.request, turn.restored.thinking_is_valid
-    return bool(turn.session.catalog.tools) or builds_on_last or not request.has_replies or request.is_cached
+    return RoundRequest(messages, tools, choice, _container(turn), is_first, state.memo, caching_of(turn))
 
 
 def repeat_instructions(turn: Turn) -> None:

@@ -16,7 +16,7 @@ from ..engines import Engine
 from ..engines.handover import Handover
 from ..engines.offer import RequestTools
 from ..engines.workspace import WorkspaceClaim
-from ..formats.base import ReplyWriter, WireFormat
+from ..formats.base import Caching, ReplyWriter, WireFormat
 from ..formats.request import ClientRequest
 from ..gate import CallContext, Caller
 from ..history.attempts import Attempts
@@ -109,6 +109,7 @@ class Turn:
             bridge.config, request, tools, platform=self.upstream.platform, is_oauth=exchange.caller.oauth
         )
         self.support = bridge.model_support.of(self.upstream, exchange.caller.credential_id, request.model)
+        self.caching: Caching = "all"
         # The client's `container` field, as the client would send it in the next round.
         self.given_container: str | Json | None = request.body.get("container")
 

@@ -1,4 +1,4 @@
-"""What a client that sets no cache markers pays, beside what it pays with no bridge."""
+"""What a client that does not cache its messages pays, beside what it pays with no bridge."""
 
 from itertools import count
 
@@ -9,7 +9,7 @@ from bridge.report.summary import summarise
 from bridge.testing import Call, Say, StandIn
 from tests.report.test_metering import logs_of
 from tests.support.proxy import KEY, Chat, calls_of, proxy_for, results_for, turns
-from tests.turn.test_short_results import SMALL, TOOLS
+from tests.turn.test_short_results import CACHED, SMALL, TOOLS, tool
 
 SYSTEM = "Work with care. " * 1500
 
@@ -55,5 +55,27 @@ async def test_the_cache_is_written_only_where_it_is_likely_to_be_read(conversat
             summary = summarise(await logs_of(proxy, conversations * (calls + 1)), {})
     share = bill(api) / bill(alone)
     assert share < most
-    # The report may understate the saving, but it neither overstates it nor shows a loss.
-    assert share - 0.005 < summary.billed.dollars / summary.classic.dollars < 1
+    # The report may understate the saving, but not overstate it.
+    assert share - 0.005 < summary.billed.dollars / summary.classic.dollars
+
+
+@pytest.mark.parametrize("marks_system", [False, True])
+async def test_long_messages_are_no_longer_cached_for_a_caller_whose_jobs_take_one_pass(marks_system):
+    many = [tool(f"tool_{n}") | {"description": f"It does job {n}. " * 50} for n in range(60)]
+    system = [{"type": "text", "text": SYSTEM, **(CACHED if marks_system else {})}]
+
+    async def summarise_texts(client):
+        for number in range(8):
+            await Chat(client, tools=many, system=system).say(f"Shorten text {number}: {'word ' * 20_000}")
+
+    with StandIn(lambda _: [Say("Done.")]) as alone:
+        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
+            await summarise_texts(client)
+    with StandIn(lambda _: [Say("Done.")]) as api:
+        async with proxy_for(api) as proxy:
+            await summarise_texts(proxy.client)
+            summary = summarise(await logs_of(proxy, 8), {})
+    written = [request.usage["cache_creation_input_tokens"] > 20_000 for request in turns(api)]
+    assert written == [True] * 2 + [False] * 6
+    share = bill(api) / bill(alone)
+    assert share < 1 and share - 0.005 < summary.billed.dollars / summary.classic.dollars

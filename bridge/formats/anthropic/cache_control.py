@@ -5,6 +5,7 @@ from itertools import compress, count
 from ...core.blocks import blocks_of, marked, script_of, without
 from ...core.memo import MessageMemo
 from ...jsonio import Json, estimate_tokens
+from ..base import Caching
 
 MARKER = {"type": "ephemeral"}
 _SLOTS = 4
@@ -15,7 +16,7 @@ _ON_MESSAGES = 3
 _WORTH_MARKER_TOKENS = 1000
 
 
-def add_markers(body: Json, memo: MessageMemo) -> None:
+def add_markers(body: Json, memo: MessageMemo, caching: Caching) -> None:
     """Changes `body` and its two lists, but no message or tool in them."""
     messages, tools = body["messages"], body["tools"]
     free = after_prefix = _SLOTS - len(_markers([*tools, *blocks_of(body, "system")]))
@@ -37,14 +38,17 @@ def add_markers(body: Json, memo: MessageMemo) -> None:
     automatic = body.pop("cache_control", None)
     # A marker on the tools is what lets a new conversation read them from the cache.
     last = next((n for n in reversed(range(len(tools))) if not tools[n].get("defer_loading")), None)
-    if after_prefix == _SLOTS and free > 1 and last is not None:
+    if caching != "nothing" and after_prefix == _SLOTS and free > 1 and last is not None:
         # The first marker has the longest life, which any before it must have too.
         tools[last] = {**tools[last], "cache_control": first_marker or automatic or MARKER}
         free -= 1
-        # And one on a long system prompt lets it read that too.
-        if free == _SLOTS - 1 and estimate_tokens(system := blocks_of(body, "system")) > _WORTH_MARKER_TOKENS:
-            body["system"] = [*system[:-1], {**system[-1], "cache_control": automatic or MARKER}]
-            free -= 1
+    if caching != "all":
+        return
+    # One on a long system prompt lets a new conversation read that too.
+    system, has_none = blocks_of(body, "system"), after_prefix == _SLOTS and not first_marker
+    if has_none and estimate_tokens(system) > _WORTH_MARKER_TOKENS:
+        body["system"] = [*system[:-1], {**system[-1], "cache_control": automatic or MARKER}]
+        free -= 1
     if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MARKER_TOKENS:
         # With no slot free, every round would pay in full for all the hidden ones before it.
         message = messages[first_unmarked - 1]

@@ -42,8 +42,7 @@ def upstream_body(request: ClientRequest, round: RoundRequest) -> Json:
             body[field] = value
     if request.thinks_manually and not _may_think(round.messages):
         _turn_thinking_off(body)
-    if round.caches:
-        add_markers(body, round.memo)
+    add_markers(body, round.memo, round.caching)
     return body
 
 

@@ -68,6 +68,10 @@ class OpenAIRequest(ClientRequest):
     def is_cached(self) -> bool:
         return True
 
+    @property
+    def caches_messages(self) -> bool:
+        return True
+
     @cached_property
     def call_ids(self) -> CallIds:
         blocks = (block for message in self.messages for block in message["content"])
