@@ -241,7 +241,8 @@ def _joined(columns: list[tuple[tuple[str, ...], str]]) -> list[tuple[tuple[str,
 def _fields(rows: Sequence[int], members: list[Any]) -> Iterator[tuple[str | int, Sequence[int], list[Any]]]:
     """For each key or index in these objects or lists: the rows that have it, and their values."""
     are_lists = type(members[0]) is list
-    for step in range(max(map(len, members))) if are_lists else _keys(members):
+    steps: Sequence[Any] = range(max(map(len, members))) if are_lists else _keys(members)
+    for step in steps:
         try:
             yield step, rows, list(map(itemgetter(step), members))
         except LookupError:
