@@ -51,9 +51,16 @@ class Gap(str):
     __slots__ = ()
 
 
+class _OwnKey(str):
+    """It equals no key of the data, whatever its text."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
 # A key of each object whose fields a preview left out, so that the object cannot be written back as whole.
 # It gets no column, since a table cannot be written back either.
-LACKS_FIELDS = mark()
+LACKS_FIELDS = _OwnKey(mark())
 
 # A fraction stays the text that it was, since a float would round it.
 _decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode

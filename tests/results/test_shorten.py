@@ -308,6 +308,8 @@ def test_objects_in_a_cell_have_the_mark_too():
 def test_a_key_that_is_the_mark_survives_a_table():
     text = json.dumps([{"number": n, "state": "open", f"{CUT_MARK}⟧": n} for n in range(20)])
     assert (shown := short(text).text) != text and decode(shown) == json.loads(text)
+    rows = [{"id": n, "etag": f"{n:0300}"} if n % 2 else {f"{CUT_MARK}⟧": n} for n in range(1, 41)]
+    assert "\n|40\n" in short(json.dumps(rows)).text
 
 
 @pytest.mark.parametrize("length", range(0, 400, 37))
