@@ -10,7 +10,6 @@ import structlog
 
 from ..config.browsers import owner_file, with_profile
 from ..config.models import Server
-from ..jsonio import digest
 from ..scope import Scope
 
 log = structlog.get_logger()
@@ -29,21 +28,20 @@ def owns_profile(scope: Scope, *, is_personal: bool, claims: bool) -> bool:
     """Whether this caller may use the profile that browser servers have on this machine.
 
     An end user never may. Of other callers, all may if the bridge `is_personal`. Otherwise only one may:
-    the first that ever `claims` it.
+    the first that ever `claims` it. That one is known by its whole scope, which covers its credential,
+    since anyone can send another's account or device id.
     """
     if scope.user or scope.has_end_user or scope.credentials:
         return False
     if is_personal:
         return True
-    # Claude Code's account outlasts its key, which changes each time that its sign-in is refreshed.
-    person = digest(scope.agent, scope.claimed_user) if scope.claimed_user else scope.id
     path = owner_file()
     try:
         if claims and not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(FileExistsError), open(path, "x", opener=_owner_only) as file:
-                file.write(person)
-        return path.exists() and path.read_bytes() == person.encode()
+                file.write(scope.id)
+        return path.exists() and path.read_bytes() == scope.id.encode()
     except OSError as error:
         log.warning("browser profile not used", file=str(path), error=error.strerror)
         return False

@@ -1,6 +1,7 @@
 import json
 import shutil
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -11,12 +12,17 @@ from bridge.config.browsers import needs_temporary_profile, shared_browser, with
 from bridge.config.models import Config, Limits, Server
 from bridge.config.paths import state_dir
 from bridge.gate.identity import identify
+from bridge.jsonio import digest
 from bridge.scope import Scope
 from bridge.servers import Servers
 from bridge.servers.browser_profiles import owns_profile, with_temporary_profile
+from bridge.testing import Call, Say, StandIn, steps
 from tests.servers.test_isolation import BROWSER
+from tests.support.claude_code import ClaudeCode
+from tests.support.commands import served, write_config
 from tests.support.mcp_kit import eventually
 from tests.support.outside import program
+from tests.support.proxy import KEY
 
 ANN, BOB = Scope(user="ann", caller="key"), Scope(user="bob", caller="key")
 CHROMIUM_FLAGS = [
@@ -33,8 +39,8 @@ def caller(key, user_id=None, config=None, **headers):
     return with_claimed_user(scope, {"metadata": {"user_id": user_id}})
 
 
-def claude_code(key, account):
-    return caller(key, json.dumps({"device_id": "d1", "account_uuid": account, "session_id": key}))
+def claude_code(key, account, **more):
+    return caller(key, json.dumps({"device_id": "d1", "account_uuid": account, "session_id": key}), **more)
 
 
 @pytest.fixture
@@ -94,7 +100,8 @@ async def test_in_a_real_browser_only_the_owner_has_the_saved_logins(kind, site,
     async with Servers(configs, Limits()) as servers:
         await servers.ready()
         assert await cookie(BOB) is None
-        assert await cookie(claude_code("new key", "me")) == "user=me"
+        assert await cookie(claude_code("another key", "me")) is None
+        assert await cookie(claude_code("key", "me")) == "user=me"
 
 
 @pytest.mark.parametrize(
@@ -132,8 +139,46 @@ def test_the_first_caller_who_names_no_end_user_owns_the_profile():
         assert not owns(other) and owns(other, is_personal=True)
 
     (state_dir() / "browser-owner").unlink()
-    assert owns(claude_code("a", "me")) and owns(claude_code("b", "me"))
-    assert not any(map(owns, [claude_code("a", "you"), caller("a", "me"), caller("a")]))
+    assert owns(claude_code("a", "me"))
+    others = [claude_code("b", "me"), claude_code("a", "you"), caller("a", "me"), caller("a")]
+    assert not any(map(owns, others))
+
+
+def test_an_agents_token_keeps_the_profile_when_the_key_changes():
+    config = Config.model_validate({"agents": {name: {"token": name * 40} for name in "12"}})
+
+    def owns(key, agent):
+        scope = claude_code(key, "me", config=config, **{"x-bridge-token": agent * 40})
+        return owns_profile(scope, is_personal=False, claims=True)
+
+    assert [owns("a", "1"), owns("b", "1"), owns("a", "2")] == [True, True, False]
+
+
+def test_an_owner_that_was_recorded_without_a_credential_is_nobody():
+    state_dir().mkdir(parents=True, exist_ok=True)
+    (state_dir() / "browser-owner").write_text(digest(None, "me"))
+    for scope in (claude_code("a", "me"), claude_code("", "me"), caller("a")):
+        assert not owns_profile(scope, is_personal=False, claims=True)
+
+
+@pytest.mark.parametrize("is_served", [True, False], ids=["serve", "run"])
+def test_claude_code_with_another_key_gets_the_owners_browser_only_under_run(is_served, tmp_path):
+    def look(url=None):
+        api.model = steps(
+            Call("web__navigate", {"url": url} if url else {}), lambda v: Say(v.results[-1].text)
+        )
+        return json.loads(claude.ask("Look").splitlines()[0])
+
+    server = {**BROWSER, "args": BROWSER["args"][:-1], "env": {"HOME": str(tmp_path)}}
+    flags = ["--config", str(write_config(tmp_path, {"web": server})), "--engine", "direct"]
+    with StandIn(steps()) as api, served(tmp_path, api, *flags) if is_served else nullcontext(api) as base:
+        claude = ClaudeCode(tmp_path, base.url, run=None if is_served else flags)
+        assert look("private")["home"] == str(tmp_path)
+        claude.env["ANTHROPIC_API_KEY"] = "another-key-0123456789"
+        seen = look()
+        assert (seen["home"] != str(tmp_path), seen["url"]) == (is_served, None)
+        claude.env["ANTHROPIC_API_KEY"] = KEY
+        assert look()["url"] == ("private" if is_served else None)
 
 
 def test_a_temporary_home_has_the_programs_but_no_profile(tmp_path):
