@@ -22,6 +22,17 @@ _SAVED = re.compile(
     r"(?P<blocks>Format: JSON array with schema: \[\{type: string, text: string)?"
 )
 _NO_OUTPUT = re.compile(r"\(mcp__\S+ completed with no output\)")
+# The start of the error for a call that a hook or the user did not let run.
+_REFUSED = re.compile(
+    r"PreToolUse:\S+ hook error: |Permission denied by (PermissionRequest )?hook"
+    r"|The user doesn't want to proceed with this tool use"
+)
+# What makes one of its notes more than a reminder: such a refusal, a hook that objects after the call,
+# or words that the user typed meanwhile.
+_URGENT = re.compile(
+    rf"{_REFUSED.pattern}| hook blocking error from command| hook stopped continuation: "
+    r"|The user sent a new message while you were working"
+)
 
 
 class ClaudeCode(ContextSizingClient):
@@ -51,6 +62,9 @@ class ClaudeCode(ContextSizingClient):
         if start and rest.rstrip().endswith("</system-reminder>"):
             notes.append(rest)
             parts[-1] = text_block(own)
+        # A script may catch this error and go on, so the model gets it as a note too.
+        if block.get("is_error") and _REFUSED.match(own):
+            notes.append(f"{own}\n")
         if not notes:
             return block, []
         # A tool could have written them too, so they must not pass for the user's or the client's words.
@@ -66,6 +80,17 @@ class ClaudeCode(ContextSizingClient):
 
     def is_own_note(self, block: Json) -> bool:
         return block["type"] == "text" and _REMINDER.fullmatch(block.get("text") or "") is not None
+
+    def is_reminder(self, message: Json) -> bool:
+        # For the newest models, its notes come as system messages.
+        return all(
+            (message["role"] == "system" or self.is_own_note(block))
+            and not _URGENT.search(block.get("text") or "")
+            for block in blocks_of(message)
+        )
+
+    def stops_script(self, message: Json) -> bool:
+        return not self.is_reminder(message)
 
 
 def _saved_result(notice: re.Match[str], folder: Path | None, limit: int) -> Result:

@@ -43,6 +43,14 @@ class ClientProfile:
         """Whether the client wrote this block of a user message, and not a person."""
         return False
 
+    def is_reminder(self, message: Json) -> bool:
+        """Whether this message is known to hold only routine notes, which can wait until a script ends."""
+        return False
+
+    def stops_script(self, message: Json) -> bool:
+        """Whether the model must read this message before a script gives the client another call."""
+        return message["role"] == "user" and bool(message.get("content"))
+
 
 class ContextSizingClient(ClientProfile):
     sizes_context_from_usage = True

@@ -9,7 +9,6 @@ from .. import prompts
 from ..catalog import Catalog, Tool
 from ..clients.adoption import ClientTools
 from ..clients.profile import ClientProfile
-from ..core.blocks import blocks_of
 from ..core.calls import Call
 from ..core.events import CallSentToClient
 from ..errors import BridgeError
@@ -72,19 +71,12 @@ class Handover(msgspec.Struct):
         ):
             return Outcome(refusal, tool, "refused", 0, "deny")
         try:
-            if call.script and self._person_waits():
+            if call.script and any(map(self.profile.stops_script, session.state.queued)):
                 session.writes.withhold_for_new_message(name, call.arguments, call.script)
             recorded = session.writes.recall(name, call.arguments, call.script)
         except BridgeError as error:
             return Outcome(Result.error(str(error)), tool, "refused", 0)
         return Outcome(recorded, tool, "replayed", 0) if recorded else None
-
-    def _person_waits(self) -> bool:
-        """Whether a person's words, not only the client's own notes, wait behind a script."""
-        return any(
-            message["role"] == "user" and not all(map(self.profile.is_own_note, blocks_of(message)))
-            for message in self.session.state.queued
-        )
 
     def adopted(self, name: str) -> Tool | None:
         tools = self.session.catalog.tools

@@ -178,6 +178,9 @@ def _add_answer(restored: Restored, profile: ClientProfile, after_record: bool, 
             if block and call.write and call.script:
                 block, notes = profile.clean_result(block)
                 messages += [user(notes)] if notes else []
+            elif block and state.is_open:
+                # What the client says of a direct call can stop a script that waits beside it.
+                messages += filter(profile.stops_script, [user(profile.clean_result(block)[1])])
             _add_result(restored, call, block)
         if messages and transcript.running:
             transcript.withdraw_waiting(state.shown)

@@ -1,6 +1,7 @@
 """The checks that a write passes on its way through the gate, and its entries in the journal."""
 
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from .. import prompts
@@ -29,6 +30,8 @@ class WriteChecks:
 
     def __init__(self, events: EventLog, journal: DurableJournal | None) -> None:
         self._events, self._journal = events, journal
+        # Any other message that waits behind a script holds back its writes until the model has read it.
+        self.is_reminder: Callable[[Json], bool] = lambda message: False
 
     def recall(self, name: str, arguments: Json, script: str | None) -> Result | None:
         """A recorded result to give in place of the call. Raises `BridgeError` if it must not be sent."""
@@ -49,7 +52,7 @@ class WriteChecks:
         return recorded.result if script else recorded.result.noting(prompts.not_run_again(recorded.at))
 
     async def begin(self, id: str, name: str, arguments: Json, script: str | None) -> None:
-        if any(message.get("content") for message in self._events.state.queued):
+        if any(each.get("content") and not self.is_reminder(each) for each in self._events.state.queued):
             self.withhold_for_new_message(name, arguments, script)
         try:
             if self._journal:

@@ -98,6 +98,7 @@ class Turn:
         self.session = ToolSession(
             bridge, self.narrator.hearing(CallContext(scope, self.log.id)), catalog, self.events, self.journal
         )
+        self.session.writes.is_reminder = self.profile.is_reminder
         files = self.session.files
         files.messages, files.on_file = request.messages, self.narrator.file
         files.base_url = base_url(request.http.headers)

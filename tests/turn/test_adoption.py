@@ -177,6 +177,28 @@ async def test_a_script_that_a_message_stops_says_what_it_had_done(rig, engine):
     assert 'already made, so do not make them again:\n- pay({"n":1})' in rig.context
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        {
+            "content": "Paid.\n\n<system-reminder>\nThe user sent a new message while you were working:\n"
+            "Stop!\n</system-reminder>"
+        },
+        {
+            "content": "The user doesn't want to proceed with this tool use. The user said:\nStop!",
+            "is_error": True,
+        },
+    ],
+    ids=["typed", "rejected"],
+)
+async def test_a_persons_words_in_claude_codes_result_stop_a_script(rig, engine, result):
+    rig.play(find("mcp__x__pay"), code("try: await mcp__x__pay({})\nfinally: await mcp__x__pay({'n': 2})"))
+    tools = [{**tool, "name": f"mcp__x__{tool['name']}"} for tool in TOOLS]
+    chat = (await rig.start(engine=engine)).chat(tools=tools, extra_headers={"user-agent": "claude-cli/2"})
+    [first] = results_for(await chat.say("Go"))
+    assert calls_of(await chat.say([first | result])) == [] and "Stop!" in rig.context
+
+
 @pytest.mark.parametrize("edited", [[{"type": "text", "text": "New words"}], []])
 async def test_text_that_waited_behind_a_script_can_be_edited(rig, engine, edited):
     rig.play(find("pay"), PAY_TWICE)
