@@ -289,6 +289,13 @@ def read_whole(result_id: str, read_tool: str, runner: str | None) -> str:
     return f"If you need more, {call} gives all of it."
 
 
+def uncut(result_id: str, original: str | None) -> str:
+    """For a request in which the model cannot call the tool that reads a cut result."""
+    if original is None:
+        return f"The rest of {result_id} cannot be read in this reply. If you need it, say so. Do not guess."
+    return f"The original text of {result_id}, with nothing left out:\n{original}"
+
+
 def use_local_scripts(tool: str) -> str:
     return f"That script could not reach the tool. Use {tool} from now on."
 

@@ -60,6 +60,7 @@ def _model_responded(state: TurnState, event: e.ModelResponded) -> None:
     for call_id in event.for_client:
         state.calls[call_id].move(WITH_CLIENT)
     state.response = event
+    state.held_originals.update(event.originals)
     state.passes, state.pauses = state.passes + event.is_pass, state.pauses + (not event.is_pass)
     if event.context_tokens:
         state.context_tokens, state.counted_until = event.context_tokens, len(state.transcript.messages)

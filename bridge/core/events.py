@@ -160,6 +160,8 @@ class ModelResponded(_Event):
     is_last: bool = False
     # The size of the context after this response, by the API's own count.
     context_tokens: int = 0
+    # The ids of the cut results that went whole with this round into a history that the API holds.
+    originals: list[str] = []
 
 
 class RoundEnded(_Event):

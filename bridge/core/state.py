@@ -54,6 +54,8 @@ class TurnState(msgspec.Struct, eq=False):
     has_cuts: bool = False
     has_tables: bool = False
     saved_chars: int = 0
+    # The ids of the cut results whose originals the API holds as well.
+    held_originals: set[str] = set()
 
     # The rest starts anew with each turn.
     writes: list[Write] = []

@@ -20,6 +20,7 @@ from . import context_window
 from .client_results import shorten_results
 from .entry import open_exchange, open_turn
 from .inline_tools import with_beta
+from .originals import Originals
 from .prefetch import prefetch
 from .prepare import close_scripts, offer_tools, rebuild_history, shorten_all
 from .round_request import repeat_instructions, round_request
@@ -58,7 +59,7 @@ async def _count(turn: Turn, body_of: CountBody) -> None:
     without_server_tools = False
     while True:
         repeat_instructions(turn)
-        body = body_of(turn.request, round_request(turn))
+        body = body_of(turn.request, await Originals(turn).put_in(round_request(turn)))
         added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0
         http, plan = turn.request.http, turn.offer.plan
         asking = replace(http, headers=with_beta(http.headers, plan), body=dumps(body))

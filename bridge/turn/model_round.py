@@ -20,6 +20,7 @@ from ..upstream.api import UnreachableError
 from . import context_window
 from .container_files import offer_files
 from .inline_tools import with_beta
+from .originals import Originals
 from .prepare import close_scripts, deliver_notes
 from .recovery import Recovery
 from .round_request import MAX_BODY_BYTES, repeat_instructions, round_request
@@ -33,6 +34,7 @@ _TIMED_OUT = re.compile(r"Calling tool .* timed out|TimeoutError: Calling tool")
 class ModelRounds:
     def __init__(self, turn: Turn, *, is_resumed: bool, prefetched: e.PrefetchWithdrawn | None) -> None:
         self._turn, self._recovery = turn, Recovery(turn, prefetched)
+        self._originals = Originals(turn)
         # True once a failure would waste work. From then on the bridge retries, before the client has to.
         self._retries_itself = is_resumed or turn.state.is_open
         self._is_first = True
@@ -57,7 +59,7 @@ class ModelRounds:
                     raise
                 if Cause.CREDIT_TOKEN in error.cause and self._is_first:
                     self._is_first = False  # The refused round was not this one, so the credit is lost.
-                elif not await self._recovery.try_recover(error):
+                elif not (self._originals.give_fewer(error) or await self._recovery.try_recover(error)):
                     wait = error.wait_before_retry(retries)
                     if wait is None or retries >= _RETRIES or not self._retries_itself:
                         raise
@@ -69,17 +71,18 @@ class ModelRounds:
         if self.stop.get("stop_reason") == "model_context_window_exceeded" and not is_last:
             await context_window.after_overflow(turn)
 
-    def _body(self, *, is_last: bool) -> bytes:
+    async def _body(self, *, is_last: bool) -> bytes:
         turn = self._turn
         deliver_notes(turn)
         repeat_instructions(turn)
         round = round_request(turn, is_first=self._is_first, is_last=is_last)
-        return turn.wire.build_request(turn.request, round)
+        return turn.wire.build_request(turn.request, await self._originals.put_in(round))
 
     async def _exchange(self, *, is_last: bool) -> ResponseReader:
         turn = self._turn
-        while len(body := self._body(is_last=is_last)) > MAX_BODY_BYTES and await self._recovery.shrink():
-            pass
+        while len(body := await self._body(is_last=is_last)) > MAX_BODY_BYTES:
+            if not await self._recovery.shrink():
+                break
         turn.offer.has_redactions = _REDACTION_TOLD in body
         show = turn.offer.client_visible_block
         response = turn.wire.response_reader(turn.request, turn.reply, show, self._after_block)
@@ -147,17 +150,16 @@ class ModelRounds:
     async def _record(self, response: ResponseReader, *, is_last: bool) -> None:
         turn, state, content = self._turn, self._turn.state, response.content
         show = turn.offer.client_visible_block
-        turn.events.add(
-            e.ModelResponded(
-                content,
-                response.stop.get("stop_reason"),
-                for_client=[block["id"] for block in content if block["type"] == "tool_use" and show(block)],
-                is_pass=response.has_output or not content or not state.transcript.running,
-                cut_short=response.cut_short,
-                is_last=is_last,
-                context_tokens=response.context_tokens,
-            )
+        responded = e.ModelResponded(
+            content,
+            response.stop.get("stop_reason"),
+            for_client=[block["id"] for block in content if block["type"] == "tool_use" and show(block)],
+            is_pass=response.has_output or not content or not state.transcript.running,
+            cut_short=response.cut_short,
+            is_last=is_last,
+            context_tokens=response.context_tokens,
         )
+        turn.events.add(self._originals.for_history(responded))
         self.stop, ran_code = response.stop, bool(state.transcript.running)
         must_move = response.cut_short and self._recovery.lacks_found_tool(content[-1])
         for block in content:

@@ -236,7 +236,7 @@ async def test_a_structured_reply_has_only_the_last_rounds_text(stream):
     [
         ({"n": 2}, "n is above 1"),
         ({"functions": [{"name": "old"}]}, "functions"),
-        ({"tools": [WEATHER], "tool_choice": "required"}, "tool_choice"),
+        ({"tools": [WEATHER], "tool_choice": "none"}, "tool_choice"),
         (
             {"tools": [WEATHER], "tool_choice": {"type": "function", "function": {"name": "weather"}}},
             "tool_choice",
@@ -261,11 +261,10 @@ async def test_a_forced_choice_gets_its_hidden_rounds_and_only_the_clients_tools
         api.will(chat_round(False, None, stock()), chat_round(False, "7"), chat_round(False, "Hm"))
         reply = await complete(api, False, tools=[WEATHER])
         history = [*ASK, as_sent_back(reply), {"role": "user", "content": "And?"}]
-        await complete(
-            api, False, history, tools=[WEATHER], tool_choice="required", parallel_tool_calls=False
-        )
+        named = {"type": "function", "function": {"name": "weather"}}
+        await complete(api, False, history, tools=[WEATHER], tool_choice=named, parallel_tool_calls=False)
     last = api.bodies[2]
-    assert (last["tools"], last["tool_choice"], last["parallel_tool_calls"]) == ([WEATHER], "required", False)
+    assert (last["tools"], last["tool_choice"], last["parallel_tool_calls"]) == ([WEATHER], named, False)
     assert last["messages"][:4] == api.bodies[1]["messages"]
 
 

@@ -35,7 +35,9 @@ class OpenAIRequest(ClientRequest):
     ) -> None:
         """`lead` has the opening system messages. `tools` starts with one for each of those in `raw`."""
         self.raw, self.lead = raw, lead
-        choice: Json = {"type": "auto"}
+        # It holds for every round, so the turn still ends in a call to one of the client's tools.
+        self._needs_call = raw.get("tool_choice") == "required" and bool(tools)
+        choice: Json = {"type": "any" if self._needs_call else "auto"}
         if raw.get("parallel_tool_calls") is False:
             choice["disable_parallel_tool_use"] = True
         system = [{"content": raw.get("instructions")}, *lead]
@@ -54,9 +56,7 @@ class OpenAIRequest(ClientRequest):
             RAW: {key: value for key, value in raw.items() if key not in ("messages", "input", "tools")},
         }
         super().__init__(http, body, tools_key)
-        # Add no tools unless the choice is "auto". A hidden call would satisfy "required" without the client
-        # seeing any call, and the other choices do not let the model call ours.
-        if raw.get("tool_choice") not in (None, "auto"):
+        if raw.get("tool_choice") not in (None, "auto") and not self._needs_call:
             self.add_nothing("tool_choice leaves no room for the bridge's tools")
 
     def add_nothing(self, because: str) -> bool:
@@ -83,6 +83,8 @@ class OpenAIRequest(ClientRequest):
     def upstream_fields(self, round: RoundRequest, as_tool: Callable[[Json], Json]) -> Json:
         """The client's body with this round's tools. `as_tool` gives a function the format's own shape."""
         body, own = dict(self.raw), self.raw.get("tools") or []
+        if round.is_last and self._needs_call:
+            return body  # With only its own tools, the client gets the call that it requires.
         if not self.adds_nothing_because and (tools := self._tools(round, own, as_tool)):
             body["tools"] = tools
         if round.is_last and body.get("tools"):
