@@ -1,6 +1,7 @@
 """The client's request, with the fingerprints by which its replies and its retries are found again."""
 
 import re
+from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from hashlib import sha256
@@ -43,10 +44,15 @@ class ClientRequest:
     # `untouched_because` is why the request must pass untouched. `adds_nothing_because` is why it gets its
     # hidden rounds back but none of the bridge's tools.
     untouched_because = adds_nothing_because = ""
+    # Why its new results cannot be shortened, if they have a shorter form.
+    left_whole_because = ""
     # The index of a message that stands for the replies to the user's messages before it.
     summary_at = -1
     # Whether the API holds the earlier messages, so that nothing in them can be changed.
     is_chained = False
+    # Where no record tells of those messages: their size, and the ids of the cut results in them.
+    held_tokens = 0
+    held_cuts: Sequence[str] = ()
 
     def __init__(self, http: Request, body: Json, tools_key: str = "") -> None:
         """`tools_key` is a digest of the tools if they are many, and else empty."""

@@ -78,11 +78,14 @@ class OpenAIMeter:
     def fees(self) -> Fees:
         return fees_in(self._kept, streams=self._streams)
 
+    def last_bodies(self) -> list[bytes | bytearray]:
+        return last_bodies(self._kept, streams=self._streams)
+
     def read(self, model: str) -> tuple[list[Pass], str | None]:
         """The passes and the stop reason. A Chat stream has no usage unless its client asked for it."""
         usage: Json = {}
         reason = None
-        for data in last_bodies(self._kept, streams=self._streams):
+        for data in self.last_bodies():
             with suppress(*BAD_JSON):
                 body = _decode(data)
                 body = body.response or body

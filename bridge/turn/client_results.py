@@ -28,6 +28,8 @@ async def shorten_results(turn: Turn, *, must_fit: bool = False) -> bool:
         results = [each for each in results if each.call_id not in state.shortened]
     else:
         return False
+    if request.is_chained:
+        results = [each for each in results if each.is_new]
     if not results:
         return False
     blocks = [(at, b) for at, message in enumerate(state.transcript.messages) for b in blocks_of(message)]

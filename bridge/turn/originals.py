@@ -4,24 +4,21 @@ They go into that request alone. The stored history keeps the cuts, so later req
 find their cache and their thinking as they left them.
 """
 
-import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from .. import prompts
-from ..core.blocks import NOTE_PREFIX, THINKING, assistant, blocks_of, result_of, script_of, text_block, user
+from ..core.blocks import NOTE_PREFIX, THINKING, assistant, blocks_of, text_block, user
+from ..core.cuts import unread_cuts
 from ..core.events import BlocksReplaced, ModelResponded
 from ..core.rebuild import rebuild
 from ..formats.base import Cause, RoundRequest, UpstreamError
 from ..formats.call_ids import new_id
 from ..jsonio import Json, estimate_tokens
-from ..results import CUT_MARK
 from .result_needs import all_results, allows_reading
 from .turn import Turn
 
-# As `prompts.read_whole` names a result.
-_NAMED = re.compile(r'\(\{"id": "(res_[0-9a-f]{16})"\}\)')
 # More than any context window. Below this, the API judges what fits.
 _MOST_TOKENS = 2_000_000
 # After a refusal, this share of the window is left for the answer.
@@ -45,7 +42,7 @@ class Originals:
         turn, request = self._turn, self._turn.request
         if allows_reading(request) or turn.tools.forces_ours in turn.session.catalog.tools:
             return round
-        self._cuts = await self._cuts_in(round.messages)
+        self._cuts = await self._find_cuts()
         if self._cuts and request.is_chained:
             round.messages = [*round.messages, *_as_reads(self._cuts, turn.session.results.read_name)]
         elif self._cuts:
@@ -74,10 +71,12 @@ class Originals:
         content = [b for b in event.content if not (request.binds_thinking and b["type"] in THINKING)]
         return replace(event, content=content, context_tokens=0)
 
-    async def _cuts_in(self, messages: list[Json]) -> list[_Cut]:
+    async def _find_cuts(self) -> list[_Cut]:
         """The newest get the room first."""
         turn, room, cuts = self._turn, self._room, []
-        if not (named := _unread_cuts(turn, messages)):
+        named = dict.fromkeys(turn.request.held_cuts, "")
+        named |= unread_cuts(turn.state, turn.request.messages, turn.session.results.read_name)
+        if not (named := {id: call for id, call in named.items() if id not in turn.state.held_originals}):
             return []
         sent = {each.call_id: each.result.text + each.notes for each in all_results(turn.exchange)}
         for result_id, call_id in reversed(named.items()):
@@ -102,27 +101,6 @@ class Originals:
                     added = text_block(NOTE_PREFIX + prompts.uncut(cut.result_id, cut.original))
                     content[n] = {**block, "content": [*blocks_of(content[n]), added]}
         return message if content == blocks_of(message) else {**message, "content": content}
-
-
-def _unread_cuts(turn: Turn, messages: list[Json]) -> dict[str, str]:
-    """For the id of each cut result that the model has not had whole, the latest call that shows it."""
-    state, read_name = turn.state, turn.session.results.read_name
-    blocks = [block for message in messages for block in blocks_of(message)]
-    calls = {b.get("id"): b for b in blocks if b["type"] == "tool_use" and not script_of(b)}
-    # A mark in a result that is as the client sent it is not the bridge's.
-    sent = {block.get("tool_use_id") for message in turn.request.messages for block in blocks_of(message)}
-    named, read = {}, set(state.held_originals)
-    for block in blocks:
-        call_id = block.get("tool_use_id")
-        if block["type"] != "tool_result" or (call_id in sent and call_id not in state.shortened):
-            continue
-        text, call = result_of(block).text, calls.get(call_id)
-        if CUT_MARK in text and (call or call_id in state.shortened):
-            named |= dict.fromkeys(_NAMED.findall(text), block["tool_use_id"])
-        elif call and call["name"] == read_name and call["input"].get("offset") is None:
-            if not (block.get("is_error") or call_id in state.replaced.results):
-                read.add(str(call["input"].get("id")))
-    return {result_id: call_id for result_id, call_id in named.items() if result_id not in read}
 
 
 def _as_reads(cuts: list[_Cut], read_name: str) -> list[Json]:

@@ -7,9 +7,11 @@ import anyio
 
 from ..errors import Provider
 from ..formats.base import Cause
+from ..report.openai_usage import OpenAIMeter
 from ..report.turn_log import UNTOUCHED, RoundLog, TurnLog
 from ..report.usage import AnyMeter, meter_for
 from ..upstream.api import Client, relay
+from . import untouched_calls
 from .result_needs import all_results
 from .turn import Exchange
 
@@ -35,16 +37,19 @@ async def pass_through(
     started, client = time.time(), _MeteredClient(exchange.output.client, exchange.caller.provider)
     headers = exchange.output.headers | _HEADERS
     unless = can_be_mended if may_miss_rounds or may_shorten else None
-    if reason := exchange.request.untouched_because or exchange.request.adds_nothing_because:
+    request = exchange.request
+    if reason := request.untouched_because or request.adds_nothing_because or request.left_whole_because:
         headers["x-bridge-engine-reason"] = reason
     unfinished = "error"
     try:
-        return await relay(exchange.request.http, exchange.upstream, client, headers, unless)
+        return await relay(request.http, exchange.upstream, client, headers, unless)
     except anyio.get_cancelled_exc_class():
         unfinished = "cancelled"
         raise
     finally:
         if client.meter and not exchange.only_counts:
+            if isinstance(client.meter, OpenAIMeter):
+                untouched_calls.remember(exchange, client.meter)
             await _log(exchange, client.meter, started, unfinished)
 
 

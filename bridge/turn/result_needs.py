@@ -53,8 +53,11 @@ async def need_of(exchange: Exchange, state: TurnState | None, *, learns: bool, 
     bridge, request, owner = exchange.bridge, exchange.request, exchange.caller.scope.id
     if not request.body.get("tools") or request.body.get("thread"):
         return Need.NOTHING
+    if request.held_cuts:
+        return Need.READER
     if not request.has_replies:
-        return await _opening_need(exchange, learns=learns)
+        # The API may hold a long history for it, whose cache new tools would break.
+        return Need.NOTHING if request.is_chained else await _opening_need(exchange, learns=learns)
     if with_old and state and state.has_cuts:
         return await _reader_again(exchange)
     start = old_results.first_unexamined(owner, request.messages) if with_old else None
@@ -159,7 +162,7 @@ async def _reader_need(
     prefix = estimate_tokens([request.system, request.body["tools"]])
     messages = state.transcript.messages if state else request.messages
     others = estimate_tokens(messages) - sum(estimate_tokens(cut.of.result.text) for cut in cuts)
-    before = prefix + max(0, others)
+    before = max(prefix, request.held_tokens) + max(0, others)
     is_counted = state and state.context_tokens and not is_lost
     costs = _costs(exchange, before, state.context_tokens / before if state and is_counted else 1)
     savings: Counter[str] = Counter()

@@ -19,7 +19,7 @@ from ..history.lookup import KEY_HEADER
 from ..jsonio import BAD_JSON, dumps, loads
 from ..runtime import Bridge
 from ..upstream.api import Client, Request, Upstream, relay
-from . import counting
+from . import counting, untouched_calls
 from .entry import respond
 from .response_owners import noting_ids, require_own
 
@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client) -> None:
-    wire = await _wire_for(bridge, caller, http)
+    wire = await _wire_for(bridge, caller, http, upstream)
     links, conversation = wire.links, wire.parsed.conversation
     if wire.parsed.raw.get("store") is not False:
         client = noting_ids(bridge.store, caller, client)
@@ -48,7 +48,7 @@ async def create(bridge: Bridge, caller: Caller, http: Request, upstream: Upstre
 async def count_tokens(
     bridge: Bridge, caller: Caller, http: Request, upstream: Upstream, client: Client
 ) -> None:
-    wire = await _wire_for(bridge, caller, http)
+    wire = await _wire_for(bridge, caller, http, upstream)
     await counting.count_tokens(bridge, caller, http, upstream, client, wire, upstream_body)
 
 
@@ -92,7 +92,7 @@ async def retrieve_or_delete(
     await client.send(_as_the_client_knows_it(data, link) if status == 200 else data, last=True)
 
 
-async def _wire_for(bridge: Bridge, caller: Caller, http: Request) -> Responses:
+async def _wire_for(bridge: Bridge, caller: Caller, http: Request, upstream: Upstream) -> Responses:
     parsed = parse(http.body)
     scope = with_claimed_user(caller.scope, {"metadata": metadata_of(parsed.raw)})
     links, conversation = Links(bridge.store, scope.id, caller.scope.id), parsed.conversation
@@ -107,6 +107,7 @@ async def _wire_for(bridge: Bridge, caller: Caller, http: Request) -> Responses:
             wire.answered = await links.answered(conversation, wire.chain[-1].id)
     except StoreError as error:
         log.warning("going on without the stored responses", error=str(error))
+    wire.held = await untouched_calls.recall(bridge, wire, http, upstream)
     return wire
 
 

@@ -86,5 +86,6 @@ class OpenAIChat:
         else:
             raw = await endpoint.with_raw_response.create(**body)
             self.headers, reply = raw.headers, raw.parse()
+        self.reply_id = reply.id
         self.messages.append(assistant_message(reply.to_dict(warnings=False)))
         return SimpleNamespace(content=[SimpleNamespace(**block) for block in self.messages[-1]["content"]])

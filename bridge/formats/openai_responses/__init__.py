@@ -5,11 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...core.blocks import blocks_of
+from ...core.cuts import unread_cuts
 from ...core.memo import MessageMemo
 from ...core.state import TurnState
 from ...errors import RequestError
 from ...jsonio import Json, dumps
 from ...store.base import Store
+from ...tools.builtin import READ
 from ...upstream.api import Request
 from ..base import ReplyWriter, RoundRequest, UpstreamError
 from ..openai.streams import Show
@@ -19,7 +21,7 @@ from .items import calls_in, output_of, written_history
 from .links import Link, Links, latest_run
 from .parsing import Parsed
 from .reply import Reply
-from .request import ResponsesRequest
+from .request import Held, ResponsesRequest
 from .response import Response
 from .upstream_body import STORED_AS, upstream_body, with_upstream_ids
 
@@ -42,12 +44,13 @@ class Responses(OpenAIFormat):
     known_items: Mapping[str, Json]
     # The calls whose results its conversation has got from turns that then failed. Each round adds to them.
     answered: set[str] = field(default_factory=set)
+    held: Held | None = None
     # Both stay false for a request that passes untouched.
     has_begun: bool = False
     has_ended: bool = False
 
     def parse_request(self, http: Request) -> ResponsesRequest:
-        return ResponsesRequest(http, self.parsed, self.chain, self.known_items, self.answered)
+        return ResponsesRequest(http, self.parsed, self.chain, self.known_items, self.answered, self.held)
 
     def build_request(self, request: ClientRequest, round: RoundRequest) -> bytes:
         assert isinstance(request, ResponsesRequest)
@@ -105,11 +108,17 @@ def _link_of(reply: Reply, state: TurnState) -> Link | None:
     # A client that sends its whole history would have it stored again with each reply.
     start = max((n + 1 for n, message in enumerate(new) if message["role"] == "assistant"), default=0)
     held = [output_of(call.answer, call.block or {}) for call in state.calls.values() if call.answer]
+    cuts = []
+    if state.has_cuts and state.plan and request.our_tools and start and not request.is_chained:
+        cuts = list(unread_cuts(state, request.messages, state.plan.names[READ]))
     return Link(
         reply.open()["id"],
         list(dict.fromkeys(rounds)),
         request.origin,
-        [request.fingerprinted(message) for message in (new if request.chain else new[start:])],
+        [
+            request.fingerprinted(message)
+            for message in (new if request.chain or request.held_calls else new[start:])
+        ],
         reply.output,
         with_upstream_ids(held, calls_in(messages), sent={}),
         latest_run(request.chain),
@@ -117,4 +126,5 @@ def _link_of(reply: Reply, state: TurnState) -> Link | None:
         request.lead,
         {**reply.as_asked, "usage": reply.usage(last_only=False)},
         request.our_tools,
+        cuts,
     )

@@ -36,6 +36,8 @@ class Link(msgspec.Struct, omit_defaults=True):
     # Where the client's version of the response differs from the last round's, and the tools that we added.
     fields: Json = {}
     our_tools: list[str] = []
+    # In a chain's first link: the ids of the cut results in the history that its request brought.
+    cuts: list[str] = []
 
 
 def latest_run(chain: Sequence[Link]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from ...core.blocks import assistant, user
 from ...core.events import BlocksReplaced
@@ -21,6 +22,13 @@ from .parsing import Parsed
 LINK = "openai_link"
 
 
+class Held(NamedTuple):
+    """Of a history that the API holds and the bridge has no link to: its open calls, and its size."""
+
+    calls: list[Json]
+    tokens: int
+
+
 class ResponsesRequest(OpenAIRequest):
     format = "responses"
 
@@ -31,12 +39,14 @@ class ResponsesRequest(OpenAIRequest):
         chain: Sequence[Link],
         known_items: Mapping[str, Json],
         answered: set[str],
+        held: Held | None,
     ) -> None:
         """`chain` has the replies that it goes on from, and `known_items` those that it refers to."""
         raw, self.chain, self.conversation = parsed.raw, chain, parsed.conversation
         follows = parsed.follows
         self.is_chained, self.is_stored = bool(follows), parsed.is_stored
         self.root = chain[-1].root if chain else follows
+        self.held_cuts = chain[0].cuts if chain else ()
         self.is_compact_call = http.target.partition("?")[0].rstrip("/").endswith("/compact")
         self.is_compaction = self.is_compact_call or _ends_in(parsed.items, "compaction_trigger")
         # Hidden calls that the API has in its conversation and that nothing has answered.
@@ -53,7 +63,12 @@ class ResponsesRequest(OpenAIRequest):
         while len(items) > 1 and _ends_in(items, "reasoning"):
             items = items[:-1]
         lead = chain[-1].lead if chain else list(takewhile(_is_lead, items[:-1]))
-        self.new_messages = read(items if chain else items[len(lead) :])
+        # The loop reads the held calls as a reply before the new items. They never go upstream.
+        calls, self.held_tokens = held or ([], 0)
+        self.held_calls: set[str] = {call["call_id"] for call in calls}
+        if held and not calls:
+            self.left_whole_because = "the bridge cannot find the calls that these results answer"
+        self.new_messages = read(items if chain else [*calls, *items[len(lead) :]])
         self.origin = digest(follows, chain and chain[-1].id, items) if self.is_stored or follows else ""
         messages = [*(message for link in chain for message in _messages_of(link)), *self.new_messages]
         tools = [read_tool(tool.get("type", "function"), tool) for tool in raw.get("tools") or ()]

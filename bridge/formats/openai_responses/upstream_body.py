@@ -99,7 +99,7 @@ def _since_stored(
         for n in reversed(range(len(content))):
             link = links.get(content[n].get(LINK, ""))
             response, origin = content[n].get(STORED_AS) or (None, None)
-            if link or origin in origins:
+            if link or origin in origins or content[n].get("id") in request.held_calls:
                 rest = [{**messages[at], "content": content[n + 1 :]}, *messages[at + 1 :]]
                 return (link.rounds[-1], link.held, rest) if link else (response, [], rest)
     return None, [], messages
