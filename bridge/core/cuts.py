@@ -17,7 +17,8 @@ def unread_cuts(state: TurnState, client_messages: list[Json], read_tool: str) -
     calls = {b.get("id"): b for b in blocks if b["type"] == "tool_use" and not script_of(b)}
     # A mark in a result that is as the client sent it is not the bridge's.
     sent = {block.get("tool_use_id") for message in client_messages for block in blocks_of(message)}
-    named, read = {}, set()
+    named: dict[str, str] = {}
+    read = set()
     for block in blocks:
         call_id = block.get("tool_use_id")
         if block["type"] != "tool_result" or (call_id in sent and call_id not in state.shortened):
