@@ -176,6 +176,10 @@ SAVE_SCRIPT = (
 ATTACHED = "Scripts can open the attachments: "
 NO_OUTPUT = "(The script printed nothing.)"
 VARIABLES_LOST = "The variables of earlier scripts are gone."
+WORK_MISSING = (
+    "Any scripts or calls behind some of your earlier replies may be missing from this history, with their "
+    "results. That does not mean that they did not run."
+)
 CHANGES_UNDONE = "Its changes to variables are gone: they are as they were before it."
 CONTAINER_LOST = "The variables of earlier scripts are gone, and their files too: the container is a new one."
 

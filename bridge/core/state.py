@@ -39,6 +39,9 @@ class TurnState(msgspec.Struct, eq=False):
     # The ids of the calls that the client was given in the last reply.
     shown: list[str] = []
 
+    # The number of messages up to the last reply that has no record, and so lacks any hidden rounds it had.
+    unknown_until: int = 0
+
     # The messages before this index go upstream as `rebuild` leaves them.
     rebuilt_until: int = 0
     rebuilt: list[Json] | None = None

@@ -101,6 +101,7 @@ def _add_reply(
         if after_record and state.is_open:
             _close(restored, spare=state.shown)
         state.add_messages(state.transcript.without_ended_results(message))
+        state.unknown_until = len(state.transcript.messages)
         # That reply may have come from a script.
         state.variables = state.variables and state.variables.outdated()
         return None

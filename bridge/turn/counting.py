@@ -22,7 +22,7 @@ from .entry import open_exchange, open_turn
 from .inline_tools import with_beta
 from .originals import Originals
 from .prefetch import prefetch
-from .prepare import close_scripts, offer_tools, rebuild_history, shorten_all
+from .prepare import close_scripts, deliver_notes, offer_tools, rebuild_history, shorten_all
 from .round_request import repeat_instructions, round_request
 from .turn import Turn
 
@@ -58,6 +58,7 @@ async def _count(turn: Turn, body_of: CountBody) -> None:
     await prefetch(turn)
     without_server_tools = False
     while True:
+        deliver_notes(turn)
         repeat_instructions(turn)
         body = body_of(turn.request, await Originals(turn).put_in(round_request(turn)))
         added = _take_out_server_tools(body, turn.offer.plan.tools) if without_server_tools else 0

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from .. import prompts
 from ..core.accounts import Report, closing_events
-from ..core.blocks import blocks_of
+from ..core.blocks import blocks_of, is_note
 from ..core.events import ConversationNamed, NoteQueued, QueueDelivered, ToolPlan, ToolsOffered
 from ..engines import ENGINES
 from ..engines.offer import RequestTools
@@ -35,6 +35,11 @@ async def prepare(turn: Turn, *, is_resumed: bool) -> None:
 
 
 async def offer_tools(turn: Turn) -> None:
+    await _settle_plan(turn)
+    _tell_of_missing_work(turn)
+
+
+async def _settle_plan(turn: Turn) -> None:
     """The conversation's frozen plan if it still holds, and else a new one."""
     state, request = turn.state, turn.request
     if deferring_client.applies(turn):
@@ -123,6 +128,25 @@ def deliver_notes(turn: Turn) -> None:
     state = turn.state
     if (state.notes or state.queued) and not (state.calls or state.transcript.running):
         turn.events.add(QueueDelivered())
+
+
+def _tell_of_missing_work(turn: Turn) -> None:
+    """A reply without a record may have had hidden rounds, if the conversation had tools of ours by then."""
+    state, request = turn.state, turn.request
+    if not state.unknown_until or turn.restored.thinking_is_valid or request.is_chained:
+        return
+    had_tools = turn.handover.served.tools or turn.tools.adopted or turn.shortens_old
+    # A note would take the place of a reply that the client has begun.
+    if not (had_tools and turn.offer.plan.can_read_results) or request.messages[-1]["role"] == "assistant":
+        return
+    since = (b for message in state.transcript.messages[state.unknown_until :] for b in blocks_of(message))
+    if any(
+        prompts.WORK_MISSING in text for text in (*state.notes, *(b["text"] for b in since if is_note(b)))
+    ):
+        return
+    # Where a record has variables, the engine tells which of them are lost.
+    has_none = turn.offer.plan.engine != "direct" and not (state.variables or state.workspace)
+    turn.events.add(NoteQueued(prompts.WORK_MISSING + f" {prompts.VARIABLES_LOST}" * has_none))
 
 
 async def _offer_nothing(turn: Turn) -> None:

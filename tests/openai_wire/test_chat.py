@@ -6,6 +6,7 @@ import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from bridge.prompts import WORK_MISSING
 from tests.support.playback import (
     MODEL,
     chat_call,
@@ -330,7 +331,8 @@ async def test_the_clients_own_messages_go_upstream_as_they_came():
     async with playback() as api:
         api.will(chat_round(False, "."))
         await complete(api, False, history, tools=[WEATHER, {"type": "custom", "custom": {"name": "patch"}}])
-    assert api.bodies[0]["messages"] == history
+    *theirs, note = api.bodies[0]["messages"]
+    assert theirs == history and WORK_MISSING in note["content"]
     assert len(api.bodies[0]["tools"]) > 2
 
 
