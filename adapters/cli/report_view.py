@@ -12,9 +12,9 @@ from .terminal import console, plain, table
 _PROSE_WIDTH = 100
 _ASSUMED = (
     "Billed counts are the API's own. The classic way is an estimate: the same calls with every result in "
-    "the context, and every definition that the client would not defer, with prompt caching, at four bytes "
-    "to a token. Dollars are each pass's list prices, with five minutes for each container even where your "
-    "free hours cover it."
+    "the context, and every definition that the client would not defer, at four bytes to a token. It has "
+    "prompt caching, unless the client runs every tool itself and asks for none. Dollars are each pass's "
+    "list prices, with five minutes for each container even where your free hours cover it."
 )
 
 

@@ -77,7 +77,8 @@ class UpstreamError(Exception):
         return wait if 0 <= wait <= _MAX_WAIT_SECONDS else None
 
 
-Caching = Literal["all", "tools", "nothing"]
+# "prefix" is the tools and the system prompt.
+Caching = Literal["all", "prefix", "tools", "nothing"]
 
 
 @dataclass(slots=True)

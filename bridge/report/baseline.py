@@ -127,7 +127,7 @@ def _catalog_tokens(turn: TurnLog) -> int:
 def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> list[Pass]:
     first, billed = request.turns[0], request.answering_passes
     catalog = _catalog_tokens(first)
-    added = first.offered_tokens + thread.hidden_tokens
+    added = first.offered_tokens + thread.hidden_tokens + first.original_tokens
     shared = max(prompt_tokens(billed[0]) - added, TOOL_USE_TOKENS)
     # A direct call to the client's tool is made on both sides. Its result is in the prompt, unless cut.
     answered = [call for call in request.calls if call.server == "client" and not call.script]
@@ -161,7 +161,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
         cached = thread.last_prompt
     else:
         cached = catalog + max(read - added, TOOL_USE_TOKENS) if warm_catalog or read else 0
-    passes = cached_passes(prompts, cached)
+    passes = [Pass(each) for each in prompts] if first.is_uncached_alone else cached_passes(prompts, cached)
     # A client that does not cache its messages would not have paid for a write that nothing reads.
     if first.messages_cached_by == "nobody" or (
         first.messages_cached_by == "bridge" and not request.is_followed
@@ -178,6 +178,7 @@ def _replay(request: UserRequest, thread: _Thread, *, warm_catalog: bool) -> lis
     passes[-1].output_tokens += max(sum(one.output_tokens for one in billed) - ours, 1)
     thread.hidden_tokens += ours + sum(each.context_tokens for each in scripts)
     thread.hidden_tokens += sum(call.context_tokens for call in direct)
+    thread.hidden_tokens += sum(turn.original_tokens for turn in request.turns if turn.originals_stay)
     thread.classic_tokens += size - before
     thread.last_prompt = 0 if first.messages_cached_by == "nobody" else prompts[-1]
     return passes

@@ -128,6 +128,11 @@ class TurnLog(msgspec.Struct):
     listed_tokens: int = 0
     # Who asked to have the messages cached.
     messages_cached_by: Literal["client", "bridge", "nobody"] = "client"
+    # The client has no cache markers and runs every tool, so without the bridge nothing would be cached.
+    is_uncached_alone: bool = False
+    # An estimate of what the originals of cut results added to the prompt, and whether the API keeps them.
+    original_tokens: int = 0
+    originals_stay: bool = False
 
 
 decode = msgspec.json.Decoder(TurnLog).decode

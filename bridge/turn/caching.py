@@ -3,8 +3,10 @@
 A write that no later pass reads costs a quarter more, and one that is read saves nine tenths.
 """
 
+from ..catalog.catalog import CLIENT
 from ..formats.base import Caching
 from .habits import situation_of
+from .result_needs import allows_reading
 from .turn import Turn
 
 # The chance of a later pass at which a write breaks even.
@@ -21,9 +23,13 @@ async def choose_caching(turn: Turn) -> None:
             turn.caching = "nothing"
     elif not request.has_replies and (await situation_of(turn)).habits.second_pass_chance < _BREAK_EVEN:
         turn.caching = "tools"
+    if turn.caching == "all" and not allows_reading(request):
+        # This `tool_choice` mostly ends a job, and the API drops the messages' cache when it changes.
+        turn.caching = "prefix"
+    turn.log.is_uncached_alone = not request.is_cached and turn.log.catalog_tokens.keys() <= {CLIENT}
     turn.log.messages_cached_by = "bridge" if turn.caching == "all" else "nobody"
 
 
 def caching_of(turn: Turn) -> Caching:
     """For the turn's next pass. After a search or a call, more passes are likely."""
-    return "all" if turn.caching == "tools" and turn.state.passes else turn.caching
+    return "all" if turn.caching != "nothing" and turn.state.passes else turn.caching

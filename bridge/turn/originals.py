@@ -43,12 +43,18 @@ class Originals:
         if allows_reading(request) or turn.tools.forces_ours in turn.session.catalog.tools:
             return round
         self._cuts = await self._find_cuts()
-        if self._cuts and request.is_chained:
+        if not self._cuts:
+            return round
+        with_cuts = estimate_tokens(round.messages)
+        if request.is_chained:
             round.messages = [*round.messages, *_as_reads(self._cuts, turn.session.results.read_name)]
-        elif self._cuts:
+        else:
             round.messages = [self._uncut(message) for message in round.messages]
             if request.binds_thinking:
                 round.messages = rebuild(round.messages, (), BlocksReplaced())
+        if request.is_chained or not turn.log.passes:
+            turn.log.original_tokens = estimate_tokens(round.messages) - with_cuts
+            turn.log.originals_stay = request.is_chained
         return round
 
     def give_fewer(self, error: UpstreamError) -> bool:

@@ -178,7 +178,7 @@ async def _reader_need(
     in_loop = any(block["type"] == "tool_result" for block in blocks_of(request.messages[-1]))
     must_wait = request.thinks_manually and (in_loop or not is_lost)
     pays = may_read and savings.total() > change and not must_wait
-    if learns:
+    if learns and may_read:
         to_start_ready = 0 if pays else costs.rewrite(prefix) * is_cached
         await exchange.bridge.result_habits.update(
             exchange.caller.scope.id, lambda known: known.with_savings(savings, to_start_ready)

@@ -2,7 +2,9 @@
 
 import pytest
 
+from bridge.report.summary import summarise
 from bridge.testing import Call, Say
+from tests.report.test_metering import logs_of
 from tests.support.openai_chat import OpenAIChat
 from tests.support.proxy import results_for
 from tests.turn.test_old_results import LOG, large, previews, read_first
@@ -111,3 +113,13 @@ async def test_cuts_from_before_a_client_began_to_chain_stay_within_reach(rig):
     rig.play(read_first, Say("Read."))
     await ChainedChat(whole.client, "responses", **params).say("Read it.")
     assert "read_result" in rig.api.contexts[-2].tools and "secret49" in rig.context
+
+
+async def test_the_report_credits_no_cut_whose_original_the_api_holds(rig):
+    proxy = await rig.start(servers={})
+    chat = ChainedChat(proxy.client, "responses", tools=TOOLS, store=True)
+    await call_and_answer(rig, chat, LARGE, Say("Seen."))
+    saved = summarise(await logs_of(proxy, 2), {}).saved_input_tokens
+    for _ in range(3):
+        await force(rig, chat, "none")
+    assert 0 < summarise(await logs_of(proxy, 5), {}).saved_input_tokens < saved

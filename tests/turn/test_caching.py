@@ -9,7 +9,7 @@ from bridge.report.summary import summarise
 from bridge.testing import Call, Say, StandIn
 from tests.report.test_metering import logs_of
 from tests.support.proxy import KEY, Chat, calls_of, proxy_for, results_for, turns
-from tests.turn.test_short_results import CACHED, SMALL, TOOLS, tool
+from tests.turn.test_short_results import CACHED, LARGE, OLDER, SMALL, TOOLS, call_and_answer, tool
 
 SYSTEM = "Work with care. " * 1500
 
@@ -78,4 +78,18 @@ async def test_long_messages_are_no_longer_cached_for_a_caller_whose_jobs_take_o
     written = [request.usage["cache_creation_input_tokens"] > 20_000 for request in turns(api)]
     assert written == [True] * 2 + [False] * 6
     share = bill(api) / bill(alone)
-    assert share < 1 and share - 0.005 < summary.billed.dollars / summary.classic.dollars
+    # The report's count of the definitions is an estimate, about 5% above the stand-in's.
+    assert share < 1 and share - 0.02 < summary.billed.dollars / summary.classic.dollars
+
+
+@pytest.mark.parametrize("choice", [{"type": "none"}, {"type": "tool", "name": "save"}])
+async def test_messages_are_not_cached_under_a_choice_that_ends_the_job(rig, choice):
+    chat = (await rig.start(servers={})).chat(tools=TOOLS, system=SYSTEM, model=OLDER)
+    await call_and_answer(rig, chat, SMALL, Say("Seen."))
+    await call_and_answer(rig, chat, SMALL, Say("Seen."))
+    rig.play(Call("list_issues"), Call("save") if "name" in choice else Say("Done."))
+    reply = await chat.say("Once more.")
+    chat.params["tool_choice"] = choice
+    await chat.say(results_for(reply, LARGE))
+    usage = turns(rig.api)[-1].usage
+    assert usage["cache_creation_input_tokens"] == 0 and usage["cache_read_input_tokens"] >= len(SYSTEM) // 4

@@ -3,9 +3,9 @@
 import pytest
 
 from bridge.testing import Call, Say
-from tests.support.proxy import MODEL, calls_of, code, find, text_of
+from tests.support.proxy import MODEL, calls_of, code, find, results_for, text_of
 from tests.turn.test_old_results import UNBOUND, large, previews, read_first, three_large
-from tests.turn.test_short_results import CACHED, LARGE, TOOLS, call_and_answer
+from tests.turn.test_short_results import CACHED, LARGE, OLDER, TOOLS, call_and_answer, tools_sent
 
 CANNOT_READ = "cannot be read in this reply"
 FORCED = [
@@ -104,3 +104,14 @@ async def test_the_count_is_of_the_originals(rig):
     count = chat.client.messages.count_tokens
     counted = await count(model=MODEL, tools=TOOLS, messages=messages, tool_choice=none)
     assert "secret49" in await force(rig, chat, none) and counted.input_tokens == rig.api.contexts[-1].tokens
+
+
+async def test_results_that_can_never_be_cut_do_not_add_the_tools_to_later_jobs(rig):
+    proxy = await rig.start(servers={})
+    for number in range(4):
+        chat = proxy.chat(tools=TOOLS, model=OLDER)
+        rig.play(Call("list_issues"), Say("Done."))
+        reply = await chat.say(f"Job {number}.")
+        assert tools_sent(rig) == ["list_issues", "save"]
+        chat.params["tool_choice"] = {"type": "none"}
+        await chat.say(results_for(reply, LARGE))

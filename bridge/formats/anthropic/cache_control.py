@@ -42,13 +42,15 @@ def add_markers(body: Json, memo: MessageMemo, caching: Caching) -> None:
         # The first marker has the longest life, which any before it must have too.
         tools[last] = {**tools[last], "cache_control": first_marker or automatic or MARKER}
         free -= 1
-    if caching != "all":
+    if caching in ("tools", "nothing"):
         return
     # One on a long system prompt lets a new conversation read that too.
     system, has_none = blocks_of(body, "system"), after_prefix == _SLOTS and not first_marker
     if has_none and estimate_tokens(system) > _WORTH_MARKER_TOKENS:
         body["system"] = [*system[:-1], {**system[-1], "cache_control": automatic or MARKER}]
         free -= 1
+    if caching == "prefix":
+        return
     if free == 0 and first_unmarked and estimate_tokens(messages[first_unmarked:]) > _WORTH_MARKER_TOKENS:
         # With no slot free, every round would pay in full for all the hidden ones before it.
         message = messages[first_unmarked - 1]
