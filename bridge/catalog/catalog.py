@@ -210,10 +210,15 @@ class Catalog:
         ranked, names_given = self._ranked(query, CANDIDATES, WEAK)
         found = list({tool.name: tool for tool in [*ranked, *group.tools]}.values())
         count = max(LOADED, min(names_given, MAX_NAMED))
-        parts = NAME.findall(query.removeprefix("select:"))
-        is_list = names_given and all(map(IDENTIFIER.search, parts))
-        unknown = tuple(part for part in parts if not self._called(part))[:MAX_NAMED] if is_list else ()
+        unknown = self._unknown_names(query) if names_given else ()
         return Matches(found[:count], found[count:], is_group=bool(group.tools), unknown=unknown)
+
+    def _unknown_names(self, query: str) -> tuple[str, ...]:
+        """Those that no tool has, if the query is only a list of names."""
+        parts = NAME.findall(query.removeprefix("select:"))
+        if not all(map(IDENTIFIER.search, parts)):
+            return ()
+        return tuple(part for part in parts if not self._called(part))[:MAX_NAMED]
 
     def _group(self, query: str) -> Group:
         return group_named(query, self.tools.values()) if query.strip() not in self.tools else NO_GROUP

@@ -120,7 +120,9 @@ def _pruned(value: Any, place: Place, room: int) -> Any:
     if type(value) is dict and value and place.fields:
         fields = place.fields
         kept = {key: _pruned(item, fields[key], room) for key, item in value.items() if fields[key].shown}
-        return kept if len(kept) == len(value) else kept | {LACKS_FIELDS: None} if kept else mark()
+        if len(kept) == len(value):
+            return kept
+        return kept | {LACKS_FIELDS: None} if kept else mark()
     if type(value) not in (dict, list) or not value or not place.members:
         return leaf_shown(value, max(room, _LONGEST_CURSOR) if place.is_paging else room, place.shared)
     if not place.members.shown:

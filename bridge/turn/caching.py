@@ -5,12 +5,13 @@ A write that no later pass reads costs a quarter more, and one that is read save
 
 from ..catalog.catalog import CLIENT
 from ..formats.base import Caching
+from ..report.prices import CACHE_WRITE
 from .habits import situation_of
 from .result_needs import allows_reading
 from .turn import Turn
 
 # The chance of a later pass at which a write breaks even.
-_BREAK_EVEN = 0.25 / (0.25 + 0.9)
+_BREAK_EVEN = (CACHE_WRITE - 1) / (CACHE_WRITE - 0.1)
 
 
 async def choose_caching(turn: Turn) -> None:
@@ -26,7 +27,7 @@ async def choose_caching(turn: Turn) -> None:
     if turn.caching == "all" and not allows_reading(request):
         # This `tool_choice` mostly ends a job, and the API drops the messages' cache when it changes.
         turn.caching = "prefix"
-    turn.log.is_uncached_alone = not request.is_cached and turn.log.catalog_tokens.keys() <= {CLIENT}
+    turn.log.is_uncached_alone = turn.log.catalog_tokens.keys() <= {CLIENT} and not request.is_cached
     turn.log.messages_cached_by = "bridge" if turn.caching == "all" else "nobody"
 
 

@@ -6,6 +6,7 @@ import openai
 import pytest
 
 from bridge.history import checkpoints
+from bridge.prompts import WORK_MISSING
 from bridge.report.step import LINE_START
 from tests.support.playback import (
     MODEL,
@@ -84,7 +85,9 @@ async def test_with_nothing_stored_reasoning_and_its_ids_are_dropped():
     history = [ASK, reasoning(), text, call, output(call, "sun")]
     async with playback() as api:
         await turn(api, response(said("Sun")), input=history, tools=[WEATHER], store=False)
-    assert api.bodies[0]["input"][:4] == [ASK, without(text, "id"), without(call, "id"), history[-1]]
+    *theirs, note = api.bodies[0]["input"]
+    assert theirs == [ASK, without(text, "id"), without(call, "id"), history[-1]]
+    assert WORK_MISSING in str(note["content"])
 
 
 async def test_reasoning_that_the_api_refuses_is_dropped_and_the_hidden_work_stays():
@@ -101,7 +104,8 @@ async def test_deepseek_gets_its_plain_reasoning_and_no_message_between_unanswer
     results = [output(one), output(two)]
     async with playback() as api:
         await turn(api, response(said(".")), input=[ASK, thought, one, text, two, *results], tools=[WEATHER])
-    assert api.bodies[0]["input"][:7] == [ASK, thought, text, one, two, *results]
+    *theirs, note = api.bodies[0]["input"]
+    assert theirs == [ASK, thought, text, one, two, *results] and WORK_MISSING in str(note["content"])
 
 
 @both

@@ -1,13 +1,10 @@
 """The report's classic estimate, beside what the same client is billed with no bridge."""
 
-import anthropic
 import pytest
 
-from bridge.report.summary import summarise
-from bridge.testing import Call, Say, StandIn, steps
-from tests.report.test_metering import logs_of
-from tests.support.proxy import KEY, Chat, proxy_for, results_for
-from tests.turn.test_caching import SYSTEM, bill
+from bridge.testing import Call, Say
+from tests.support.proxy import Chat, results_for
+from tests.turn.test_caching import SYSTEM, alone_and_bridged, bill
 from tests.turn.test_old_results import large
 from tests.turn.test_short_results import CACHED, LARGE, OLDER, TOOLS
 
@@ -31,8 +28,6 @@ def clears_the_last(chat):
 
 
 async def both_ways(change, **params):
-    """The API's side without the bridge and with it, and the report."""
-
     async def converse(client):
         chat = Chat(client, tools=TOOLS, model=OLDER, system=SYSTEM, **params)
         for result in (LARGE, large("Hang")):
@@ -41,13 +36,7 @@ async def both_ways(change, **params):
         for _ in range(4):
             await chat.say("And then?")
 
-    with StandIn(steps(*PASSES)) as alone:
-        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
-            await converse(client)
-    with StandIn(steps(*PASSES)) as api:
-        async with proxy_for(api) as proxy:
-            await converse(proxy.client)
-            return alone, api, summarise(await logs_of(proxy, 8), {})
+    return await alone_and_bridged(PASSES, converse)
 
 
 @pytest.mark.parametrize("params", [CACHED, {}], ids=["cached", "uncached"])

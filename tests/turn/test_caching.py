@@ -6,7 +6,7 @@ import anthropic
 import pytest
 
 from bridge.report.summary import summarise
-from bridge.testing import Call, Say, StandIn
+from bridge.testing import Call, Say, StandIn, steps
 from tests.report.test_metering import logs_of
 from tests.support.proxy import KEY, Chat, calls_of, proxy_for, results_for, turns
 from tests.turn.test_short_results import CACHED, LARGE, OLDER, SMALL, TOOLS, call_and_answer, tool
@@ -25,10 +25,21 @@ def bill(api):
     )
 
 
+async def alone_and_bridged(passes, work):
+    """Does `work(client)` twice. Gives the API without the bridge, the API with it, and the report."""
+    with StandIn(steps(*passes)) as alone:
+        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
+            await work(client)
+    with StandIn(steps(*passes)) as api:
+        async with proxy_for(api) as proxy:
+            await work(proxy.client)
+            return alone, api, summarise(await logs_of(proxy, len(passes)), {})
+
+
 async def converse(client, conversations, calls, has_clock):
     clock = count()
     for number in range(conversations):
-        chat, content = Chat(client, tools=TOOLS, model="claude-sonnet-4-6"), f"Job {number}."
+        chat, content = Chat(client, tools=TOOLS, model=OLDER), f"Job {number}."
         while content:
             chat.params["system"] = f"It is {next(clock) * has_clock}. {SYSTEM}"
             reply = await chat.say(content)
@@ -42,25 +53,19 @@ async def converse(client, conversations, calls, has_clock):
     ids=["one call each", "a clock in the system prompt", "two calls each", "a long conversation"],
 )
 async def test_the_cache_is_written_only_where_it_is_likely_to_be_read(conversations, calls, has_clock, most):
-    def model(_):
-        return [Call("list_issues") if next(passes) % (calls + 1) else Say("Done.")]
-
-    passes = count(1)
-    with StandIn(model) as alone:
-        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
-            await converse(client, conversations, calls, has_clock)
-    with StandIn(model) as api:
-        async with proxy_for(api) as proxy:
-            await converse(proxy.client, conversations, calls, has_clock)
-            summary = summarise(await logs_of(proxy, conversations * (calls + 1)), {})
+    passes = ([Call("list_issues")] * calls + [Say("Done.")]) * conversations
+    alone, api, summary = await alone_and_bridged(
+        passes, lambda client: converse(client, conversations, calls, has_clock)
+    )
     share = bill(api) / bill(alone)
     assert share < most
     # The report may understate the saving, but not overstate it.
     assert share - 0.005 < summary.billed.dollars / summary.classic.dollars
 
 
-@pytest.mark.parametrize("marks_system", [False, True])
-async def test_long_messages_are_no_longer_cached_for_a_caller_whose_jobs_take_one_pass(marks_system):
+# With nothing cached, it shows that the report counts these definitions about 5% above the stand-in.
+@pytest.mark.parametrize(("marks_system", "margin"), [(False, 0.02), (True, 0.005)])
+async def test_long_messages_are_no_longer_cached_for_a_caller_whose_jobs_take_one_pass(marks_system, margin):
     many = [tool(f"tool_{n}") | {"description": f"It does job {n}. " * 50} for n in range(60)]
     system = [{"type": "text", "text": SYSTEM, **(CACHED if marks_system else {})}]
 
@@ -68,18 +73,11 @@ async def test_long_messages_are_no_longer_cached_for_a_caller_whose_jobs_take_o
         for number in range(8):
             await Chat(client, tools=many, system=system).say(f"Shorten text {number}: {'word ' * 20_000}")
 
-    with StandIn(lambda _: [Say("Done.")]) as alone:
-        async with anthropic.AsyncAnthropic(base_url=alone.url, api_key=KEY) as client:
-            await summarise_texts(client)
-    with StandIn(lambda _: [Say("Done.")]) as api:
-        async with proxy_for(api) as proxy:
-            await summarise_texts(proxy.client)
-            summary = summarise(await logs_of(proxy, 8), {})
+    alone, api, summary = await alone_and_bridged([Say("Done.")] * 8, summarise_texts)
     written = [request.usage["cache_creation_input_tokens"] > 20_000 for request in turns(api)]
     assert written == [True] * 2 + [False] * 6
     share = bill(api) / bill(alone)
-    # The report's count of the definitions is an estimate, about 5% above the stand-in's.
-    assert share < 1 and share - 0.02 < summary.billed.dollars / summary.classic.dollars
+    assert share < 1 and share - margin < summary.billed.dollars / summary.classic.dollars
 
 
 @pytest.mark.parametrize("choice", [{"type": "none"}, {"type": "tool", "name": "save"}])

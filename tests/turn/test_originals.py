@@ -1,4 +1,4 @@
-"""A request whose `tool_choice` keeps the model from reading a cut result still gets it the whole."""
+"""A request whose `tool_choice` keeps the model from reading a cut result still gets all of it."""
 
 import pytest
 
