@@ -1,6 +1,6 @@
 """The expected cost of tokens and passes in one conversation. The unit is one uncached input token."""
 
-from ..report.prices import CACHE_WRITE, Rates
+from ..report.prices import CACHE_READ, CACHE_WRITE, Rates
 
 # What the model writes for a search or a look, and what a search's result has beside the tools.
 _CALL_TOKENS, _RESULT_TOKENS = 30, 40
@@ -20,7 +20,7 @@ class Costs:
         self.warmth = warmth
         # Billed tokens for each estimated one. Every size given to the methods is an estimate.
         self.scale = scale
-        self._read, self._output = 0.1, 5.0
+        self._read, self._output = CACHE_READ, 5.0
         if rates and rates.input:
             self._read, self._output = rates.cache_read / rates.input, rates.output / rates.input
 

@@ -12,6 +12,8 @@ from ..config.models import Price
 from .turn_log import Pass
 
 CACHE_WRITE, CACHE_WRITE_1H = 1.25, 2.0
+# The usual price of a cache read, as a share of the input price. Bills use each model's own rate.
+CACHE_READ = 0.1
 FAST_MODE, US_ONLY = 2.0, 1.1
 # Context windows, in tokens. A model that is not listed is taken to have the small one.
 SMALL_WINDOW, LARGE_WINDOW = 200_000, 1_000_000

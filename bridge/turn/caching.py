@@ -5,13 +5,13 @@ A write that no later pass reads costs a quarter more, and one that is read save
 
 from ..catalog.catalog import CLIENT
 from ..formats.base import Caching
-from ..report.prices import CACHE_WRITE
+from ..report.prices import CACHE_READ, CACHE_WRITE
 from .habits import situation_of
 from .result_needs import allows_reading
 from .turn import Turn
 
 # The chance of a later pass at which a write breaks even.
-_BREAK_EVEN = (CACHE_WRITE - 1) / (CACHE_WRITE - 0.1)
+_BREAK_EVEN = (CACHE_WRITE - 1) / (CACHE_WRITE - CACHE_READ)
 
 
 async def choose_caching(turn: Turn) -> None:
